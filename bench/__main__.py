@@ -1,0 +1,43 @@
+"""`python -m bench [folder]`: the tests, the benchmarks, then a profile; on the GPU if there is one.
+
+It needs no network, and writes each step's output to the folder as it goes.
+"""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from gpu_mlp.backends.dispatch import is_usable
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    device = "cuda" if is_usable("cuda") else "cpu"
+    n_workers = min(psutil.cpu_count(logical=False), 8)
+    selection = ["-m", "gpu"] if device == "cuda" else ["tests/solvers", "-k", "not emulator"]
+    steps = {
+        "tests": ["pytest", "-q", f"-n={n_workers}", "--benchmark-disable", *selection],
+        "benchmarks": [
+            "pytest", "-q", "bench", f"--device={device}", f"--results={folder}",
+            f"--benchmark-json={folder / 'benchmarks.json'}",
+        ],
+    }  # fmt: skip
+    if device == "cuda":
+        steps["profile"] = ["bench.profile"]
+    failed = False
+    for name, arguments in steps.items():
+        start, log = time.perf_counter(), folder / f"{name}.log"
+        with log.open("w") as output:
+            command = [sys.executable, "-u", "-m", *arguments]
+            status = subprocess.run(command, stdout=output, stderr=subprocess.STDOUT).returncode
+        failed |= status != 0
+        verdict = "failed" if status else "finished"
+        print(f"{name} on {device}: {verdict} in {time.perf_counter() - start:.0f} s; see {log}", flush=True)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1] if len(sys.argv) > 1 else "results")))

@@ -1,0 +1,23 @@
+"""Levenberg-Marquardt training of multilayer perceptrons, on CUDA and on the CPU."""
+
+from gpu_mlp import solvers
+from gpu_mlp.backends.dispatch import DeviceError
+from gpu_mlp.estimators.classifier import MLPClassifier
+from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.model.network import Network
+from gpu_mlp.training.history import Iteration, TrainingResult
+from gpu_mlp.training.train import train, train_together
+
+__all__ = [
+    "Activation",
+    "DeviceError",
+    "Iteration",
+    "MLPClassifier",
+    "MLPRegressor",
+    "Network",
+    "TrainingResult",
+    "solvers",
+    "train",
+    "train_together",
+]

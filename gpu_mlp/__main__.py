@@ -1,0 +1,58 @@
+"""`python -m gpu_mlp`: report the devices, and check each GPU's kernels against the CPU's."""
+
+import sys
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend
+from gpu_mlp.model.network import Network
+from gpu_mlp.training.train import train
+
+TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
+
+
+def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Results that between them depend on the kernels of a fit."""
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(45, 3)), rng.normal(size=(45, 2))
+    network = Network([3, 5, 4, 2], shortcut=True, dtype=dtype, device=device, random_state=0)
+    yield "forward pass", network.predict(X)
+    yield "deltas and gradient", network.loss_and_gradient(X, Y)[1]
+    yield "sensitivities and Jacobian", network.jacobian(X)
+    yield "normal equations", network.normal_equations(X, Y)[0]
+    for form, n_rows in (("primal", 45), ("dual", 15)):
+        result = train(network, X[:n_rows], Y[:n_rows], max_iter=2, weight_decay=0.01)
+        yield f"{form} LM steps", result.loss_curve
+
+
+def check_against_cpu(device: str) -> bool:
+    agrees = True
+    for dtype, tolerance in TOLERANCES.items():
+        pairs = zip(exercise(device, dtype), exercise("cpu", dtype), strict=True)
+        for (name, actual), (_, expected) in pairs:
+            error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+            agrees &= bool(error <= tolerance)
+            verdict = "ok" if error <= tolerance else "FAILED"
+            print(f"  {dtype} {name:<28}{verdict}: {error:.0e} from the CPU's", flush=True)
+    return agrees
+
+
+def main() -> int:
+    print(f"cpu: {CPU.describe()}")
+    agrees = True
+    for index in count():
+        try:
+            backend = cuda_backend(index)
+        except DeviceError as error:
+            if index == 0:
+                print(error)
+            break
+        print(f"{backend.name}: {backend.describe()}")
+        agrees &= check_against_cpu(backend.name)
+    return 0 if agrees else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The kernels for each device, the protocol that they share, and the choice between them."""

@@ -1,0 +1,84 @@
+"""The `Backend` protocol on the CPU."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+import psutil
+
+from gpu_mlp.backends.cpu.cholesky import CpuCholesky
+from gpu_mlp.backends.cpu.sweeper import CpuSweeper
+from gpu_mlp.backends.cpu.threads import THREADS
+from gpu_mlp.backends.protocol import Array, Cholesky, Sweeper, SweepSetup
+from gpu_mlp.formulas.parsing import Formula
+
+
+class CpuBackend:
+    """Formulas of vectors and records run as they are: they are too light to repay compiling."""
+
+    name = "cpu"
+    xp: ModuleType = np
+
+    def describe(self) -> str:
+        with self.activate():
+            return f"Numba and BLAS, {THREADS.count} threads"
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        # A trial step may overflow; it is then rejected, as on a GPU.
+        with THREADS.borrowed_from_blas(), np.errstate(all="ignore"):
+            yield
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.copy()
+
+    def sweeper(self, setup: SweepSetup) -> Sweeper:
+        return CpuSweeper(setup)
+
+    def cholesky(self, n_networks: int, size: int) -> Cholesky:
+        return CpuCholesky(n_networks, size)
+
+    def map(self, formula: Formula, *operands: Array, out: Array, where: Array | None) -> None:
+        np.copyto(out, _evaluate(formula, operands), where=_chosen(where, out.ndim))
+
+    def sum(
+        self, formula: Formula, *operands: Array, out: Array, where: Array | None, add: bool = False
+    ) -> None:
+        results = _evaluate(formula, operands)
+        totals = np.add.reduce(results if isinstance(results, tuple) else results[None], axis=-1)
+        np.copyto(out, out + totals if add else totals, where=_chosen(where, 1))
+
+    def apply(self, formula: Formula, *tables: Array) -> None:
+        columns = [
+            [kind(*column) for column in table.T.tolist()]
+            for kind, table in zip(_record_types(formula), tables, strict=True)
+        ]
+        for records in zip(*columns, strict=True):
+            formula(*records)
+        for table, records_of_table in zip(tables, columns, strict=True):
+            table.T[...] = [tuple(vars(record).values()) for record in records_of_table]
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        return work
+
+
+def _evaluate(formula: Formula, operands: tuple[np.ndarray, ...]) -> Array:
+    return formula(*(each if each.ndim == 2 else each[:, None] for each in operands))
+
+
+def _chosen(where: np.ndarray | None, ndim: int) -> Array:
+    if where is None or np.count_nonzero(where) == len(where):
+        return True
+    return where != 0 if ndim == 1 else where[:, None] != 0
+
+
+@cache
+def _record_types(formula: Formula) -> list[type]:
+    annotations = inspect.get_annotations(formula, eval_str=True)
+    return [kind for name, kind in annotations.items() if name != "return"]

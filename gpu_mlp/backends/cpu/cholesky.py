@@ -1,0 +1,96 @@
+"""Damped Cholesky factorisations, in panels that our threads share.
+
+LAPACK's own threads would keep spinning through the next sweep. Panel sizes depend on the matrix
+alone, so the factor does not depend on the number of threads. A row-major lower triangle is
+Fortran's upper one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.cpu.jit import kernel
+from gpu_mlp.backends.cpu.native import LEFT, PLAIN, TRANSPOSED, UPPER, gemm, potrf, syrk, trsm, trsv
+from gpu_mlp.backends.cpu.threads import THREADS
+
+PANEL = 128
+ABSENT = np.empty(0)
+
+
+@kernel
+def start_strip(
+    matrix: Any, damping: float, ridge: Any, mask: Any, factor: Any, begin: int, end: int
+) -> None:
+    """Copy rows `begin` to `end` of the damped matrix."""
+    for row in range(begin, end):
+        source, out = matrix[row], factor[row]
+        for column in range(row + 1):
+            out[column] = source[column]
+        for column in range(row + 1 if len(mask) else 0):
+            out[column] *= mask[row] * mask[column]
+        out[row] += damping + (ridge[row] if len(ridge) else 0.0)
+
+
+@kernel
+def advance_strip(factor: Any, panel: int, begin: int, end: int) -> None:
+    """Finish one panel of columns in the rows `begin` to `end`, which lie below its diagonal tile.
+
+    The strip just below goes on to factorise its own diagonal tile, ready for the next panel.
+    """
+    size, n_rows = len(factor), end - begin
+    strip = factor[begin]
+    if panel >= 0:
+        pivots, tile = factor[panel], strip[panel:]
+        gemm((TRANSPOSED, PLAIN, PANEL, n_rows, panel, -1.0, pivots, size, strip, size, 1.0, tile, size))
+        trsm((LEFT, UPPER, TRANSPOSED, PLAIN, PANEL, n_rows, 1.0, pivots[panel:], size, tile, size))
+        syrk((UPPER, TRANSPOSED, n_rows, PANEL, -1.0, tile, size, 1.0, strip[begin:], size))
+    if begin == panel + PANEL and potrf((UPPER, n_rows, strip[begin:], size, 0)) != 0:
+        factor[end - 1, end - 1] = np.nan  # Spreads through every later panel and every solve.
+
+
+@kernel
+def substitute(factor: Any, vector: Any) -> None:
+    size = len(factor)
+    trsv((UPPER, TRANSPOSED, PLAIN, size, factor, size, vector, 1))
+    trsv((UPPER, PLAIN, PLAIN, size, factor, size, vector, 1))
+
+
+class CpuCholesky:
+    def __init__(self, n_networks: int, size: int) -> None:
+        self._factors = np.empty((n_networks, size, size))
+        self._strips = [(begin, min(begin + PANEL, size)) for begin in range(0, size, PANEL)]
+
+    def factorise(
+        self,
+        matrix: np.ndarray,
+        damping: np.ndarray,
+        ridge: np.ndarray | None,
+        mask: np.ndarray | None,
+        where: np.ndarray,
+    ) -> None:
+        networks = where.nonzero()[0]
+        n_threads = THREADS.for_work(len(networks) * self._factors.shape[1] ** 3 / 6)
+
+        def for_strips(work: Any, first: int) -> None:
+            def task(index: int, _worker: int) -> None:
+                strip, network = divmod(index, len(networks))
+                work(networks[network], *self._strips[first + strip])
+
+            THREADS.run(task, (len(self._strips) - first) * len(networks), n_threads)
+
+        def start(k: int, begin: int, end: int) -> None:
+            extras = (ABSENT if vectors is None else vectors[k] for vectors in (ridge, mask))
+            start_strip(matrix[k], damping[k], *extras, self._factors[k], begin, end)
+            advance_strip(self._factors[k], -PANEL, begin, end)
+
+        for_strips(start, 0)
+        for index, (panel, _) in enumerate(self._strips[:-1]):
+            for_strips(
+                lambda k, begin, end, panel=panel: advance_strip(self._factors[k], panel, begin, end),
+                index + 1,
+            )
+
+    def solve(self, right_side: np.ndarray, out: np.ndarray, where: np.ndarray) -> None:
+        for k in where.nonzero()[0]:
+            out[k] = right_side[k]
+            substitute(self._factors[k], out[k])

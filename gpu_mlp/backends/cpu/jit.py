@@ -1,0 +1,38 @@
+"""How this backend's functions are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from numba import njit
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},  # Fused multiply-adds only: the other flags would lose NaN.
+}
+
+
+def digest(*sources: str) -> str:
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:16]
+
+
+# Numba's cache watches only a function's own file, so cached names carry a hash of all of them.
+_FOLDER = Path(__file__).parent
+SOURCE_DIGEST = digest(
+    *(path.read_text("utf-8") for path in sorted([*_FOLDER.glob("*.py"), *_FOLDER.parent.glob("*.py")]))
+)
+
+
+def kernel(function: Function) -> Function:
+    """Compile, on first use, a function that Python calls. It runs without the GIL."""
+    function.__qualname__ += f"_{SOURCE_DIGEST}"
+    return njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function)

@@ -1,0 +1,70 @@
+"""Formulas compiled into vectorised loops, which kernels call by address.
+
+A kernel is thus compiled once for all activations and losses, users' own included.
+"""
+
+import ast
+import inspect
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numba import cfunc, from_dtype, types
+
+from gpu_mlp.backends.cpu.jit import OPTIONS, SOURCE_DIGEST, digest
+from gpu_mlp.backends.cpu.vector_math import inlined, vector_math
+from gpu_mlp.formulas.parsing import Formula, parse
+
+formula: Any = None  # Each compiled copy of a loop has its own.
+
+
+def value_loop(length: int, value: Any) -> None:
+    """Replace v by f(v)."""
+    for i in range(length):
+        value[i] = formula(value[i])[0]
+
+
+def activation_loop(length: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
+    """Write f(v) and its derivatives."""
+    for i in range(length):
+        value[i], slope[i], bend[i] = formula(v[i])
+
+
+def loss_loop(length: int, v: Any, y: Any, slope: Any, bend: Any, target: Any, weight: Any) -> None:
+    """Replace the target by the loss, v by the residual, and the derivatives by the residual's."""
+    for i in range(length):
+        target[i], v[i], slope[i], bend[i] = formula(v[i], y[i], slope[i], bend[i], target[i], weight[i])
+
+
+@cache
+def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
+    """Compile `loop` around a formula. The result's `address` is for `native.call_loop`."""
+    compiled, source = _specialise(scalar_formula, dtype)
+    copy = FunctionType(loop.__code__, {**globals(), "formula": compiled})
+    copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, dtype.name)}"
+    arrays = [types.CPointer(from_dtype(dtype))] * (loop.__code__.co_argcount - 1)
+    return cfunc(types.void(types.intp, *arrays), cache=True, **OPTIONS)(copy)
+
+
+def _specialise(scalar_formula: Formula, dtype: np.dtype) -> tuple[Any, str]:
+    """The formula in `dtype` throughout, with vectorisable mathematics; and all of its source."""
+
+    class CastConstants(ast.NodeTransformer):  # A bare literal would widen float32 to float64.
+        def visit_Constant(self, node: ast.Constant) -> ast.expr:
+            return ast.Call(ast.Name("_real", ast.Load()), [node], [])
+
+    tree, callees = parse(scalar_formula)
+    tree.returns, tree.decorator_list = None, []
+    for argument in tree.args.args:
+        argument.annotation = None
+    source = all_source = ast.unparse(CastConstants().visit(tree))
+    scope: dict[str, Any] = {"_real": dtype.type, "__name__": __name__}
+    for name, callee in callees.items():
+        if inspect.isfunction(callee):
+            scope[name], callee_source = _specialise(callee, dtype)
+        else:
+            scope[name], callee_source = vector_math(dtype).get(callee, callee), callee.__name__
+        all_source += callee_source
+    exec(source, scope)
+    return inlined(scope[tree.name]), all_source

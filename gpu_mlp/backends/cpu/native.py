@@ -1,0 +1,112 @@
+"""Calls from kernels to native code: BLAS and LAPACK, and compiled formulas.
+
+`np.dot` in Numba can neither accumulate nor take a part of a matrix, so kernels call SciPy's
+routines directly. They are linked by name, which keeps the kernels cacheable.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+from gpu_mlp.backends.cpu.jit import subroutine
+
+PLAIN, TRANSPOSED = ord("N"), ord("T")
+UPPER, LEFT = ord("U"), ord("L")
+
+_POINTER = ir.IntType(8).as_pointer()
+
+
+def _fortran(library: str, name: str, kinds: str, prefixes: str = "d") -> Any:
+    """Bind a routine. Its arguments' `kinds` are c(haracter), i(nteger), r(eal) and a(rray)."""
+    for prefix in prefixes:
+        address = get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
+        binding.add_symbol(f"gpu_mlp_{prefix}{name}", address)
+
+    @intrinsic
+    def routine(typing_context: Any, arguments: Any) -> Any:
+        real = arguments[kinds.index("a")].dtype
+        scalars = {"c": types.int8, "i": types.int32, "r": real}
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def by_reference(kind: str, given: Any, value: Any) -> Any:
+                if kind == "a":
+                    return context.make_array(given)(context, builder, value).data
+                value = context.cast(builder, value, given, scalars[kind])
+                return cgutils.alloca_once_value(builder, value)
+
+            given = zip(kinds, arguments, cgutils.unpack_tuple(builder, values[0]), strict=True)
+            pointers = [by_reference(*each) for each in given]
+            function = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(ir.VoidType(), [_POINTER] * len(kinds)),
+                f"gpu_mlp_{'s' if real == types.float32 else 'd'}{name}",
+            )
+            builder.call(function, [builder.bitcast(pointer, _POINTER) for pointer in pointers])
+            return builder.load(pointers[-1])  # LAPACK's status.
+
+        return types.int32(arguments), generate
+
+    return routine
+
+
+# These take one tuple of arguments, in Fortran's order and for column-major matrices.
+gemm = _fortran("blas", "gemm", "cciiiraiairai", "sd")
+syrk = _fortran("blas", "syrk", "cciirairai")
+trsm = _fortran("blas", "trsm", "cccciiraiai")
+trsv = _fortran("blas", "trsv", "ccciaiai")
+potrf = _fortran("lapack", "potrf", "ciaii")
+
+
+@subroutine
+def multiply(a: Any, a_form: int, b: Any, b_form: int, out: Any, alpha: float, beta: float) -> None:
+    """out = alpha a b + beta out, for matrices whose rows are contiguous.
+
+    A form is PLAIN or TRANSPOSED. Every argument must have the same dtype.
+    """
+    depth = a.shape[1] if a_form == PLAIN else a.shape[0]
+    size = out.itemsize
+    gemm((
+        b_form, a_form, out.shape[1], out.shape[0], depth,
+        alpha, b, b.strides[0] // size, a, a.strides[0] // size, beta, out, out.strides[0] // size,
+    ))  # fmt: skip
+
+
+@intrinsic
+def matrix_at(typing_context: Any, array: Any, offset: Any, n_rows: Any, n_columns: Any) -> Any:
+    """A matrix that starts `offset` entries into a contiguous array.
+
+    Unlike a slice and a reshape, it checks no bounds and counts no references.
+    """
+    kind = array.copy(ndim=2, layout="C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        view, size = context.make_array(kind)(context, builder), source.itemsize
+        context.populate_array(
+            view,
+            data=builder.gep(source.data, [values[1]]),
+            shape=values[2:],
+            strides=[builder.mul(values[3], size), size],
+            itemsize=size,
+            meminfo=None,
+        )
+        return view._getvalue()
+
+    return kind(array, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def call_loop(typing_context: Any, address: Any, length: Any, arrays: Any) -> Any:
+    """Call the C function `void loop(intp length, T* array, ...)` at `address`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        unpacked = zip(arrays, cgutils.unpack_tuple(builder, values[2]), strict=True)
+        pointers = [context.make_array(kind)(context, builder, array).data for kind, array in unpacked]
+        arguments = [values[1], *pointers]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
+
+    return types.void(types.intp, types.intp, arrays), generate

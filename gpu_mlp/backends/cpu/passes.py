@@ -1,0 +1,163 @@
+"""The passes over one block of rows: the twins of those in kernels/sweep.cu.
+
+A tape is (n_features, block_rows), so every inner loop runs along contiguous rows of data.
+`links` is the architecture's links as a record array, and `layout` the `TapeLayout`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.cpu.jit import subroutine
+from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, call_loop, matrix_at, multiply
+from gpu_mlp.backends.tape import Plane
+
+VALUE, SLOPE, BEND, DELTA, VELOCITY, ACCELERATION, SENSITIVITY = map(int, Plane)
+
+
+@subroutine
+def units(tape: Any, layout: Any, plane: int, first: int, count: int) -> Any:
+    return matrix_at(tape, (first + plane * layout.n_units) * tape.shape[1], count, tape.shape[1])
+
+
+@subroutine
+def output_units(tape: Any, layout: Any, plane: int) -> Any:
+    first = layout.n_inputs + layout.n_units - layout.n_outputs
+    return units(tape, layout, plane, first, layout.n_outputs)
+
+
+@subroutine
+def link_matrix(parameters: Any, link: Any) -> Any:
+    return matrix_at(parameters, link.weights, link.n_out, link.n_in)
+
+
+@subroutine
+def scale(values: Any, factors: Any) -> None:
+    for j in range(values.shape[0]):
+        for row in range(values.shape[1]):
+            values[j, row] *= factors[j, row]
+
+
+@subroutine
+def affine(tape: Any, layout: Any, links: Any, layer: int, parameters: Any, out: Any) -> None:
+    """The layer's matrix product and biases, and in the last layer the shortcut's product too."""
+    biases = parameters[links[layer].biases :]
+    for j in range(out.shape[0]):
+        bias = biases[j]
+        for row in range(out.shape[1]):
+            out[j, row] = bias
+    for index in range(layer, layout.n_links if layer == layout.n_layers - 1 else layer + 1):
+        link = links[index]
+        inputs = units(tape, layout, VALUE, link.source, link.n_in)
+        multiply(link_matrix(parameters, link), PLAIN, inputs, PLAIN, out, 1.0, 1.0)
+
+
+@subroutine
+def forward(tape: Any, layout: Any, links: Any, weights: Any, loops: Any, keep_slopes: bool) -> None:
+    """Leaves the output units' v in the delta plane."""
+    for layer in range(layout.n_layers):
+        first, count = links[layer].target, links[layer].n_out
+        last = layer == layout.n_layers - 1
+        y = units(tape, layout, VALUE, first, count)
+        v = units(tape, layout, DELTA, first, count) if last or keep_slopes else y
+        affine(tape, layout, links, layer, weights, v)
+        if last or keep_slopes:
+            slope = units(tape, layout, SLOPE, first, count)
+            bend = units(tape, layout, BEND, first, count)
+            if last and layout.softmax:
+                subtract_log_sum_exp(v, y, slope, bend, loops.output)
+            call_loop(loops.output if last else loops.hidden, v.size, (v, y, slope, bend))
+        else:
+            call_loop(loops.hidden_value, y.size, (y,))
+
+
+@subroutine
+def subtract_log_sum_exp(v: Any, y: Any, slope: Any, bend: Any, exponential: int) -> None:
+    """`y`, `slope` and `bend` serve as scratch."""
+    n_outputs, n_rows = v.shape
+    for row in range(n_rows):
+        peak = v[0, row]
+        for m in range(n_outputs):
+            peak = v[m, row] if v[m, row] > peak else peak
+        for m in range(n_outputs):
+            v[m, row] -= peak
+    call_loop(exponential, v.size, (v, y, slope, bend))
+    for row in range(n_rows):
+        total = y[0, row]
+        for m in range(1, n_outputs):
+            total += y[m, row]
+        log_total = np.log(total)
+        for m in range(n_outputs):
+            v[m, row] -= log_total
+
+
+@subroutine
+def push_forward(
+    tape: Any, layout: Any, links: Any, weights: Any, direction: Any, second_order: bool
+) -> None:
+    """u = the first or second derivative of the residuals along `direction`.
+
+    v' = W y' + V y + c,    y' = f' v';        v'' = W y'' + 2 V y',    y'' = f'' v'^2 + f' v''
+    """
+    for layer in range(layout.n_layers):
+        link = links[layer]
+        last = layer == layout.n_layers - 1
+        dv = units(tape, layout, VELOCITY, link.target, link.n_out)
+        ddv = units(tape, layout, DELTA if last else ACCELERATION, link.target, link.n_out)
+        slope = units(tape, layout, SLOPE, link.target, link.n_out)
+        bend = units(tape, layout, BEND, link.target, link.n_out)
+        affine(tape, layout, links, layer, direction, dv)
+        if layer > 0:
+            dy = units(tape, layout, VELOCITY, link.source, link.n_in)
+            multiply(link_matrix(weights, link), PLAIN, dy, PLAIN, dv, 1.0, 1.0)
+            if second_order:
+                ddy = units(tape, layout, ACCELERATION, link.source, link.n_in)
+                multiply(link_matrix(direction, link), PLAIN, dy, PLAIN, ddv, 2.0, 0.0)
+                multiply(link_matrix(weights, link), PLAIN, ddy, PLAIN, ddv, 1.0, 1.0)
+        for j in range(link.n_out):
+            for row in range(dv.shape[1]):
+                if second_order:
+                    curved = bend[j, row] * dv[j, row] * dv[j, row]
+                    ddv[j, row] = curved + slope[j, row] * ddv[j, row] if layer > 0 else curved
+                else:
+                    ddv[j, row] = slope[j, row] * dv[j, row]
+        if not last:
+            scale(dv, slope)
+        elif layout.softmax:
+            y = output_units(tape, layout, VALUE)
+            for row in range(dv.shape[1]):
+                mean = 0.0
+                for m in range(link.n_out):
+                    mean += y[m, row] * dv[m, row]
+                for m in range(link.n_out):
+                    ddv[m, row] -= slope[m, row] * mean
+
+
+@subroutine
+def propagate_back(tape: Any, layout: Any, links: Any, weights: Any, plane: int) -> None:
+    """Take the plane's output units, a derivative by the residuals, back to every v."""
+    seeds, y = output_units(tape, layout, plane), output_units(tape, layout, VALUE)
+    scale(seeds, output_units(tape, layout, SLOPE))
+    if layout.softmax:
+        for row in range(seeds.shape[1]):
+            total = 0.0
+            for m in range(layout.n_outputs):
+                total += seeds[m, row]
+            for m in range(layout.n_outputs):
+                seeds[m, row] -= y[m, row] * total
+    for layer in range(layout.n_layers - 1, 0, -1):
+        link = links[layer]
+        above = units(tape, layout, plane, link.target, link.n_out)
+        below = units(tape, layout, plane, link.source, link.n_in)
+        multiply(link_matrix(weights, link), TRANSPOSED, above, PLAIN, below, 1.0, 0.0)
+        scale(below, units(tape, layout, SLOPE, link.source, link.n_in))
+
+
+@subroutine
+def sensitivities(tape: Any, layout: Any, links: Any, weights: Any) -> None:
+    for output in range(layout.n_outputs):
+        seeds = output_units(tape, layout, SENSITIVITY + output)
+        for m in range(layout.n_outputs):
+            for row in range(seeds.shape[1]):
+                seeds[m, row] = m == output
+        propagate_back(tape, layout, links, weights, SENSITIVITY + output)

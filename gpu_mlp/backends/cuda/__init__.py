@@ -1,0 +1,1 @@
+"""The CUDA backend: launchers, through CuPy, for the kernels in `kernels/`."""

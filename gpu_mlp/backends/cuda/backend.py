@@ -1,0 +1,67 @@
+"""The `Backend` protocol on one GPU."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.cuda.cholesky import make_cholesky
+from gpu_mlp.backends.cuda.device import Device
+from gpu_mlp.backends.cuda.sweeper import CudaSweeper
+from gpu_mlp.backends.cuda.vectors import apply_to_records, map_vectors, sum_vectors
+from gpu_mlp.backends.protocol import Array, Cholesky, Sweeper, SweepSetup
+from gpu_mlp.formulas.arithmetic import unchanged
+from gpu_mlp.formulas.parsing import Formula
+
+
+class CudaBackend:
+    """Raises whatever CuPy raises if the GPU, NVRTC or cuSOLVER cannot be used."""
+
+    def __init__(self, cupy: ModuleType, index: int) -> None:
+        n_devices = cupy.cuda.runtime.getDeviceCount()
+        if index >= n_devices:
+            raise LookupError(f"there is no GPU {index}; they are numbered 0 to {n_devices - 1}")
+        self.name, self.xp = f"cuda:{index}", cupy
+        self._device = Device(cupy, index)
+        # Missing libraries fail only on first use, which must not be in the middle of a fit.
+        with self.activate():
+            probe = cupy.zeros((1, 1))
+            self.map(unchanged, probe, out=probe, where=None)
+            self.download(probe)
+            self._device.cusolver()
+
+    def describe(self) -> str:
+        return f"{self._device.model}, {self._device.n_multiprocessors} multiprocessors"
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self._device.index)
+
+    def free_bytes(self) -> int:
+        pool = self.xp.get_default_memory_pool()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def sweeper(self, setup: SweepSetup) -> Sweeper:
+        return CudaSweeper(self._device, setup)
+
+    def cholesky(self, n_networks: int, size: int) -> Cholesky:
+        return make_cholesky(self._device, n_networks, size)
+
+    def map(self, formula: Formula, *operands: Array, out: Array, where: Array | None) -> None:
+        map_vectors(self._device, formula, *operands, out=out, where=where)
+
+    def sum(
+        self, formula: Formula, *operands: Array, out: Array, where: Array | None, add: bool = False
+    ) -> None:
+        sum_vectors(self._device, formula, *operands, out=out, where=where, add=add)
+
+    def apply(self, formula: Formula, *tables: Array) -> None:
+        apply_to_records(self._device, formula, *tables)
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        return self._device.replayable(work)

@@ -1,0 +1,113 @@
+"""Prints formulas as CUDA device functions of the type `Real`."""
+
+import ast
+import inspect
+from dataclasses import fields, is_dataclass
+from functools import cache
+
+from gpu_mlp.formulas.parsing import MATH, Formula, parse
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.USub: "-",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+    ast.And: "&&", ast.Or: "||", ast.Not: "!",
+}  # fmt: skip
+
+PRELUDE = "template <int N> struct Tuple { Real values[N]; };\n"
+
+
+@cache
+def device_function(name: str, formula: Formula) -> str:
+    """CUDA source that defines `formula` as `name`, after the formulas that it calls."""
+    return _Printer(name, formula).source()
+
+
+class _Printer:
+    def __init__(self, name: str, formula: Formula) -> None:
+        self.name, self.formula = name, formula
+        self.tree, self.callees = parse(formula)
+        self.records = {
+            parameter: [field.name for field in fields(kind)]
+            for parameter, kind in inspect.get_annotations(formula, eval_str=True).items()
+            if is_dataclass(kind)
+        }
+
+    def source(self) -> str:
+        # Variables take a trailing underscore, so that none is a C++ keyword.
+        parameters = [argument.arg for argument in self.tree.args.args]
+        declared = ", ".join(
+            f"Tuple<{len(self.records[name])}>& {name}_" if name in self.records else f"Real {name}_"
+            for name in parameters
+        )
+        assigned = {
+            node.id
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        }
+        variables = "".join(
+            f"[[maybe_unused]] Real {name}_;\n" for name in sorted(assigned - set(parameters))
+        )
+        helpers = "".join(
+            device_function(f"{self.name}_{name}", callee)
+            for name, callee in self.callees.items()
+            if inspect.isfunction(callee)
+        )
+        body = variables + self.block(self.tree.body)
+        return f"{helpers}__device__ inline auto {self.name}({declared}) {{\n{body}}}\n"
+
+    def block(self, statements: list[ast.stmt]) -> str:
+        return "".join(map(self.statement, statements))
+
+    def statement(self, node: ast.stmt) -> str:
+        text = self.expression
+        match node:
+            case ast.Assign([ast.Tuple(targets)], value):
+                copies = (f"{text(each)} = all.values[{i}];" for i, each in enumerate(targets))
+                return f"{{ const auto all = {text(value)}; {' '.join(copies)} }}\n"
+            case ast.Assign([target], value):
+                return f"{text(target)} = {text(value)};\n"
+            case ast.AugAssign(target, operator, value) if type(operator) in OPERATORS:
+                return f"{text(target)} {OPERATORS[type(operator)]}= {text(value)};\n"
+            case ast.If(test, then, otherwise):
+                return f"if ({text(test)}) {{\n{self.block(then)}}} else {{\n{self.block(otherwise)}}}\n"
+            case ast.Expr(ast.Call() as call):
+                return f"{text(call)};\n"
+            case ast.Return(value):
+                return "return;\n" if value is None else f"return {text(value)};\n"
+        raise self.refusal(node)
+
+    def expression(self, node: ast.expr) -> str:
+        text = self.expression
+        match node:
+            case ast.Name(name):
+                return f"{name}_"
+            case ast.Constant(int(value) | float(value)):
+                return f"Real({float(value)!r})"
+            case ast.Attribute(ast.Name(record), field) if record in self.records:
+                return f"{record}_.values[{self.records[record].index(field)}]"
+            case ast.Tuple(items):
+                return f"Tuple<{len(items)}>{{{{{', '.join(map(text, items))}}}}}"
+            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                return f"({text(left)} {OPERATORS[type(operator)]} {text(right)})"
+            case ast.Compare(left, [comparison], [right]) if type(comparison) in OPERATORS:
+                return f"({text(left)} {OPERATORS[type(comparison)]} {text(right)})"
+            case ast.UnaryOp(prefix, operand) if type(prefix) in OPERATORS:
+                return f"({OPERATORS[type(prefix)]}{text(operand)})"
+            case ast.BoolOp(connective, operands):
+                return f"({f' {OPERATORS[type(connective)]} '.join(map(text, operands))})"
+            case ast.IfExp(test, then, otherwise):
+                return f"({text(test)} ? {text(then)} : {text(otherwise)})"
+            case ast.Call(ast.Name(name), arguments, []):
+                callee, listed = self.callees[name], ", ".join(map(text, arguments))
+                if callee in MATH:
+                    return f"{'fabs' if callee is abs else callee.__name__}({listed})"
+                if inspect.isfunction(callee):
+                    return f"{self.name}_{name}({listed})"
+        raise self.refusal(node)
+
+    def refusal(self, node: ast.AST) -> TypeError:
+        return TypeError(
+            f"The formula {self.formula.__name__} cannot be compiled for CUDA: {ast.unparse(node)!r}. "
+            "Use arithmetic without `**`, comparisons, `if`, other formulas and "
+            f"{', '.join(sorted(function.__name__ for function in MATH))}, imported by name."
+        )

@@ -1,0 +1,59 @@
+"""The source of each CUDA program: constants, printed formulas and hand-written kernel files."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from gpu_mlp.backends.cuda.printer import PRELUDE, device_function
+from gpu_mlp.backends.pairs import Destination, Tiling
+from gpu_mlp.backends.protocol import Stage
+from gpu_mlp.backends.tape import Plane
+from gpu_mlp.formulas.parsing import Formula
+
+WARP = 32
+CHUNK_ROWS = 8
+OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # The second is for lambdas.
+
+# A float64 tile fills 128 of a thread's registers, which leaves room for 8 warps per multiprocessor.
+TILING = Tiling(n_left=32, n_right=64, padded=True)
+PRODUCT_THREADS = 128
+PRODUCT_BLOCKS = 2
+
+C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+
+
+@dataclass(frozen=True)
+class Program:
+    """One kernel, and what it is compiled from."""
+
+    file: str
+    kernel: str
+    real: str = "double"
+    formulas: tuple[tuple[str, Formula], ...] = ()
+
+    def source(self) -> str:
+        """The whole translation unit. NVRTC is given no include path, so the files are joined."""
+        constants = {
+            "TILE_LEFT": TILING.n_left,
+            "TILE_RIGHT": TILING.n_right,
+            "PRODUCT_THREADS": PRODUCT_THREADS,
+            "PRODUCT_BLOCKS": PRODUCT_BLOCKS,
+        }
+        for kind in (Plane, Stage, Destination):
+            constants |= {f"{kind.__name__.upper()}_{each.name}": each.value for each in kind}
+        parts = [f"using Real = {self.real};\n", PRELUDE]
+        parts += [f"#define {name} {value}\n" for name, value in constants.items()]
+        parts += [device_function(name, formula) for name, formula in self.formulas]
+        for name in ("warp_tile.cuh", "tape.cuh", self.file):
+            parts.append(f'#line 1 "{name}"\n{read_kernel_file(name)}')
+        return "".join(parts)
+
+
+@cache
+def read_kernel_file(name: str) -> str:
+    installed = files("gpu_mlp") / "_kernels"
+    folder = installed if installed.is_dir() else Path(__file__).parents[3] / "kernels"
+    return (folder / name).read_text(encoding="utf-8")

@@ -1,0 +1,82 @@
+"""Chooses the device at run time."""
+
+import importlib
+import re
+from functools import cache
+from typing import Any
+
+from gpu_mlp.backends.cpu.backend import CpuBackend
+from gpu_mlp.backends.cuda.backend import CudaBackend
+from gpu_mlp.backends.protocol import Backend
+
+CPU: Backend = CpuBackend()
+
+# "auto" takes the GPU from this many multiply-adds on. See docs/performance.md.
+GPU_WORTHY = 2e9
+
+DLPACK_CUDA = 2
+
+INSTALL_HELP = (
+    "CUDA needs an NVIDIA GPU, its driver, and CuPy: in a clone of gpu_mlp run "
+    '`pip install ".[cuda13]"`, or ".[cuda12]" if nvidia-smi shows CUDA 12.'
+)
+
+
+class DeviceError(RuntimeError):
+    """The device that was asked for cannot be used."""
+
+
+def check_device(device: Any) -> None:
+    """Refuse anything that is not a device's name."""
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise ValueError(f"Unknown device {device!r}. Choose from: 'auto', 'cpu', 'cuda', 'cuda:1', ...")
+
+
+def gpu_holding(array: Any) -> int | None:
+    """The number of the GPU that holds `array`, or None for host data."""
+    if not hasattr(array, "__dlpack_device__"):
+        return None
+    kind, index = array.__dlpack_device__()
+    return index if kind == DLPACK_CUDA else None
+
+
+def select_backend(device: str, *, data: Any = None, multiply_adds: float = 0) -> Backend:
+    """The backend for `device`. "auto" follows data that is on a GPU, and else the job's size."""
+    check_device(device)
+    holder = gpu_holding(data)
+    if holder is not None:
+        if device not in ("auto", "cuda", f"cuda:{holder}"):
+            raise ValueError(
+                f"The data is on cuda:{holder}, but device={device!r}. "
+                "Use device='auto', or move the data first."
+            )
+        return cuda_backend(holder)
+    if device == "cpu":
+        return CPU
+    if device == "auto":
+        return cuda_backend(0) if multiply_adds >= GPU_WORTHY and is_usable("cuda") else CPU
+    return cuda_backend(int(device.partition(":")[2] or 0))
+
+
+def is_usable(device: str) -> bool:
+    try:
+        select_backend(device)
+    except DeviceError:
+        return False
+    return True
+
+
+def cuda_backend(index: int) -> Backend:
+    outcome = probe_cuda(index)
+    if isinstance(outcome, str):
+        raise DeviceError(f"cuda:{index} cannot be used ({outcome}). {INSTALL_HELP} Or use device='cpu'.")
+    return outcome
+
+
+@cache
+def probe_cuda(index: int) -> Backend | str:
+    """The GPU's backend, or the reason why there is none."""
+    try:
+        return CudaBackend(importlib.import_module("cupy"), index)
+    except Exception as error:  # A missing driver, library or header each has its own class.
+        return f"{type(error).__name__}: {error}"

@@ -1,0 +1,175 @@
+"""What every backend offers. All logic above this protocol is written once.
+
+K networks of one shape work side by side over shared rows. With N rows, M outputs and W weights,
+*vectors* are float64 (K, W), and *scalars* are float64 (K,), whatever the network's dtype. A `where`
+argument is scalars too: a network whose entry is 0 is skipped, and its results are left as they are.
+Only `download` waits for the device.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import IntFlag
+from types import ModuleType
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.formulas.parsing import Formula
+
+Array: TypeAlias = Any  # A C-contiguous NumPy or CuPy array on the backend's device.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Data on the device, in the network's dtype. An axis of length 1 is shared."""
+
+    inputs: Array  # (N, n_inputs)
+    targets: Array | None = None  # (N, M)
+    row_weights: Array | None = None  # (K or 1, N)
+    output_weights: Array | None = None  # (N or 1, M)
+
+
+class Stage(IntFlag):
+    """The steps of a sweep, in order. J is the residuals' Jacobian; u has one entry per residual."""
+
+    FORWARD = 1
+    SLOPES = 2  # Keep the hidden units' derivatives too.
+    LOSS = 4  # u = the residuals.
+    VELOCITY = 8  # u = J direction.
+    ACCELERATION = 16  # u = the residuals' second derivative along the direction.
+    READ = 32  # u = `Sweep.pull`.
+    SENSITIVITIES = 64
+    DELTAS = 128  # Propagate u back, for J^T u.
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One pass over all rows. It computes just what the given results need."""
+
+    weights: Array
+    where: Array | None = None
+    repeat: bool = False  # The last sweep had these weights, so a resident tape still holds.
+    keep: bool = False  # Leave on a resident tape all that `Sweeper.dual_matrix` needs.
+
+    # These replace u, which is otherwise the residuals.
+    velocity: Array | None = None  # A direction: u = J direction.
+    acceleration: Array | None = None  # A direction: u = the second derivative along it.
+    pull: Array | None = None  # (K, n_residuals): u itself.
+
+    # Results.
+    outputs: Array | None = None  # (K, N, M), in the network's dtype.
+    jacobian: Array | None = None  # (K, N M, W), in the network's dtype.
+    loss: Array | None = None  # Scalars: twice the weighted sum of the rows' losses.
+    residuals: Array | None = None  # (K, n_residuals): u, in the backend's own order.
+    gradient: Array | None = None  # Vectors: J^T u.
+    matrix: Array | None = None  # (K, W, W): the lower triangle of J^T J.
+    diagonal: Array | None = None  # Vectors: the diagonal of J^T J. Not with `gradient`.
+
+    @property
+    def direction(self) -> Array | None:
+        return self.acceleration if self.velocity is None else self.velocity
+
+    @property
+    def vector(self) -> Array | None:
+        return self.diagonal if self.gradient is None else self.gradient
+
+    def stages(self, *, resident: bool, has_targets: bool) -> int:
+        """The `Stage` flags that this sweep must run."""
+        forward = not (self.repeat and resident)
+        curvature = (self.jacobian, self.matrix, self.diagonal)
+        sensitivities = self.keep or any(result is not None for result in curvature)
+        deltas = self.gradient is not None
+        needed = {
+            Stage.FORWARD: forward,
+            Stage.SLOPES: sensitivities or deltas or self.direction is not None,
+            Stage.LOSS: forward and has_targets,
+            Stage.VELOCITY: self.direction is not None,
+            Stage.ACCELERATION: self.acceleration is not None,
+            Stage.READ: self.pull is not None,
+            Stage.SENSITIVITIES: sensitivities,
+            Stage.DELTAS: deltas,
+        }
+        return sum(stage for stage, wanted in needed.items() if wanted)
+
+
+@dataclass(frozen=True)
+class SweepSetup:
+    """What stays the same from one sweep to the next."""
+
+    architecture: Architecture
+    rows: Rows
+    loss: Loss
+    n_networks: int
+    tape_bytes: int  # Rows go through in blocks whose tapes fit this, unless `resident`.
+    curvature: bool = False  # Allow directions and sensitivities.
+    resident: bool = False  # Hold the tapes of all rows at once, for the dual form.
+
+
+class Sweeper(Protocol):
+    """Runs sweeps over one set of rows, and owns their working memory."""
+
+    n_residuals: int  # N M and padding, which has zero weight.
+
+    def run(self, sweep: Sweep) -> None:
+        """Fill the sweep's results."""
+
+    def dual_matrix(self, shrink: Array, out: Array, where: Array) -> None:
+        """Write the lower triangle of J S J^T, from the tape that a sweep with `keep` left.
+
+        S is diagonal: the scalars `shrink` for the layers' weights, and 1 for the rest.
+        """
+
+
+class Cholesky(Protocol):
+    """Factors of K symmetric matrices. One that is not positive definite solves to NaN."""
+
+    def factorise(
+        self, matrix: Array, damping: Array, ridge: Array | None, mask: Array | None, where: Array
+    ) -> None:
+        """Factorise matrix + damping I + diag(ridge), reading the lower triangle.
+
+        Rows and columns of `matrix` whose entry in the vectors `mask` is 0 count as zero.
+        """
+
+    def solve(self, right_side: Array, out: Array, where: Array) -> None:
+        """Solve with the last factors. `out` is not `right_side`."""
+
+
+class Backend(Protocol):
+    """One device."""
+
+    name: str  # "cpu" or "cuda:0"
+    xp: ModuleType  # NumPy or CuPy
+
+    def describe(self) -> str:
+        """The hardware, in words."""
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """The context in which every other method is called."""
+
+    def free_bytes(self) -> int:
+        """Memory that can still be allocated."""
+
+    def download(self, array: Array) -> np.ndarray:
+        """Copy to the host."""
+
+    def sweeper(self, setup: SweepSetup) -> Sweeper: ...
+
+    def cholesky(self, n_networks: int, size: int) -> Cholesky: ...
+
+    def map(self, formula: Formula, *operands: Array, out: Array, where: Array | None) -> None:
+        """Apply a formula without `if` to every entry of vectors, with scalars broadcast."""
+
+    def sum(
+        self, formula: Formula, *operands: Array, out: Array, where: Array | None, add: bool = False
+    ) -> None:
+        """Like `map`, but write (or `add`) the sum of each result to `out`, (n_results, K)."""
+
+    def apply(self, formula: Formula, *tables: Array) -> None:
+        """Call a formula of records once per network. A table is (n_fields, K)."""
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Speed up `work`, which makes the same calls to this backend every time."""

@@ -1,0 +1,25 @@
+"""Checks of users' settings, so that every layer words its refusals alike."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse a `value` that is not among `choices`."""
+    if value not in list(choices):
+        raise ValueError(f"Unknown {name} {value!r}. Choose from: {', '.join(map(repr, choices))}.")
+
+
+def check_count(name: str, value: Any) -> None:
+    """Refuse a `value` that is not a positive integer."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
+
+
+def check_number(name: str, value: Any, *, positive: bool = False) -> None:
+    """Refuse a `value` that is not a finite number of at least, or if `positive` above, zero."""
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and value == 0):
+        bound = "above 0" if positive else "of at least 0"
+        raise ValueError(f"{name} must be a finite number {bound}, not {value!r}.")

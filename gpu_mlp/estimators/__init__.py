@@ -1,0 +1,1 @@
+"""scikit-learn estimators: validation, scaling, the hold-out and the defaults."""

@@ -1,0 +1,48 @@
+"""Offsets and scales, kept in float64 and applied before any cast."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.model.arrays import bands, move, namespace
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """scaled = (raw - offset) / scale, column by column, on the device that holds the data."""
+
+    offset: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def identity(cls, n_columns: int) -> "Scaling":
+        return cls(np.zeros(n_columns), np.ones(n_columns))
+
+    @classmethod
+    def standardising(cls, table: Array, weights: Array) -> "Scaling":
+        """To weighted mean 0 and variance 1. A constant column is only centred."""
+        xp = namespace(table)
+        shares = (weights / weights.sum())[:, None]
+        # Moments are taken of the columns mapped to [0, 1], where squares cannot overflow.
+        low, high = table.min(axis=0).astype(np.float64), table.max(axis=0).astype(np.float64)
+        varies = high - low > 4 * np.finfo(np.float64).eps * xp.maximum(abs(low), abs(high))
+        span = xp.where(varies, high - low, 1.0)
+        mean = sum((shares[band] * ((table[band] - low) / span)).sum(axis=0) for band in bands(table))
+        variance = sum(
+            (shares[band] * ((table[band] - low) / span - mean) ** 2).sum(axis=0) for band in bands(table)
+        )
+        scale = xp.where(varies, span * xp.sqrt(variance), xp.maximum(abs(low), 1.0))
+        return cls(move(low + span * mean, CPU), move(scale, CPU))
+
+    def apply(self, table: Array, dtype: np.dtype) -> Array:
+        xp = namespace(table)
+        offset, scale, scaled = xp.asarray(self.offset), xp.asarray(self.scale), xp.empty(table.shape, dtype)
+        for band in bands(table):
+            scaled[band] = (table[band] - offset) / scale
+        return scaled
+
+    def invert(self, scaled: Array) -> Array:
+        xp = namespace(scaled)
+        return scaled * xp.asarray(self.scale) + xp.asarray(self.offset)

@@ -1,0 +1,94 @@
+"""Putting rows in an order that depends on their values alone, and holding some out.
+
+Rows are sorted by a seeded hash of their inputs, or of their group, and identical rows are merged
+into one with their summed weight. So the order of the user's rows does not matter, integer weights
+equal repeats exactly, and rows with the same inputs fall on the same side of a split.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.model.arrays import bands, namespace
+
+HALF = np.uint64(32)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Weighted rows. Rows with the same `unit` are never split up."""
+
+    inputs: Array
+    targets: Array
+    weights: Array
+    units: Array
+
+    def __getitem__(self, rows: Array | slice) -> "Sample":
+        return Sample(self.inputs[rows], self.targets[rows], self.weights[rows], self.units[rows])
+
+    @property
+    def n_units(self) -> int:
+        return int(self.units[-1]) + 1
+
+
+def canonical_sample(
+    inputs: Array, targets: Array, weights: Array, groups: Array | None, seed: int
+) -> Sample:
+    """The distinct rows of positive weight, in hash order. Units are numbered in that order."""
+    xp = namespace(inputs)
+    input_hashes = _hash_rows(inputs, seed)
+    unit_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
+    row_hashes = _mix(input_hashes + _hash_rows(targets, seed + 1))
+    keys = (unit_hashes >> HALF << HALF) | (row_hashes >> HALF)
+    kept = xp.flatnonzero(weights)
+    order = kept[xp.argsort(keys[kept])]
+    keys = keys[order]
+
+    suspects = xp.flatnonzero(keys[1:] == keys[:-1]) + 1
+    these, previous = order[suspects], order[suspects - 1]
+    is_new = xp.ones(len(order), bool)
+    is_new[suspects] = (inputs[these] != inputs[previous]).any(axis=1) | (
+        targets[these] != targets[previous]
+    ).any(axis=1)
+    merged_weights = xp.bincount(xp.cumsum(is_new) - 1, weights[order])
+    order, unit_hashes = order[is_new], keys[is_new] >> HALF
+    units = xp.zeros(len(order), np.int64)
+    units[1:] = xp.cumsum(unit_hashes[1:] != unit_hashes[:-1])
+    return Sample(inputs[order], targets[order], merged_weights, units)
+
+
+def hold_out(sample: Sample, fraction: float, classes: Array | None) -> tuple[Sample, Sample | None]:
+    """Training rows, and about `fraction` of the units for validation, if any can be spared.
+
+    Given each row's class, every class keeps at least one unit in training.
+    """
+    xp = namespace(sample.inputs)
+    n_held = min(max(round(fraction * sample.n_units), 1), sample.n_units - 1)
+    held = sample.units < n_held
+    if classes is not None:
+        for label in xp.setdiff1d(classes[held], classes[~held]):
+            held &= sample.units != sample.units[classes == label][-1]
+    n_rows = int(held.sum())
+    if n_rows == 0:
+        return sample, None
+    if held[:n_rows].all():  # The usual case, in which views will do.
+        return sample[n_rows:], sample[:n_rows]
+    return sample[~held], sample[held]
+
+
+def _hash_rows(table: Array, seed: int) -> Array:
+    xp = namespace(table)
+    salts = xp.asarray(np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64))
+    hashes = xp.empty(len(table), np.uint64)
+    for band in bands(table):
+        values = table[band].astype(np.float64, order="C") + 0.0  # Adding 0 turns -0 into 0.
+        hashes[band] = _mix(values.view(np.uint64) ^ salts).sum(axis=1)
+    return hashes
+
+
+def _mix(bits: Array) -> Array:
+    """SplitMix64's finaliser: every input bit reaches every output bit."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

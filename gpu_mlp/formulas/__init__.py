@@ -1,0 +1,1 @@
+"""Scalar mathematics, written once in plain Python and compiled by both backends."""

@@ -1,0 +1,124 @@
+"""Activations. Each formula maps v to f(v), f'(v) and f''(v)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import cos, erfc, exp, log1p, pi, sin, sqrt, tanh
+
+from gpu_mlp.checks import check_choice
+
+Derivatives = tuple[float, float, float]
+
+LECUN_HEIGHT = 1.7159
+LECUN_RATE = 2 / 3
+ROOT_HALF = sqrt(0.5)
+NORMAL_PEAK = 1 / sqrt(2 * pi)
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A named activation.
+
+    Parameters
+    ----------
+    name : str
+    formula : callable
+        Maps a float v to ``f(v), f'(v), f''(v)``. See `gpu_mlp.formulas.parsing` for its limits.
+    trainable : bool, default=True
+        False where the derivative is zero almost everywhere.
+    normalised : bool, default=False
+        True for softmax: the kernels subtract the row's log-sum-exp from v first.
+    """
+
+    name: str
+    formula: Callable[[float], Derivatives]
+    trainable: bool = True
+    normalised: bool = False
+
+
+def identity(v: float) -> Derivatives:
+    return v, 1.0, 0.0
+
+
+def logistic(v: float) -> Derivatives:
+    tail = exp(-abs(v))  # Never overflows, and keeps the slope accurate where y rounds to 1.
+    large = 1 / (1 + tail)
+    y = tail * large if v < 0 else large
+    slope = tail * large * large
+    return y, slope, slope * (1 - 2 * y)
+
+
+def hyperbolic_tangent(v: float) -> Derivatives:
+    y = tanh(v)
+    slope = 1 - y * y
+    return y, slope, -2 * y * slope
+
+
+def lecun_tanh(v: float) -> Derivatives:
+    y, slope, bend = hyperbolic_tangent(LECUN_RATE * v)
+    gain = LECUN_HEIGHT * LECUN_RATE
+    return LECUN_HEIGHT * y, gain * slope, gain * LECUN_RATE * bend
+
+
+def relu(v: float) -> Derivatives:
+    return (0.0 if v < 0 else v), (1.0 if v > 0 else 0.0), 0.0  # Written so that NaN survives.
+
+
+def softplus(v: float) -> Derivatives:
+    s, slope, _bend = logistic(v)
+    return (0.0 if v < 0 else v) + log1p(exp(-abs(v))), s, slope
+
+
+def gelu(v: float) -> Derivatives:
+    below = 0.5 * erfc(-ROOT_HALF * v)
+    density = NORMAL_PEAK * exp(-0.5 * v * v)
+    return v * below, below + v * density, (2 - v * v) * density
+
+
+def silu(v: float) -> Derivatives:
+    s, slope, bend = logistic(v)
+    return v * s, s + v * slope, 2 * slope + v * bend
+
+
+def sine(v: float) -> Derivatives:
+    y = sin(v)
+    return y, cos(v), -y
+
+
+def exponential(v: float) -> Derivatives:
+    y = exp(v)
+    return y, y, y
+
+
+def sign(v: float) -> Derivatives:
+    return (1.0 if v >= 0 else -1.0), 0.0, 0.0
+
+
+def step(v: float) -> Derivatives:
+    return (1.0 if v >= 0 else 0.0), 0.0, 0.0
+
+
+ACTIVATIONS = {
+    activation.name: activation
+    for activation in (
+        Activation("tanh", hyperbolic_tangent),
+        Activation("logistic", logistic),
+        Activation("lecun_tanh", lecun_tanh),
+        Activation("identity", identity),
+        Activation("relu", relu),
+        Activation("softplus", softplus),
+        Activation("gelu", gelu),
+        Activation("silu", silu),
+        Activation("sine", sine),
+        Activation("softmax", exponential, normalised=True),
+        Activation("sign", sign, trainable=False),
+        Activation("step", step, trainable=False),
+    )
+}
+
+
+def find_activation(activation: str | Activation) -> Activation:
+    """Look a name up; pass an `Activation` through."""
+    if isinstance(activation, Activation):
+        return activation
+    check_choice("activation", activation, ACTIVATIONS)
+    return ACTIVATIONS[activation]

@@ -1,0 +1,1 @@
+"""`Network`, and the objective that solvers minimise."""

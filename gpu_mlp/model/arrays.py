@@ -1,0 +1,101 @@
+"""Users' arrays: checked, and put on a backend's device with no more copies than needed."""
+
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpu_mlp.backends.dispatch import gpu_holding, select_backend
+from gpu_mlp.backends.protocol import Array, Backend
+
+BAND_ENTRIES = 2**20
+
+
+def bands(array: Array) -> Iterator[slice]:
+    """Slices of the first axis, short enough for their temporaries to be small."""
+    length = max(BAND_ENTRIES * len(array) // max(array.size, 1), 1)
+    return (slice(start, start + length) for start in range(0, len(array), length))
+
+
+def namespace(array: Any) -> ModuleType:
+    """CuPy for an array on a GPU, and NumPy for anything else."""
+    return select_backend("auto", data=array).xp
+
+
+def as_array(name: str, data: Any) -> Array:
+    """`data` as an array of real numbers, on the device where it already is."""
+    if gpu_holding(data) is not None:
+        array = namespace(data).from_dlpack(data.detach() if hasattr(data, "detach") else data)
+    elif sparse.issparse(data):
+        raise TypeError(f"{name} is sparse, but dense data is required. Pass {name}.toarray().")
+    else:
+        try:
+            array = np.asarray(data)
+            array = array.astype(np.float64) if array.dtype == object else array
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{name} is not a table of numbers ({error}). "
+                "Give every row the same length, fill missing values, and encode text."
+            ) from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}. Encode it as numbers.")
+    return array
+
+
+def as_table(name: str, data: Any, n_columns: int, what: str) -> Array:
+    """`data` as (n_rows, n_columns). Where there is one column, a flat array is that column."""
+    array = as_array(name, data)
+    if array.ndim == 1 and n_columns == 1:
+        array = array[:, None]
+    if array.ndim > 0 and len(array) == 0:
+        raise ValueError(f"{name} has no rows. Pass at least one.")
+    if array.ndim != 2 or array.shape[1] != n_columns:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but the network has {n_columns} {what}. "
+            f"Pass one row per example, in the shape (n_rows, {n_columns})."
+        )
+    return array
+
+
+def place(name: str, array: Array, backend: Backend, dtype: np.typing.DTypeLike) -> Array:
+    """A C-contiguous array of finite numbers on the backend's device."""
+    placed = backend.xp.ascontiguousarray(move(array, backend), dtype)
+    check_finite(name, placed, backend)
+    return placed
+
+
+def move(array: Array, backend: Backend) -> Array:
+    """The same array, on the backend's device."""
+    if backend.xp is np and gpu_holding(array) is not None:
+        return array.get()
+    return backend.xp.asarray(array)
+
+
+def check_finite(name: str, array: Array, backend: Backend) -> None:
+    xp = backend.xp
+    for band in bands(array):
+        finite = xp.isfinite(array[band])
+        if not finite.all():
+            first = np.argwhere(~backend.download(finite))[0]
+            value = float(array[band][tuple(first)])
+            first[0] += band.start
+            found = "NaN" if np.isnan(value) else f"infinity, or a value too large for {array.dtype},"
+            raise ValueError(
+                f"{name} contains {found} at index {first.tolist()}. "
+                "Drop or fill such rows (sklearn.impute can), or rescale the data."
+            )
+
+
+def as_weights(
+    name: str, data: Any, shapes: list[tuple[int, ...]], backend: Backend, dtype: np.typing.DTypeLike
+) -> Array:
+    """Weights of at least zero in one of the `shapes`, as a matrix on the backend's device."""
+    array = as_array(name, data)
+    if array.shape not in shapes:
+        raise ValueError(f"{name} has shape {array.shape}, but must have {' or '.join(map(str, shapes))}.")
+    array = place(name, array, backend, dtype)
+    if array.min() < 0:
+        raise ValueError(f"{name} has negative entries. Use 0 to leave something out.")
+    return array.reshape(-1, array.shape[-1])

@@ -1,0 +1,164 @@
+"""The damped Gauss-Newton step p = (A + mu I)^-1 r, in whichever form is smaller.
+
+A is J^T J plus the weight decay's ridge; the weights then move by -p.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from gpu_mlp.backends.protocol import Array, Sweep
+from gpu_mlp.backends.tape import TapeLayout
+from gpu_mlp.formulas.arithmetic import difference
+from gpu_mlp.model.objective import Objective
+from gpu_mlp.model.problem import Problem
+
+MATRICES = 4  # The matrix, its factor, the factor's inverse, and the partial sums.
+VECTORS = 16
+LEAST_TAPE_ROWS = 32
+
+
+def is_dual(problem: Problem) -> bool:
+    """Whether to solve for residuals rather than weights. A mask would spoil the dual's structure."""
+    architecture = problem.architecture
+    n_residuals = len(problem.rows.inputs) * architecture.n_outputs
+    return n_residuals < architecture.n_weights and problem.masks is None
+
+
+def step_bytes(problem: Problem) -> int:
+    """The least memory that one network's steps need."""
+    architecture, n_rows = problem.architecture, len(problem.rows.inputs)
+    dual = is_dual(problem)
+    size = n_rows * architecture.n_outputs if dual else architecture.n_weights
+    n_features = TapeLayout.of(architecture, curvature=True).n_features
+    tape = n_features * (LEAST_TAPE_ROWS + n_rows * dual) * architecture.dtype.itemsize
+    return 8 * (MATRICES * size**2 + VECTORS * architecture.n_weights) + tape
+
+
+def damped_step(objective: Objective) -> "DampedStep":
+    return DualStep(objective) if is_dual(objective.problem) else PrimalStep(objective)
+
+
+class DampedStep(ABC):
+    """Linearises the objective, and solves with the damped curvature."""
+
+    def __init__(self, objective: Objective, *, dual: bool) -> None:
+        self._objective, self._backend = objective, objective.backend
+        self._sweeper = objective.new_sweeper(curvature=True, resident=dual)
+        problem = objective.problem
+        size = self._sweeper.n_residuals if dual else problem.architecture.n_weights
+        self._matrix = self._backend.xp.empty((problem.n_networks, size, size))
+        self._cholesky = self._backend.cholesky(problem.n_networks, size)
+        self._right_side = self._backend.xp.zeros((problem.n_networks, size))
+        self.gradient = objective.new_vectors()  # r, as of the last `solve`.
+
+    def largest_curvatures(self, weights: Array) -> np.ndarray:
+        """The largest diagonal entry of each network's J^T J, on the host."""
+        diagonal = self._objective.new_vectors()
+        self._sweeper.run(Sweep(weights, diagonal=diagonal))
+        self._objective.apply_masks(diagonal, None)
+        return self._backend.download(diagonal).max(axis=1)
+
+    @abstractmethod
+    def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
+        """Write p. Only networks that `moved` since the last call are linearised again."""
+
+    @abstractmethod
+    def accelerate(self, weights: Array, velocity: Array, where: Array, out: Array) -> None:
+        """Write (A + mu I)^-1 J^T e'', with e'' the residuals' second derivative along `velocity`.
+
+        A and mu are those of the last `solve`.
+        """
+
+
+class PrimalStep(DampedStep):
+    """Factorises the weights' W x W normal equations."""
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective, dual=False)
+
+    def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
+        objective = self._objective
+        self._sweeper.run(Sweep(weights, moved, gradient=self.gradient, matrix=self._matrix))
+        objective.complete_gradient(weights, self.gradient, moved)
+        self._cholesky.factorise(self._matrix, damping, objective.ridge, objective.problem.masks, where)
+        self._cholesky.solve(self.gradient, out, where)
+
+    def accelerate(self, weights: Array, velocity: Array, where: Array, out: Array) -> None:
+        self._sweeper.run(
+            Sweep(weights, where, repeat=True, acceleration=velocity, gradient=self._right_side)
+        )
+        self._objective.apply_masks(self._right_side, where)
+        self._cholesky.solve(self._right_side, out, where)
+
+
+def shrinkage(damping: float, ridge: float) -> float:
+    return damping / (damping + ridge)
+
+
+def decay_step(weight: float, damping: float, ridge: float) -> float:
+    return ridge * weight / (damping + ridge)
+
+
+def shrunk(x: float, damping: float, ridge: float) -> float:
+    return shrinkage(damping, ridge) * x
+
+
+def shrunk_with_decay(x: float, weight: float, damping: float, ridge: float) -> float:
+    return shrunk(x, damping, ridge) + decay_step(weight, damping, ridge)
+
+
+class DualStep(DampedStep):
+    """Factorises a matrix with a row per residual.
+
+    With S = mu / (mu + ridge), and q = ridge w / (mu + ridge) the step of the decay alone,
+
+        p = q + S J^T (J S J^T + mu I)^-1 (e - J q).
+
+    Woodbury's identity applied to r would give the same, but cancel catastrophically as mu falls.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective, dual=True)
+        xp = self._backend.xp
+        self._residuals = xp.zeros(self._right_side.shape)
+        self._multipliers = xp.zeros(self._right_side.shape)
+        self._layer_ridge = xp.asarray(objective.layer_ridge[:, None])
+        self._shrink = xp.ones((objective.problem.n_networks, 1))
+        self._damping: Array = None
+
+    def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
+        backend, ridge = self._backend, self._objective.ridge
+        self._damping = damping
+        self._sweeper.run(
+            Sweep(weights, moved, keep=True, residuals=self._residuals, gradient=self.gradient)
+        )
+        self._objective.complete_gradient(weights, self.gradient, moved)
+        if ridge is None:
+            self._factorise(changed=moved, where=where)
+            self._pull_back(weights, self._residuals, where, out)
+            return
+        backend.map(shrinkage, damping, self._layer_ridge, out=self._shrink, where=where)
+        self._factorise(changed=where, where=where)
+        backend.map(decay_step, weights, damping, ridge, out=out, where=where)
+        self._sweeper.run(Sweep(weights, where, repeat=True, velocity=out, residuals=self._right_side))
+        backend.map(difference, self._residuals, self._right_side, out=self._right_side, where=where)
+        self._pull_back(weights, self._right_side, where, out)
+        backend.map(shrunk_with_decay, out, weights, damping, ridge, out=out, where=where)
+
+    def accelerate(self, weights: Array, velocity: Array, where: Array, out: Array) -> None:
+        self._sweeper.run(
+            Sweep(weights, where, repeat=True, acceleration=velocity, residuals=self._right_side)
+        )
+        self._pull_back(weights, self._right_side, where, out)
+        if (ridge := self._objective.ridge) is not None:
+            self._backend.map(shrunk, out, self._damping, ridge, out=out, where=where)
+
+    def _factorise(self, changed: Array, where: Array) -> None:
+        self._sweeper.dual_matrix(self._shrink[:, 0], self._matrix, changed)
+        self._cholesky.factorise(self._matrix, self._damping, None, None, where)
+
+    def _pull_back(self, weights: Array, residuals: Array, where: Array, out: Array) -> None:
+        """Write J^T (J S J^T + mu I)^-1 residuals."""
+        self._cholesky.solve(residuals, self._multipliers, where)
+        self._sweeper.run(Sweep(weights, where, repeat=True, pull=self._multipliers, gradient=out))

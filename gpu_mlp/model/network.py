@@ -1,0 +1,199 @@
+"""A multilayer perceptron: its architecture, its weights, and its derivatives."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.dispatch import CPU, gpu_holding, is_usable, select_backend
+from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
+from gpu_mlp.checks import check_choice, check_count
+from gpu_mlp.formulas.activations import Activation, find_activation
+from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.model.arrays import as_array, as_table, move, place
+from gpu_mlp.model.initial_weights import initial_weights
+from gpu_mlp.model.memory import require_memory, tape_budget
+from gpu_mlp.model.objective import Objective
+from gpu_mlp.model.problem import LossSettings, pose_problem
+
+MOST_WEIGHTS = 2**31 - 1  # The kernels index weights with 32 bits.
+
+
+class Network:
+    """A multilayer perceptron. It does nothing implicit: no scaling, hold-out or penalty.
+
+    Host data gives NumPy results on either device. Data on a GPU (CuPy, or any CUDA array with
+    DLPack) stays there and gives CuPy results.
+
+    Parameters
+    ----------
+    layer_sizes : sequence of int
+        The inputs, each hidden layer, and the outputs.
+    activation : str or Activation, default="tanh"
+        "tanh", "logistic", "lecun_tanh", "identity", "relu", "softplus", "gelu", "silu" or "sine";
+        "sign" and "step" can only predict.
+    output_activation : str or Activation, default="identity"
+        Any of those, or "softmax".
+    shortcut : bool, default=False
+        Add a linear map from the inputs straight to the output layer.
+    init : {"fan_in", "nguyen_widrow"}, default="fan_in"
+    dtype : {"float64", "float32"}, default="float64"
+    device : str, default="auto"
+        "cpu", "cuda", "cuda:1", or "auto" to choose for each call by its size.
+    random_state : int, Generator or RandomState, optional
+    """
+
+    def __init__(
+        self,
+        layer_sizes: Iterable[int],
+        activation: str | Activation = "tanh",
+        output_activation: str | Activation = "identity",
+        *,
+        shortcut: bool = False,
+        init: str = "fan_in",
+        dtype: Any = "float64",
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        hidden, output = find_activation(activation), find_activation(output_activation)
+        if hidden.normalised:
+            raise ValueError("Softmax is for the output layer only. Pass it as output_activation.")
+        self.architecture = Architecture(
+            _check_sizes(layer_sizes), hidden, output, bool(shortcut), check_dtype(dtype)
+        )
+        select_backend(device)
+        self.device = device
+        what, way_out = f"A network of {self.n_weights:,} weights", "Use narrower layers."
+        require_memory(16 * self.n_weights, CPU.free_bytes(), CPU, what, way_out)
+        if self.n_weights > MOST_WEIGHTS:
+            raise ValueError(f"{what} is over the limit of {MOST_WEIGHTS:,}. {way_out}")
+        self._weights = initial_weights(self.architecture, init, np.random.default_rng(random_state))
+
+    @property
+    def layer_sizes(self) -> tuple[int, ...]:
+        return self.architecture.sizes
+
+    @property
+    def n_weights(self) -> int:
+        return self.architecture.n_weights
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The flat parameter vector: each layer's matrix, a unit's row at a time, then its biases.
+
+        The shortcut's matrix comes last. Assigning copies the values.
+        """
+        return self._weights
+
+    @weights.setter
+    def weights(self, values: Any) -> None:
+        array = as_array("weights", values)
+        if array.shape != (self.n_weights,):
+            raise ValueError(
+                f"weights has shape {array.shape}, but the network has {self.n_weights:,} weights. "
+                "Pass one flat vector."
+            )
+        self._weights = place("weights", array, CPU, self.architecture.dtype).copy()
+
+    def predict(self, X: Any) -> Array:
+        """The outputs, of shape (n_rows, n_outputs)."""
+        return self._sweep_inputs(X, "outputs", self.architecture.n_outputs)
+
+    def jacobian(self, X: Any) -> Array:
+        """The outputs' derivatives by the weights, of shape (n_rows * n_outputs, n_weights)."""
+        return self._sweep_inputs(X, "jacobian", self.n_weights)
+
+    def loss_and_gradient(self, X: Any, Y: Any, **settings: Any) -> tuple[float, Array]:
+        """The loss E and its float64 gradient. The keywords are those of `LossSettings`."""
+        with self._objective(X, Y, settings, 3 * self.n_weights) as (objective, weights):
+            loss, gradient = objective.backend.xp.empty(1), objective.new_vectors()
+            objective.evaluate(weights, loss=loss, gradient=gradient)
+            total = objective.problem.total_weights[0]
+            return float(loss[0]) / (2 * total), _beside(X, gradient[0] / total)
+
+    def normal_equations(self, X: Any, Y: Any, **settings: Any) -> tuple[Array, Array]:
+        """The Gauss-Newton matrix A = J^T J and r = J^T e, in float64.
+
+        Both are sums over rows, so r is N times the gradient; they include any weight decay, and are
+        zero for masked weights. The keywords are those of `LossSettings`.
+        """
+        size = self.n_weights
+        with self._objective(X, Y, settings, size**2 / 4) as (objective, weights):
+            backend, xp = objective.backend, objective.backend.xp
+            what = f"The matrix of {size:,} weights"
+            require_memory(24 * size**2, backend.free_bytes(), backend, what, "Use narrower layers.")
+            lower, gradient = xp.zeros((1, size, size)), objective.new_vectors()
+            objective.new_sweeper(curvature=True).run(Sweep(weights, gradient=gradient, matrix=lower))
+            objective.complete_gradient(weights, gradient, None)
+            matrix = lower[0] + lower[0].T
+            ridge = 0 if objective.ridge is None else objective.ridge[0]
+            matrix.reshape(-1)[:: size + 1] = lower[0].diagonal() + ridge
+            if (masks := objective.problem.masks) is not None:
+                matrix *= masks * masks.T
+            return _beside(X, matrix), _beside(X, gradient[0])
+
+    def __repr__(self) -> str:
+        architecture = self.architecture
+        return (
+            f"Network({list(architecture.sizes)}, {architecture.activation.name!r}, "
+            f"{architecture.output_activation.name!r}, shortcut={architecture.shortcut}, "
+            f"dtype={architecture.dtype.name!r}, device={self.device!r})"
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not is_usable(self.device):  # It was pickled on a machine with a GPU.
+            self.device = "auto"
+
+    @contextmanager
+    def _on_device(self, X: Any, work_per_row: float) -> Iterator[tuple[Backend, Array, Array]]:
+        """An active backend, X as a table, and the weights on the device."""
+        inputs = as_table("X", X, self.architecture.n_inputs, "inputs")
+        backend = select_backend(self.device, data=inputs, multiply_adds=len(inputs) * work_per_row)
+        with backend.activate():
+            yield backend, inputs, backend.xp.asarray(self._weights[None])
+
+    @contextmanager
+    def _objective(
+        self, X: Any, Y: Any, settings: dict[str, Any], work_per_row: float
+    ) -> Iterator[tuple[Objective, Array]]:
+        with self._on_device(X, work_per_row) as (backend, inputs, weights):
+            problem = pose_problem(backend, self.architecture, inputs, Y, LossSettings(**settings))
+            yield Objective(problem, tape_budget(backend.free_bytes())), weights
+
+    def _sweep_inputs(self, X: Any, result: str, n_columns: int) -> Array:
+        """Run a sweep that needs no targets, for the `result` named as in `Sweep`."""
+        architecture, dtype = self.architecture, self.architecture.dtype
+        curvature = result == "jacobian"
+        with self._on_device(X, self.n_weights) as (backend, inputs, weights):
+            n_rows = len(inputs) * (architecture.n_outputs if curvature else 1)
+            free, needed = backend.free_bytes(), n_rows * n_columns * dtype.itemsize
+            require_memory(needed, free, backend, f"The {result}", "Pass fewer rows at a time.")
+            rows = Rows(place("X", inputs, backend, dtype))
+            loss = find_loss("auto", architecture.output_activation)
+            setup = SweepSetup(architecture, rows, loss, 1, tape_budget(free - needed), curvature)
+            out = backend.xp.empty((1, n_rows, n_columns), dtype)
+            backend.sweeper(setup).run(Sweep(weights, **{result: out}))
+            return _beside(X, out[0])
+
+
+def check_dtype(dtype: Any) -> np.dtype:
+    name = getattr(dtype, "__name__", str(dtype))
+    check_choice("dtype", "float64" if dtype is float else name, ("float64", "float32"))
+    return np.dtype(dtype)
+
+
+def _check_sizes(layer_sizes: Iterable[int]) -> tuple[int, ...]:
+    sizes = tuple(layer_sizes)
+    if len(sizes) < 2:
+        raise ValueError(f"layer_sizes must list the inputs and the outputs at least, not {sizes}.")
+    for size in sizes:
+        check_count("Each layer's size", size)
+    return tuple(map(int, sizes))
+
+
+def _beside(data: Any, result: Array) -> Array:
+    """The result on the host, unless the user's data is on a GPU."""
+    return move(result, CPU) if gpu_holding(data) is None else result

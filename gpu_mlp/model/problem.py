@@ -1,0 +1,158 @@
+"""What is to be minimised, checked and placed on one device."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.protocol import Array, Backend, Rows
+from gpu_mlp.formulas.losses import Loss, find_loss
+from gpu_mlp.model.arrays import as_array, as_table, as_weights, place
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossSettings:
+    """The keywords that define the loss E.
+
+    E is the weighted mean of the rows' losses, plus ``weight_decay`` times the sum of the layers'
+    squared weights. With several networks, ``sample_weight``, ``weight_decay`` and ``mask`` may have
+    a leading axis with an entry for each.
+
+    Parameters
+    ----------
+    loss : {"auto", "squared_error", "cross_entropy"}, default="auto"
+        "auto" is cross-entropy for logistic and softmax outputs, and else half the squared error.
+    sample_weight : array of shape (n_rows,), optional
+        An integer weight counts as that many copies of the row.
+    output_weight : array of shape (n_outputs,) or (n_rows, n_outputs), optional
+        Multiplies each output's loss; 0 leaves a target out. Not for softmax cross-entropy.
+    weight_decay : float, default=0
+        Biases and the shortcut are exempt.
+    mask : array of bool of shape (n_weights,), optional
+        Weights marked False keep their values.
+    """
+
+    loss: str = "auto"
+    sample_weight: Any = None
+    output_weight: Any = None
+    weight_decay: Any = 0.0
+    mask: Any = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """K networks of one architecture, and their data."""
+
+    backend: Backend
+    architecture: Architecture
+    rows: Rows
+    loss: Loss
+    total_weights: np.ndarray  # (K,): each network's N, the sum of its row weights.
+    weight_decays: np.ndarray  # (K,)
+    masks: Array | None  # (K, W)
+
+    @property
+    def n_networks(self) -> int:
+        return len(self.total_weights)
+
+    def group(self, networks: slice) -> "Problem":
+        """The same problem for some of the networks."""
+        rows = self.rows
+        if rows.row_weights is not None and len(rows.row_weights) > 1:
+            rows = replace(rows, row_weights=rows.row_weights[networks])
+        return replace(
+            self,
+            rows=rows,
+            total_weights=self.total_weights[networks],
+            weight_decays=self.weight_decays[networks],
+            masks=None if self.masks is None else self.masks[networks],
+        )
+
+
+def pose_problem(
+    backend: Backend,
+    architecture: Architecture,
+    X: Any,
+    Y: Any,
+    settings: LossSettings,
+    *,
+    n_networks: int = 1,
+    suffix: str = "",
+) -> Problem:
+    """Check the data, and upload it once. Messages call it X and Y, with `suffix` appended."""
+    dtype, n_outputs = architecture.dtype, architecture.n_outputs
+    _check_trainable(architecture)
+    loss = find_loss(settings.loss, architecture.output_activation)
+    inputs = as_table(f"X{suffix}", X, architecture.n_inputs, "inputs")
+    targets = as_table(f"Y{suffix}", Y, n_outputs, "outputs")
+    n_rows = len(inputs)
+    if len(targets) != n_rows:
+        raise ValueError(
+            f"X{suffix} has {n_rows:,} rows, but Y{suffix} has {len(targets):,}. "
+            "Pass one row of targets for each row of inputs."
+        )
+
+    def weights(name: str, data: Any, shape: tuple[int, int], dtype: np.typing.DTypeLike) -> Array:
+        return None if data is None else as_weights(name, data, [shape[1:], shape], backend, dtype)
+
+    rows = Rows(
+        place(f"X{suffix}", inputs, backend, dtype),
+        place(f"Y{suffix}", targets, backend, dtype),
+        weights(f"sample_weight{suffix}", settings.sample_weight, (n_networks, n_rows), dtype),
+        weights(f"output_weight{suffix}", settings.output_weight, (n_rows, n_outputs), dtype),
+    )
+    if loss.name == "cross_entropy":
+        _check_probabilities(f"Y{suffix}", rows, architecture.output_activation.normalised)
+
+    totals = np.full(n_networks, float(n_rows))
+    if rows.row_weights is not None:
+        totals[:] = backend.download(rows.row_weights.sum(axis=1, dtype=np.float64))
+    if not totals.all():
+        raise ValueError(f"sample_weight{suffix} is zero for every row. Give some row a weight.")
+
+    shape = n_networks, architecture.n_weights
+    masks = weights("mask", settings.mask, shape, np.float64)
+    if masks is not None:
+        masks = (masks != 0) * backend.xp.ones(shape)
+    decays = _weight_decays(settings.weight_decay, n_networks)
+    return Problem(backend, architecture, rows, loss, totals, decays, masks)
+
+
+def _check_trainable(architecture: Architecture) -> None:
+    hidden = [architecture.activation] if len(architecture.layers) > 1 else []
+    for activation in (*hidden, architecture.output_activation):
+        if not activation.trainable:
+            raise ValueError(
+                f"The {activation.name!r} activation has no useful derivative, so it can only "
+                "predict. Train with 'tanh' or 'logistic'."
+            )
+
+
+def _check_probabilities(name: str, rows: Rows, softmax: bool) -> None:
+    targets: Array = rows.targets
+    if targets.min() < 0 or targets.max() > 1:
+        raise ValueError(
+            f"Cross-entropy needs {name} between 0 and 1. Encode classes as 0 and 1, "
+            "or use loss='squared_error'."
+        )
+    if softmax and abs(targets.sum(axis=1) - 1).max() > 1e-5:
+        raise ValueError(
+            f"Softmax cross-entropy needs each row of {name} to sum to 1. Encode classes one-hot, "
+            "or use output_activation='logistic' for labels that are not exclusive."
+        )
+    if softmax and rows.output_weights is not None:
+        raise ValueError(
+            "Softmax cross-entropy has one loss per row, so it takes no output_weight. "
+            "To weight a class, give its rows a sample_weight."
+        )
+
+
+def _weight_decays(weight_decay: Any, n_networks: int) -> np.ndarray:
+    decays = as_array("weight_decay", weight_decay)
+    if decays.shape not in ((), (n_networks,)) or not np.all((decays >= 0) & (decays < np.inf)):
+        raise ValueError(
+            "weight_decay must be a finite number of at least 0, or one for each network, "
+            f"not {weight_decay!r}."
+        )
+    return np.full(n_networks, decays, np.float64)

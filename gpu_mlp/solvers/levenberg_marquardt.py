@@ -1,0 +1,167 @@
+"""Levenberg-Marquardt, with geodesic acceleration."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import sqrt
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.backends.records import Records
+from gpu_mlp.checks import check_choice, check_number
+from gpu_mlp.formulas.arithmetic import unchanged
+from gpu_mlp.model.damped_step import damped_step, step_bytes
+from gpu_mlp.model.objective import Objective
+from gpu_mlp.model.problem import Problem
+from gpu_mlp.solvers.base import Progress, Solver
+
+FIRST_DAMPING = 1e-3
+LEAST_DAMPING = 1e-20
+MOST_DAMPING = 1e10  # Times the largest starting curvature, where that is over 1.
+MOST_ACCELERATION = 0.75  # Relative to the velocity.
+
+
+@dataclass(eq=False, repr=False)
+class LM(Solver):
+    """Levenberg-Marquardt. Each trial step solves the damped normal equations::
+
+        p = -(A + mu I)^-1 r,    a = -(A + mu I)^-1 J^T e'',    dw = p + a / 2
+
+    and is kept if the loss falls. A = J^T J and r = J^T e are sums over rows; under cross-entropy,
+    A is the generalised Gauss-Newton matrix. e'' is the residuals' second derivative along p.
+
+    Parameters
+    ----------
+    schedule : {"nielsen", "classic"}, default="nielsen"
+        How mu changes. "classic" divides or multiplies it by 10, as MATLAB's `trainlm` does.
+        Nielsen's follows the ratio of the actual to the predicted fall, and wastes fewer trials.
+    geodesic : bool, default=True
+        Add Transtrum and Sethna's acceleration a, unless it is longer than 0.75 p. It applies to
+        squared error without softmax; other losses take plain steps.
+    damping : float, optional
+        The first mu. By default 1e-3, times the largest diagonal entry of J^T J for "nielsen".
+    """
+
+    schedule: str = "nielsen"
+    geodesic: bool = True
+    damping: float | None = None
+
+    name = "lm"
+    max_iter = 200
+    n_iter_no_change = 6
+
+    def check(self) -> None:
+        check_choice("schedule", self.schedule, SCHEDULES)
+        check_choice("geodesic", self.geodesic, (True, False))
+        if self.damping is not None:
+            check_number("damping", self.damping, positive=True)
+
+    def iteration_cost(self, architecture: Architecture, n_rows: int) -> float:
+        n_weights, n_residuals = architecture.n_weights, n_rows * architecture.n_outputs
+        if n_residuals < n_weights:
+            return n_residuals**2 * (architecture.n_units + n_residuals / 6) + 12 * n_rows * n_weights
+        return n_weights**2 * (n_rows / 4 + n_weights / 6)
+
+    def bytes_needed(self, problem: Problem) -> int:
+        return step_bytes(problem)
+
+    def start(self, objective: Objective, weights: Array, progress: Records) -> Callable[[], None]:
+        backend, problem = objective.backend, objective.problem
+        step = damped_step(objective)
+        curvatures = step.largest_curvatures(weights).tolist()
+        state = Records(backend, list(map(self._first_state, problem.total_weights, curvatures)))
+        objective.evaluate(weights, loss=state["loss_sum"])
+        backend.apply(report_loss, state.table, progress.table)
+
+        softmax = problem.architecture.output_activation.normalised
+        geodesic = self.geodesic and problem.loss.name == "squared_error" and not softmax
+        velocity, acceleration, trial = (objective.new_vectors() for _ in range(3))
+        running, moved, damping = progress["running"], progress["moved"], state["damping"]
+        measures = state.span("velocity_square", "descent")
+        lengths = state["velocity_square"], state["acceleration_square"]
+        trial_sum, judge = state["trial_sum"], SCHEDULES[self.schedule]
+
+        def tick() -> None:
+            step.solve(weights, damping, moved, running, out=velocity)
+            if geodesic:
+                step.accelerate(weights, velocity, running, out=acceleration)
+            backend.sum(measure, velocity, acceleration, step.gradient, out=measures, where=running)
+            backend.map(take_step, weights, velocity, acceleration, *lengths, out=trial, where=running)
+            objective.evaluate(trial, loss=trial_sum, where=running)
+            backend.apply(judge, state.table, progress.table)
+            backend.map(unchanged, trial, out=weights, where=moved)
+
+        return tick
+
+    def _first_state(self, total_weight: float, curvature: float) -> "State":
+        damping = self.damping or FIRST_DAMPING * (curvature if self.schedule == "nielsen" else 1)
+        return State(total_weight, max(LEAST_DAMPING, damping), MOST_DAMPING * max(1, curvature))
+
+
+@dataclass
+class State:
+    """One network's scalars."""
+
+    total_weight: float  # N
+    damping: float  # mu
+    most_damping: float
+    growth: float = 2.0  # Nielsen's nu.
+    loss_sum: float = 0.0  # S = 2 N E
+    trial_sum: float = 0.0
+    velocity_square: float = 0.0  # These four are `measure`, summed.
+    acceleration_square: float = 0.0
+    gradient_square: float = 0.0
+    descent: float = 0.0
+
+
+def measure(velocity: float, acceleration: float, gradient: float) -> tuple[float, ...]:
+    return velocity * velocity, acceleration * acceleration, gradient * gradient, velocity * gradient
+
+
+def take_step(
+    weight: float, velocity: float, acceleration: float, velocity_square: float, acceleration_square: float
+) -> float:
+    modest = acceleration_square <= MOST_ACCELERATION * MOST_ACCELERATION * velocity_square
+    return weight - velocity - 0.5 * modest * acceleration
+
+
+def report_loss(state: State, progress: Progress) -> None:
+    progress.loss = state.loss_sum / (2 * state.total_weight)
+
+
+def settle(state: State, progress: Progress) -> None:
+    """Close a tick whose step has been judged."""
+    if progress.moved:
+        state.loss_sum = state.trial_sum
+    if state.damping < LEAST_DAMPING:
+        state.damping = LEAST_DAMPING
+    progress.stuck = not state.damping < state.most_damping
+    progress.gradient_norm = sqrt(state.gradient_square) / state.total_weight
+    report_loss(state, progress)
+
+
+# A failed factorisation or an overflow makes the trial's loss NaN, which these reject.
+
+
+def judge_classic(state: State, progress: Progress) -> None:
+    if progress.running:
+        progress.moved = state.trial_sum < state.loss_sum
+        state.damping *= 0.1 if progress.moved else 10
+        settle(state, progress)
+
+
+def judge_nielsen(state: State, progress: Progress) -> None:
+    if progress.running:
+        predicted_fall = state.damping * state.velocity_square + state.descent
+        progress.moved = state.trial_sum < state.loss_sum and predicted_fall > 0
+        if progress.moved:
+            agreement = 2 * (state.loss_sum - state.trial_sum) / predicted_fall - 1
+            factor = 1 - agreement * agreement * agreement
+            state.damping *= factor if factor > 1 / 3 else 1 / 3
+            state.growth = 2
+        else:
+            state.damping *= state.growth
+            state.growth *= 2
+        settle(state, progress)
+
+
+SCHEDULES = {"nielsen": judge_nielsen, "classic": judge_classic}

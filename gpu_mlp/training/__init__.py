@@ -1,0 +1,1 @@
+"""The one training loop: stopping, history, callbacks and the progress bar."""

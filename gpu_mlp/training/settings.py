@@ -1,0 +1,69 @@
+"""The keywords of `train`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_mlp.checks import check_count, check_number
+from gpu_mlp.model.problem import LossSettings
+from gpu_mlp.training.history import Iteration
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(LossSettings):
+    """When training stops, and what it reports. The keywords of `LossSettings` come with these.
+
+    Parameters
+    ----------
+    max_iter : int or "auto", default="auto"
+        Accepted steps. "auto" is the solver's own limit: 200 for LM.
+    tol, absolute_tol : float, default=1e-6 and 0
+        Stop when 5 steps running each change E by at most ``tol * E + absolute_tol``.
+    gradient_tol : float or "auto", default="auto"
+        Stop when the gradient is no longer than this. "auto" is 1e-8, or 1e-5 in float32.
+    loss_goal : float, default=0
+        Stop when E is at most this.
+    max_time : float, optional
+        Seconds, checked after each trial step.
+    X_val, Y_val, sample_weight_val, output_weight_val : arrays, optional
+        Rows that only decide when to stop. The weights with their least loss are restored.
+    n_iter_no_change : int or "auto", default="auto"
+        Steps to wait for a new least validation loss. "auto" is 6 for LM.
+    callback : callable, optional
+        Called with an `Iteration` after each accepted step. A true result stops that network.
+    verbose : bool, default=False
+        Show a progress bar.
+    memory_limit : int, optional
+        Bytes of working memory, beyond the data. By default, what the device has free.
+    """
+
+    max_iter: int | str = "auto"
+    tol: float = 1e-6
+    absolute_tol: float = 0.0
+    gradient_tol: float | str = "auto"
+    loss_goal: float = 0.0
+    max_time: float | None = None
+    X_val: Any = None
+    Y_val: Any = None
+    sample_weight_val: Any = None
+    output_weight_val: Any = None
+    n_iter_no_change: int | str = "auto"
+    callback: Callable[[Iteration], Any] | None = None
+    verbose: bool = False
+    memory_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("max_iter", "n_iter_no_change"):
+            if getattr(self, name) != "auto":
+                check_count(name, getattr(self, name))
+        for name in ("tol", "absolute_tol", "loss_goal"):
+            check_number(name, getattr(self, name))
+        if self.gradient_tol != "auto":
+            check_number("gradient_tol", self.gradient_tol)
+        for name in ("max_time", "memory_limit"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), positive=True)
+        if (self.X_val is None) != (self.Y_val is None):
+            raise ValueError("Validation needs both inputs and targets, but only one was given.")
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be a function of one Iteration, not {self.callback!r}.")

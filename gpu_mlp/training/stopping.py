@@ -1,0 +1,75 @@
+"""The stopping rules, as a formula that runs on the device after each tick."""
+
+import sys
+from dataclasses import dataclass
+
+from gpu_mlp.solvers.base import Progress
+
+STOP_REASONS = (
+    "", "non_finite", "loss_goal", "gradient", "stalled", "early_stopping", "no_descent",
+    "max_iter", "max_time", "callback",
+)  # fmt: skip
+(
+    _, NON_FINITE, LOSS_GOAL, GRADIENT, STALLED, EARLY_STOPPING, NO_DESCENT,
+    MAX_ITER, MAX_TIME, CALLBACK,
+) = range(len(STOP_REASONS))  # fmt: skip
+
+LARGEST = sys.float_info.max
+STALLS_TO_STOP = 5
+
+
+@dataclass
+class Rules:
+    """One network's limits, and its counts towards them."""
+
+    max_iter: float
+    tol: float
+    absolute_tol: float
+    gradient_tol: float
+    loss_goal: float
+    n_iter_no_change: float
+    validation_weight: float  # The validation rows' total weight; 0 if there are none.
+    previous_loss: float
+    validation_sum: float = 0.0
+    best_validation_loss: float = LARGEST
+    n_unimproved: float = 0.0
+    n_stalls: float = 0.0
+
+
+def count_step(rules: Rules, progress: Progress) -> None:
+    progress.n_iter += 1
+    change = abs(progress.loss - rules.previous_loss)
+    stalled = change <= rules.tol * rules.previous_loss + rules.absolute_tol
+    rules.n_stalls = rules.n_stalls + 1 if stalled else 0
+    rules.previous_loss = progress.loss
+    if rules.validation_weight:
+        progress.validation_loss = rules.validation_sum / (2 * rules.validation_weight)
+        progress.improved = progress.n_iter == 1 or progress.validation_loss < rules.best_validation_loss
+        rules.n_unimproved = 0 if progress.improved else rules.n_unimproved + 1
+        if progress.validation_loss < rules.best_validation_loss:
+            rules.best_validation_loss = progress.validation_loss
+
+
+def apply_rules(rules: Rules, progress: Progress) -> None:
+    progress.improved = 0
+    if not progress.running:
+        return
+    if progress.moved:
+        count_step(rules, progress)
+    if not progress.loss <= LARGEST:
+        progress.stop_reason = NON_FINITE
+    elif progress.loss <= rules.loss_goal:
+        progress.stop_reason = LOSS_GOAL
+    elif progress.gradient_norm <= rules.gradient_tol:
+        progress.stop_reason = GRADIENT
+    elif rules.n_stalls >= STALLS_TO_STOP:
+        progress.stop_reason = STALLED
+    elif rules.n_unimproved >= rules.n_iter_no_change:
+        progress.stop_reason = EARLY_STOPPING
+    elif progress.stuck:
+        progress.stop_reason = NO_DESCENT
+    elif progress.n_iter >= rules.max_iter:
+        progress.stop_reason = MAX_ITER
+    if progress.stop_reason:
+        progress.running = 0
+        progress.moved = 0

@@ -1,0 +1,118 @@
+"""`train` and `train_together`."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import select_backend
+from gpu_mlp.model.arrays import as_table
+from gpu_mlp.model.memory import available_bytes, require_memory, tape_budget
+from gpu_mlp.model.network import Network
+from gpu_mlp.model.objective import Objective
+from gpu_mlp.model.problem import LossSettings, Problem, pose_problem
+from gpu_mlp.solvers import Solver, find_solver
+from gpu_mlp.training.history import TrainingResult
+from gpu_mlp.training.loop import TrainingLoop
+from gpu_mlp.training.settings import TrainingSettings
+
+TYPICAL_ITERATIONS = 50  # For judging whether a fit repays starting the GPU.
+LARGEST_GROUP = 4096  # Networks. It fills any GPU, and is within the limits of a CUDA grid.
+
+
+def train(network: Network, X: Any, Y: Any, solver: str | Solver = "lm", **settings: Any) -> TrainingResult:
+    """Train a network in place. If it is interrupted, the network keeps its best weights so far.
+
+    Parameters
+    ----------
+    network : Network
+    X : array of shape (n_rows, n_inputs)
+    Y : array of shape (n_rows, n_outputs)
+    solver : str or Solver, default="lm"
+    **settings
+        The loss (`gpu_mlp.model.problem.LossSettings`): ``loss``, ``sample_weight``,
+        ``output_weight``, ``weight_decay`` and ``mask``. The run
+        (`gpu_mlp.training.settings.TrainingSettings`): ``max_iter``, ``tol``, ``loss_goal``,
+        ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``verbose``, ``memory_limit`` and more.
+    """
+    return train_together([network], X, Y, solver, **settings)[0]
+
+
+def train_together(
+    networks: Sequence[Network], X: Any, Y: Any, solver: str | Solver = "lm", **settings: Any
+) -> list[TrainingResult]:
+    """Train networks of one architecture side by side, each as `train` would, but far faster.
+
+    ``sample_weight``, ``sample_weight_val``, ``weight_decay`` and ``mask`` may have a leading axis,
+    with an entry for each network. That makes restarts, folds and searches one call.
+    """
+    started = time.perf_counter()
+    options, solver = TrainingSettings(**settings), find_solver(solver)
+    solver.check()
+    problem, validation = _pose(networks, X, Y, solver, options)
+    backend, results = problem.backend, []
+    with backend.activate():
+        group_size, tape_bytes = _share_memory(problem, solver, options.memory_limit)
+        for first in range(0, len(networks), group_size):
+            group = slice(first, first + group_size)
+            loop = TrainingLoop(
+                solver,
+                Objective(problem.group(group), tape_bytes),
+                None if validation is None else Objective(validation.group(group), tape_bytes),
+                np.stack([network.weights for network in networks[group]]),
+                options,
+                started,
+                first,
+            )
+            try:
+                results += loop.run()
+            finally:
+                for network, weights in zip(networks[group], loop.best_weights(), strict=True):
+                    network.weights = weights
+            del loop  # The next group needs its memory.
+    return results
+
+
+def _pose(
+    networks: Sequence[Network], X: Any, Y: Any, solver: Solver, options: TrainingSettings
+) -> tuple[Problem, Problem | None]:
+    """The training problem and the validation problem, on the device that suits them."""
+    if len({(network.architecture, network.device) for network in networks}) != 1:
+        raise ValueError(
+            "Pass at least one network, all with the same layers, activations, dtype and device. "
+            "Train others in a call of their own."
+        )
+    architecture, n_networks = networks[0].architecture, len(networks)
+    inputs = as_table("X", X, architecture.n_inputs, "inputs")
+    work = TYPICAL_ITERATIONS * n_networks * solver.iteration_cost(architecture, len(inputs))
+    backend = select_backend(networks[0].device, data=inputs, multiply_adds=work)
+    with backend.activate():
+        problem = pose_problem(backend, architecture, inputs, Y, options, n_networks=n_networks)
+        if options.X_val is None:
+            return problem, None
+        output_weight = options.output_weight_val
+        if output_weight is None and np.ndim(options.output_weight) == 1:
+            output_weight = options.output_weight
+        held_out = LossSettings(
+            loss=options.loss, sample_weight=options.sample_weight_val, output_weight=output_weight
+        )
+        return problem, pose_problem(
+            backend, architecture, options.X_val, options.Y_val, held_out,
+            n_networks=n_networks, suffix="_val",
+        )  # fmt: skip
+
+
+def _share_memory(problem: Problem, solver: Solver, memory_limit: int | None) -> tuple[int, int]:
+    """How many networks train at a time, and the bytes for each sweeper's tapes."""
+    available, each = available_bytes(problem.backend, memory_limit), solver.bytes_needed(problem)
+    require_memory(
+        each,
+        available,
+        problem.backend,
+        f"The {solver.name!r} solver, for {problem.architecture.n_weights:,} weights and "
+        f"{len(problem.rows.inputs):,} rows,",
+        "Use narrower layers or fewer inputs, or raise memory_limit if it is set.",
+    )
+    group_size = min(max(available // (2 * each), 1), problem.n_networks, LARGEST_GROUP)
+    return group_size, tape_budget(available - group_size * each)

@@ -1,0 +1,178 @@
+// Damped Cholesky factorisations and solves, in float64, for many networks at once.
+//
+// At a few thousand weights a factorisation costs latency, not arithmetic. So `factorise` is one
+// launch, in which tiles start as soon as their inputs are ready, and it inverts the factor on the
+// idle multiprocessors meanwhile: a solve is then two matrix-vector products, with no serial sweep.
+// A pivot that is not positive turns the results into NaN.
+
+constexpr int TILE = 32;
+
+// One network's matrix + damping I + diag(ridge), masked, and extended by the identity.
+struct Damped {
+    const double *matrix, *ridge, *mask;
+    double damping;
+    int size;
+
+    __device__ Damped(const double* matrices, const double* dampings, const double* ridges,
+                      const double* masks, int size, long long network)
+        : matrix(matrices + network * size * size),
+          ridge(ridges ? ridges + network * size : nullptr),
+          mask(masks ? masks + network * size : nullptr),
+          damping(dampings[network]),
+          size(size) {}
+
+    __device__ double operator()(int row, int column) const {
+        if (row >= size || column > row) return row == column;
+        double entry = matrix[(long long)row * size + column];
+        if (mask) entry *= mask[row] * mask[column];
+        return row == column ? entry + damping + (ridge ? ridge[row] : 0.0) : entry;
+    }
+};
+
+// Loads that skip the L1 cache, which does not see other blocks' stores.
+__device__ inline Two load_shared_result(const double* address) {
+    const double2 value = __ldcg(reinterpret_cast<const double2*>(address));
+    return {value.x, value.y};
+}
+
+// F holds L under the diagonal tiles, and X = L^-T on and above them. Both follow one rule,
+//     F_ij = (B_ij - sum over k < j of F_ik L_jk^T) L_jj^-T,    with B = A below and B = I above,
+// where X's sum starts at k = i. A block computes one F_ij. It factorises the diagonal tile for
+// itself, which costs less than waiting for a neighbour to publish it.
+//
+// Blocks draw tickets, column by column, and wait only for earlier tickets: so they cannot deadlock,
+// in whatever order they are scheduled. The counters only grow, and need no reset between launches.
+// Launch: networks * tiles^2 blocks of 4 warps; two hold the diagonal tile, and two F_ij.
+__global__ void __launch_bounds__(4 * WARP, 4) factorise(
+    const double* __restrict__ matrices,  // (networks, size, size): the lower triangle is read.
+    const double* __restrict__ dampings,  // (networks,)
+    const double* __restrict__ ridges,    // (networks, size), or null.
+    const double* __restrict__ masks,     // (networks, size), or null.
+    const double* __restrict__ where,     // (networks,)
+    double* factors,                      // F: (networks, padded, padded)
+    double* __restrict__ inverses,        // L^-1, the same shape.
+    unsigned long long* counters,         // Tickets drawn, then the progress of each row of tiles.
+    int size, int n_networks) {
+    __shared__ unsigned long long ticket;
+    __shared__ double panel[TILE][2 * TILE + 1];  // [column][row], padded against bank conflicts.
+    __shared__ double scales[TILE];
+    if (threadIdx.x == 0) ticket = atomicAdd(counters, 1ull);
+    __syncthreads();
+
+    const int n_tiles = (size + TILE - 1) / TILE, padded = n_tiles * TILE;
+    const unsigned long long launch = ticket / gridDim.x;
+    const int task = ticket - launch * gridDim.x;
+    const long long network = task % n_networks;
+    if (!where[network]) return;
+    const int j = task / n_networks / n_tiles;
+    const int i = (task / n_networks + j + 1) % n_tiles;  // The next column waits on j + 1 first.
+    volatile unsigned long long* progress = counters + 1 + network * n_tiles;
+    double* factor = factors + network * padded * padded;
+
+    const int warp = threadIdx.x / WARP;
+    const bool on_diagonal = warp < 2;
+    const int tile_row = on_diagonal ? j : i, first_row = tile_row * TILE + warp % 2 * 2 * GROUP;
+    const bool inverse = !on_diagonal && i <= j;
+
+    // The tile is held negated, since products can only be added.
+    const Damped damped(matrices, dampings, ridges, masks, size, network);
+    WarpTile<2, TILE / GROUP> tile;
+    tile.for_each([&](int r, int c, int m, int n, int h) {
+        const int row = first_row + r, column = j * TILE + c;
+        tile.sum[m][n][h] = -(inverse ? double(row == column) : damped(row, column));
+    });
+
+    const double* mine = factor + (long long)(first_row + lane_row()) * padded + lane_column();
+    const double* pivots = factor + (long long)(j * TILE + lane_row()) * padded + lane_column();
+    unsigned long long ready = 0;
+    for (int k = inverse ? i : 0; k < j; k++) {
+        if (ready <= launch * n_tiles + k) {
+            do ready = min(progress[tile_row], progress[j]);
+            while (ready <= launch * n_tiles + k);
+            __threadfence();
+            ready = __shfl_sync(ALL_LANES, ready, 0);
+        }
+        Two a[TILE / GROUP][2], b[TILE / GROUP][TILE / GROUP];
+#pragma unroll
+        for (int step = 0; step < TILE / GROUP; step++) {
+            const int column = k * TILE + step * GROUP;
+#pragma unroll
+            for (int m = 0; m < 2; m++) a[step][m] = load_shared_result(mine + m * GROUP * padded + column);
+#pragma unroll
+            for (int n = 0; n < TILE / GROUP; n++)
+                b[step][n] = load_shared_result(pivots + n * GROUP * padded + column);
+        }
+#pragma unroll
+        for (int step = 0; step < TILE / GROUP; step++) tile.add(a[step], b[step]);
+    }
+
+    // Eliminate the 64 x 32 panel column by column. Square roots wait until the end, off this chain.
+    const int panel_row = warp * 2 * GROUP + lane_row();
+#pragma unroll
+    for (int c = 0; c < TILE; c++) {
+        if (lane_column() == c % GROUP / 2 * 2)
+#pragma unroll
+            for (int m = 0; m < 2; m++) panel[c][panel_row + m * GROUP] = -tile.sum[m][c / GROUP][c % 2];
+        __syncthreads();
+        const double reciprocal = 1 / panel[c][c];
+        tile.for_each([&](int, int column, int m, int n, int h) {
+            if (n >= c / GROUP)
+                tile.sum[m][n][h] += panel[c][panel_row + m * GROUP] * panel[c][column] * reciprocal;
+        });
+    }
+    if (threadIdx.x < TILE) scales[threadIdx.x] = rsqrt(panel[threadIdx.x][threadIdx.x]);
+    __syncthreads();
+
+    const int lane = threadIdx.x % WARP;
+    for (int r = warp; r < TILE; r += 4)
+        factor[(long long)(i * TILE + r) * padded + j * TILE + lane] = panel[lane][TILE + r] * scales[lane];
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        progress[i] = launch * n_tiles + j + 1;
+    }
+    if (i <= j)
+        for (int c = warp; c < TILE; c += 4)
+            inverses[(network * padded + j * TILE + c) * padded + i * TILE + lane] =
+                panel[c][TILE + lane] * scales[c];
+}
+
+// out = (one triangle of a matrix) vector. Launch: a warp per row, in a grid of (rows, networks).
+__global__ void multiply_triangle(const double* __restrict__ matrices,  // (networks, padded, padded)
+                                  const double* __restrict__ vectors,   // (networks, size)
+                                  const double* __restrict__ where,     // (networks,)
+                                  double* __restrict__ out,             // (networks, size)
+                                  int size, int padded, int upper) {
+    const long long network = blockIdx.y;
+    const int row = (blockIdx.x * blockDim.x + threadIdx.x) / WARP;
+    if (row >= size || !where[network]) return;
+    const double* entries = matrices + (network * padded + row) * padded;
+    const int end = upper ? size : row + 1;
+    double total = 0;
+#pragma unroll 16
+    for (int k = (upper ? row : 0) + threadIdx.x % WARP; k < end; k += WARP)
+        total += entries[k] * vectors[network * size + k];
+    total = warp_sum(total);
+    if (threadIdx.x % WARP == 0) out[network * size + row] = total;
+}
+
+// Write the damped matrix's lower triangle column by column, for cuSOLVER.
+// Launch: a grid of (size, networks).
+__global__ void write_damped(const double* __restrict__ matrices, const double* __restrict__ dampings,
+                             const double* __restrict__ ridges, const double* __restrict__ masks,
+                             const double* __restrict__ where, double* __restrict__ out, int size) {
+    const long long network = blockIdx.y;
+    const Damped damped(matrices, dampings, ridges, masks, size, network);
+    const int column = blockIdx.x;
+    for (int row = column + threadIdx.x; row < size; row += blockDim.x)
+        out[(network * size + column) * size + row] = where[network] ? damped(row, column) : row == column;
+}
+
+// Copy cuSOLVER's solutions, or NaN where it met a bad pivot. Launch: a block per network.
+__global__ void accept_solutions(const double* __restrict__ solutions, const int* __restrict__ failures,
+                                 const double* __restrict__ where, double* __restrict__ out, int size) {
+    const long long network = blockIdx.x;
+    if (!where[network]) return;
+    for (int i = threadIdx.x; i < size; i += blockDim.x)
+        out[network * size + i] = failures[network] ? nan("") : solutions[network * size + i];
+}

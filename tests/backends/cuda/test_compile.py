@@ -1,0 +1,98 @@
+"""Every kernel compiles under NVRTC for every architecture, and the hot ones fit in registers."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from gpu_mlp.__main__ import exercise
+from gpu_mlp.backends.cuda import cholesky
+from gpu_mlp.backends.cuda.programs import OPTIONS, Program
+from gpu_mlp.formulas.activations import ACTIVATIONS
+from gpu_mlp.formulas.losses import CROSS_ENTROPIES, squared_error
+from gpu_mlp.solvers.levenberg_marquardt import judge_classic
+from tests.conftest import emulate
+
+nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC, from the `test` extra")
+
+KERNELS = Path(__file__).parents[3] / "kernels"
+
+
+def compile_program(program, architecture):
+    """The assembler's report, and the PTX."""
+    _, handle = nvrtc.nvrtcCreateProgram(program.source().encode(), program.file.encode(), 0, [], [])
+    nvrtc.nvrtcAddNameExpression(handle, program.kernel.encode())
+    flags = [*OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v", "--no-cache"]
+    (status,) = nvrtc.nvrtcCompileProgram(handle, len(flags), [flag.encode() for flag in flags])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(handle)[1]
+    nvrtc.nvrtcGetProgramLog(handle, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    assert b"warning" not in log, log.decode()
+    ptx = b" " * nvrtc.nvrtcGetPTXSize(handle)[1]
+    nvrtc.nvrtcGetPTX(handle, ptx)
+    nvrtc.nvrtcDestroyProgram(handle)
+    return log.decode(), ptx.decode()
+
+
+def sweep_program(real, hidden, output="identity", loss=squared_error, chunks=1):
+    formulas = (
+        ("hidden_formula", ACTIVATIONS[hidden].formula),
+        ("output_formula", ACTIVATIONS[output].formula),
+        ("loss_formula", loss),
+    )
+    return Program("sweep.cu", f"sweep_rows<{chunks}>", real, formulas)
+
+
+@pytest.fixture(scope="module")
+def programs():
+    """Those that fits launch, and those that only larger or other fits would."""
+    found = {cholesky.WRITE_DAMPED, cholesky.ACCEPT_SOLUTIONS}
+    found |= {sweep_program(real, "tanh", chunks=4) for real in ("float", "double")}
+    found.add(Program("vectors.cu", "apply_to_records<10, 9>", formulas=(("formula", judge_classic),)))
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        emulate(monkeypatch)
+        launch = cholesky.Device.launch
+
+        def record(device, program, *arguments):
+            found.add(program)
+            launch(device, program, *arguments)
+
+        monkeypatch.setattr(cholesky.Device, "launch", record)
+        for dtype in ("float64", "float32"):
+            list(exercise("cuda", dtype))
+    return list(found)
+
+
+def test_no_kernel_escapes_this_gate(programs):
+    source = "".join(path.read_text() for path in KERNELS.glob("*.cu"))
+    written = set(re.findall(r"__global__ void (?:__launch_bounds__\([^)]*\)\s+)?(\w+)", source))
+    assert written == {program.kernel.partition("<")[0] for program in programs}
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
+def test_every_kernel_compiles_and_keeps_to_registers(programs, architecture):
+    with ThreadPoolExecutor() as pool:
+        reports = list(pool.map(lambda program: compile_program(program, architecture)[0], programs))
+    for program, report in zip(programs, reports, strict=True):
+        local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
+        assert local_bytes, report
+        if architecture in (86, 89, 90):
+            assert set(local_bytes) == {"0"}, f"{program.kernel} in {program.real}:\n{report}"
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_every_formula_compiles_and_float32_stays_float32(name):
+    program = sweep_program("float", name, name, CROSS_ENTROPIES.get(name, squared_error))
+    ptx = compile_program(program, 86)[1]
+    # The only float64 arithmetic is the loss's sum; sine reduces huge arguments in float64 too.
+    allowed = {"add", "mul"} if name == "sine" else {"add"}
+    assert set(re.findall(r"\b(add|sub|mul|fma|div|sqrt|mma)\.\S*f64", ptx)) <= allowed
+
+
+@pytest.mark.parametrize("kernel", [("pairs.cu", "multiply_pairs"), ("dual.cu", "dual_matrix")])
+def test_float32_products_use_tensor_cores_and_no_float64(kernel):
+    ptx = compile_program(Program(*kernel, "float"), 86)[1]
+    (body,) = (entry for entry in ptx.split(".entry") if kernel[1] in entry.partition("(")[0])
+    assert "mma.sync" in body
+    assert not re.search(r"\b(add|sub|mul|fma|mma)\.\S*f64", body)

@@ -1,0 +1,65 @@
+"""The emulator catches what it is there to catch, and stands in for the real CuPy."""
+
+import numpy as np
+import pytest
+
+from gpu_mlp import Network, train
+from gpu_mlp.backends import dispatch
+from gpu_mlp.backends.cuda import programs
+from tests.reference import make_data
+
+
+def losses(device):
+    network = Network([2, 19, 2], device=device, random_state=0)
+    return train(network, *make_data(network, 53, np.random.default_rng(0)), max_iter=2).loss_curve
+
+
+def agrees_in_both_orders(machine):
+    expected = losses("cpu")
+    for machine.reversed in (False, True):  # noqa: B020
+        try:
+            actual = losses("cuda")
+        except RuntimeError:
+            return False
+        if actual.shape != expected.shape or not np.allclose(actual, expected, rtol=1e-9):
+            return False
+    return True
+
+
+def test_the_kernels_pass_as_they_are(machine):
+    assert agrees_in_both_orders(machine)
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong"),
+    [
+        ("sweep.cu", "visit(first);\n        __syncthreads();", "visit(first);"),
+        ("cholesky.cu", "[threadIdx.x]);\n    __syncthreads();", "[threadIdx.x]);"),
+        ("warp_tile.cuh", "= value;\n    __syncthreads();", "= value;"),
+        ("vectors.cu", "if (i >= length ||", "if (i > length + 1 ||"),
+        ("pairs.cu", "left.column + right.column);", "left.column + right.row);"),
+    ],
+    ids=["layer barrier", "factor barrier", "sum barrier", "overrun", "index"],
+)
+def test_a_planted_fault_is_caught(machine, monkeypatch, file, right, wrong):
+    read = programs.read_kernel_file
+    assert read(file).count(right) == 1
+    monkeypatch.setattr(
+        programs, "read_kernel_file", lambda name: read(name).replace(right, wrong) if name == file else read(name)
+    )
+    monkeypatch.setattr(dispatch.select_backend("cuda")._device, "_kernels", {})
+    assert not agrees_in_both_orders(machine)
+
+
+def test_everything_in_the_stand_in_exists_in_cupy(machine):
+    cupy = pytest.importorskip("cupy", reason="needs CuPy, though no GPU")
+    from tests.emulator import arrays
+    from tests.emulator import cupy as stand_in
+
+    for name in stand_in.__all__:
+        assert hasattr(cupy, name), name
+    for name in arrays.METHODS | arrays.PROPERTIES:
+        assert hasattr(cupy.ndarray, name), name
+    for module in ("device", "runtime", "cusolver"):
+        for name in vars(getattr(stand_in.cuda, module)):
+            assert hasattr(getattr(cupy.cuda, module), name), name

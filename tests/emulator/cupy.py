@@ -1,0 +1,94 @@
+"""A stand-in for the `cupy` module. `__all__` is the whole of CuPy that the package may use."""
+
+import contextlib
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from tests.emulator.arrays import DeviceArray, on_device, to_device
+from tests.emulator.kernels import RawModule
+from tests.emulator.machine import MACHINE
+
+LIKE_NUMPY = [
+    "arange", "argsort", "bincount", "concatenate", "cumsum", "flatnonzero", "isfinite", "log",
+    "maximum", "ones", "setdiff1d", "sqrt", "where", "zeros",
+]  # fmt: skip
+globals().update({name: on_device(getattr(np, name)) for name in LIKE_NUMPY})
+
+__all__ = ["RawModule", "asarray", "ascontiguousarray", "cuda", "empty", "from_dlpack"]
+__all__ += ["get_default_memory_pool", *LIKE_NUMPY]
+
+ndarray = DeviceArray
+MEMORY_BYTES = 2**32
+
+
+def empty(shape, dtype=float):
+    return DeviceArray(MACHINE.allocate(shape, dtype))
+
+
+def asarray(values):
+    if isinstance(values, DeviceArray):
+        return values
+    MACHINE.note("bytes uploaded", np.asarray(values).nbytes)
+    return to_device(values)
+
+
+ascontiguousarray = on_device(np.ascontiguousarray)
+
+
+def from_dlpack(array):
+    return DeviceArray(array.memory)
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
+
+
+class Stream(contextlib.nullcontext):
+    def __init__(self, non_blocking):
+        super().__init__(self)
+
+    def begin_capture(self):
+        MACHINE.captured = []
+
+    def end_capture(self):
+        launches, MACHINE.captured = MACHINE.captured, None
+        return SimpleNamespace(launch=lambda: [launch() for launch in launches])
+
+
+def _at(address, kind, *shape):
+    """The column-major array at a device address."""
+    return np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(kind)), shape).T
+
+
+def _potrf(handle, upper, size, matrix, stride, workspace, workspace_size, status):
+    MACHINE.note("library calls")
+    matrix = _at(matrix, ctypes.c_double, size, stride)
+    matrix[...], _at(status, ctypes.c_int, 1)[0] = lapack.dpotrf(matrix, lower=not upper)
+
+
+def _potrs(handle, upper, size, n_sides, factor, stride, sides, side_stride, status):
+    MACHINE.note("library calls")
+    factor = _at(factor, ctypes.c_double, size, stride)
+    sides = _at(sides, ctypes.c_double, n_sides, side_stride)
+    sides[...], _at(status, ctypes.c_int, 1)[0] = lapack.dpotrs(factor, sides, lower=not upper)
+
+
+cuda = SimpleNamespace(
+    Device=contextlib.nullcontext,
+    Stream=Stream,
+    cusolver=SimpleNamespace(dpotrf=_potrf, dpotrs=_potrs, dpotrf_bufferSize=lambda *_: 1),
+    device=SimpleNamespace(get_cusolver_handle=lambda: 1),
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: 1,
+        # So few multiprocessors that small tests reach the paths for large data too.
+        getDeviceProperties=lambda index: {
+            "name": b"Emulated GPU",
+            "multiProcessorCount": 2,
+            "singleToDoublePrecisionPerfRatio": 2,
+        },
+        memGetInfo=lambda: (MEMORY_BYTES, MEMORY_BYTES),
+    ),
+)
