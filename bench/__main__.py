@@ -1,4 +1,4 @@
-"""`python -m bench [folder]`: the tests, the benchmarks, then a profile; on the GPU if there is one.
+"""`python -m bench [folder]`: tests, benchmarks, then a profile; on the GPU if there is one.
 
 It needs no network, and writes each step's output to the folder as it goes.
 """
@@ -35,7 +35,10 @@ def main(folder):
             status = subprocess.run(command, stdout=output, stderr=subprocess.STDOUT).returncode
         failed |= status != 0
         verdict = "failed" if status else "finished"
-        print(f"{name} on {device}: {verdict} in {time.perf_counter() - start:.0f} s; see {log}", flush=True)
+        print(
+            f"{name} on {device}: {verdict} in {time.perf_counter() - start:.0f} s; see {log}",
+            flush=True,
+        )
     return int(failed)
 
 

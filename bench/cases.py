@@ -60,7 +60,7 @@ def fit_problem(name):
         Y = np.sinc(10 * X)
     elif name == "analytic":
         X = np.random.default_rng(0).uniform(-1, 1, (3000, 4))
-        Y = (np.sin(2 * X[:, 0]) * X[:, 1] + np.exp(-X[:, 2] ** 2) * np.cos(2 * X[:, 3]))[:, None]
+        Y = (np.sin(2 * X[:, 0]) * X[:, 1] + np.exp(-(X[:, 2] ** 2)) * np.cos(2 * X[:, 3]))[:, None]
     else:
         path = Path(os.environ.get("GPU_MLP_DATA", ""), "uci", f"{name}.csv")
         if not path.is_file():

@@ -20,7 +20,9 @@ def unflatten(sizes, weights):
     layers, offset = [], 0
     for n_in, n_out in pairwise(sizes):
         biases = offset + n_in * n_out
-        layers.append((weights[offset:biases].reshape(n_out, n_in), weights[biases : biases + n_out]))
+        layers.append(
+            (weights[offset:biases].reshape(n_out, n_in), weights[biases : biases + n_out])
+        )
         offset = biases + n_out
     return layers
 
@@ -81,8 +83,12 @@ def make_trial(network, X, Y, damping, n_slices):
 
 def make_batched_trial(networks, X, Y, damping):
     """The same for many networks at once, by `vmap`."""
-    step = jax.jit(jax.vmap(partial(trial_step, networks[0].layer_sizes, 1, damping), (0, None, None)))
-    arguments = place(networks[0].device, jnp.stack([network.weights for network in networks]), X, Y)
+    step = jax.jit(
+        jax.vmap(partial(trial_step, networks[0].layer_sizes, 1, damping), (0, None, None))
+    )
+    arguments = place(
+        networks[0].device, jnp.stack([network.weights for network in networks]), X, Y
+    )
     return lambda: step(*arguments).block_until_ready()
 
 
@@ -100,7 +106,9 @@ def classic_lm(sizes, n_iter, weights, X, Y):
         def rejected(trial):
             return ~(trial[1] < loss) & (trial[2] < 1e10)
 
-        moved, new_loss, damping = jax.lax.while_loop(rejected, attempt, (weights, loss, damping / 10))
+        moved, new_loss, damping = jax.lax.while_loop(
+            rejected, attempt, (weights, loss, damping / 10)
+        )
         return jnp.where(new_loss < loss, moved, weights), jnp.fmin(new_loss, loss), damping / 10
 
     start = weights, squared_errors(sizes, weights, X, Y), jnp.asarray(1e-3, X.dtype)
@@ -109,4 +117,6 @@ def classic_lm(sizes, n_iter, weights, X, Y):
 
 def fit(network, X, Y, n_iter):
     """S after `n_iter` iterations of the classic schedule, all in one compiled call."""
-    return float(classic_lm(network.layer_sizes, n_iter, *place(network.device, network.weights, X, Y)))
+    return float(
+        classic_lm(network.layer_sizes, n_iter, *place(network.device, network.weights, X, Y))
+    )

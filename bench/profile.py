@@ -26,7 +26,9 @@ def main():
 
         def fit(case=case, X=X, Y=Y):
             n_iter = 50 if case.n_rows < 10**5 else 10
-            return train(case.network("cuda"), X, Y, max_iter=n_iter, tol=0, gradient_tol=0).n_trials
+            return train(
+                case.network("cuda"), X, Y, max_iter=n_iter, tol=0, gradient_tol=0
+            ).n_trials
 
         times = kernel_times(fit)
         shares = ", ".join(f"{name} {time:,.0f}" for name, time in times.most_common() if time >= 1)

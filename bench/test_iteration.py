@@ -79,8 +79,12 @@ def test_many_networks(benchmark, report, device):
         return train_together(restarts(), X, Y, max_iter=n_iter, tol=0)
 
     results = benchmark.pedantic(fit, warmup_rounds=1)
-    ours = (max(each.times[-1] for each in results) - min(each.times[0] for each in results)) / (n_iter - 1)
-    loop = N_RESTARTS * min(peer_seconds(peer, SMALL, device, X, Y) for peer in (jax_peer, torch_peer))
+    ours = (max(each.times[-1] for each in results) - min(each.times[0] for each in results)) / (
+        n_iter - 1
+    )
+    loop = N_RESTARTS * min(
+        peer_seconds(peer, SMALL, device, X, Y) for peer in (jax_peer, torch_peer)
+    )
     batched = jax_peer.make_batched_trial(restarts(), X, Y, float(len(X)))
     batched()
     vmapped = warm_seconds(batched)

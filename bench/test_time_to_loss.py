@@ -1,4 +1,4 @@
-"""The time to reach what a peer reaches in 100 iterations, from the same weights, set-up included."""
+"""The time to a peer's loss after 100 iterations, from the same weights, set-up included."""
 
 import math
 from statistics import median
@@ -22,7 +22,9 @@ def test_time_to_the_peers_loss(benchmark, report, name, device):
         def run(seed):
             network = case.network(device, seed)
             seconds, result = timed(
-                lambda: train(network, X, Y, loss_goal=goal, max_iter=5 * N_ITER, tol=0, gradient_tol=0)
+                lambda: train(
+                    network, X, Y, loss_goal=goal, max_iter=5 * N_ITER, tol=0, gradient_tol=0
+                )
             )
             return seconds if result.stop_reason == "loss_goal" else math.inf, result.n_iter
 
@@ -33,7 +35,9 @@ def test_time_to_the_peers_loss(benchmark, report, name, device):
             network = case.network(device, seed)
             return timed(lambda: peer.fit(network, X, Y, N_ITER))
 
-        peer.fit(case.network(device), X, Y, N_ITER if peer is jax_peer else 2)  # Compile and warm up.
+        peer.fit(
+            case.network(device), X, Y, N_ITER if peer is jax_peer else 2
+        )  # Compile and warm up.
         seconds, squared_errors = map(median, zip(*map(run, SEEDS), strict=True))
         return seconds, squared_errors / (2 * len(X))
 

@@ -13,7 +13,9 @@ def prepare(network, X, Y, **options):
     layers = []
     for n_in, n_out in pairwise(network.layer_sizes):
         layers += [torch.nn.Linear(n_in, n_out), torch.nn.Tanh()]
-    X, Y, weights = (torch.tensor(array, device=network.device) for array in (X, Y, network.weights))
+    X, Y, weights = (
+        torch.tensor(array, device=network.device) for array in (X, Y, network.weights)
+    )
     model = torch.nn.Sequential(*layers[:-1]).to(weights)
     torch.nn.utils.vector_to_parameters(weights, model.parameters())
     return training.LevenbergMarquardtModule(model, solve_method="cholesky", **options), X, Y
@@ -23,7 +25,12 @@ def make_trial(network, X, Y, damping, n_slices):
     """A function that takes one trial step from the network's weights, and returns its S."""
     strategy = damping_strategies.StandardDampingStrategy(damping / len(X))  # It works in means.
     module, X, Y = prepare(
-        network, X, Y, damping_strategy=strategy, attempts_per_step=1, max_batch_size=len(X) // n_slices
+        network,
+        X,
+        Y,
+        damping_strategy=strategy,
+        attempts_per_step=1,
+        max_batch_size=len(X) // n_slices,
     )
     start = module.flat_params.clone()
 

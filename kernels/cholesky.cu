@@ -21,11 +21,12 @@ struct Damped {
           damping(dampings[network]),
           size(size) {}
 
+    // Without branches, so that a thread's loads are all in flight together.
     __device__ double operator()(int row, int column) const {
-        if (row >= size || column > row) return row == column;
-        double entry = matrix[(long long)row * size + column];
-        if (mask) entry *= mask[row] * mask[column];
-        return row == column ? entry + damping + (ridge ? ridge[row] : 0.0) : entry;
+        const int i = min(row, size - 1), j = min(column, i);
+        const double entry = matrix[(long long)i * size + j] * (mask ? mask[i] * mask[j] : 1.0);
+        const double added = damping + (ridge ? ridge[i] : 0.0);
+        return i != row || j != column ? row == column : i == j ? entry + added : entry;
     }
 };
 
@@ -35,15 +36,43 @@ __device__ inline Two load_shared_result(const double* address) {
     return {value.x, value.y};
 }
 
+// A block's stores before `publish` are visible to whoever `observe`s the count that it wrote.
+#ifdef __CUDA_ARCH__
+__device__ inline void publish(unsigned long long* counter, unsigned long long count) {
+    asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(counter), "l"(count) : "memory");
+}
+
+__device__ inline unsigned long long observe(const unsigned long long* counter) {
+    unsigned long long count;
+    asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(count) : "l"(counter) : "memory");
+    return count;
+}
+
+// Good to 2^-20. Division would add a branch for special cases to the longest chain.
+__device__ inline double rough_reciprocal(double x) {
+    asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x));
+    return x;
+}
+#else
+inline void publish(unsigned long long* counter, unsigned long long count) { *counter = count; }
+inline unsigned long long observe(const volatile unsigned long long* counter) { return *counter; }
+inline double rough_reciprocal(double x) { return (1 + 0x1p-20) / x; }
+#endif
+
+__device__ inline double reciprocal(double x) {
+    const double guess = rough_reciprocal(x), error = fma(-x, guess, 1.0);
+    return fma(guess, fma(error, error, error), guess);  // The error is now cubed.
+}
+
 // F holds L under the diagonal tiles, and X = L^-T on and above them. Both follow one rule,
 //     F_ij = (B_ij - sum over k < j of F_ik L_jk^T) L_jj^-T,    with B = A below and B = I above,
 // where X's sum starts at k = i. A block computes one F_ij. It factorises the diagonal tile for
 // itself, which costs less than waiting for a neighbour to publish it.
 //
-// Blocks draw tickets, column by column, and wait only for earlier tickets: so they cannot deadlock,
-// in whatever order they are scheduled. The counters only grow, and need no reset between launches.
-// Launch: networks * tiles^2 blocks of 4 warps; two hold the diagonal tile, and two F_ij.
-__global__ void __launch_bounds__(4 * WARP, 4) factorise(
+// Blocks draw tickets, column by column, and wait only for earlier tickets: so they cannot
+// deadlock, in whatever order they are scheduled. The counters only grow, and need no reset between
+// launches. Launch: networks * tiles^2 blocks of 4 warps; two hold the diagonal tile, and two F_ij.
+__global__ void __launch_bounds__(4 * WARP, 3) factorise(
     const double* __restrict__ matrices,  // (networks, size, size): the lower triangle is read.
     const double* __restrict__ dampings,  // (networks,)
     const double* __restrict__ ridges,    // (networks, size), or null.
@@ -66,7 +95,7 @@ __global__ void __launch_bounds__(4 * WARP, 4) factorise(
     if (!where[network]) return;
     const int j = task / n_networks / n_tiles;
     const int i = (task / n_networks + j + 1) % n_tiles;  // The next column waits on j + 1 first.
-    volatile unsigned long long* progress = counters + 1 + network * n_tiles;
+    unsigned long long* progress = counters + 1 + network * n_tiles;
     double* factor = factors + network * padded * padded;
 
     const int warp = threadIdx.x / WARP;
@@ -79,7 +108,8 @@ __global__ void __launch_bounds__(4 * WARP, 4) factorise(
     WarpTile<2, TILE / GROUP> tile;
     tile.for_each([&](int r, int c, int m, int n, int h) {
         const int row = first_row + r, column = j * TILE + c;
-        tile.sum[m][n][h] = -(inverse ? double(row == column) : damped(row, column));
+        const double entry = damped(row, column);
+        tile.sum[m][n][h] = -(inverse ? double(row == column) : entry);
     });
 
     const double* mine = factor + (long long)(first_row + lane_row()) * padded + lane_column();
@@ -87,37 +117,39 @@ __global__ void __launch_bounds__(4 * WARP, 4) factorise(
     unsigned long long ready = 0;
     for (int k = inverse ? i : 0; k < j; k++) {
         if (ready <= launch * n_tiles + k) {
-            do ready = min(progress[tile_row], progress[j]);
+            // Even lanes watch one row of tiles, and odd lanes the other, in a single load.
+            do ready = observe(progress + (threadIdx.x % 2 ? j : tile_row));
             while (ready <= launch * n_tiles + k);
-            __threadfence();
-            ready = __shfl_sync(ALL_LANES, ready, 0);
+            ready = min(__shfl_sync(ALL_LANES, ready, 0), __shfl_sync(ALL_LANES, ready, 1));
+            __syncwarp();  // Each lane's loads must follow both observations.
         }
-        Two a[TILE / GROUP][2], b[TILE / GROUP][TILE / GROUP];
 #pragma unroll
         for (int step = 0; step < TILE / GROUP; step++) {
             const int column = k * TILE + step * GROUP;
+            Two a[2], b[TILE / GROUP];
 #pragma unroll
-            for (int m = 0; m < 2; m++) a[step][m] = load_shared_result(mine + m * GROUP * padded + column);
+            for (int m = 0; m < 2; m++)
+                a[m] = load_shared_result(mine + m * GROUP * padded + column);
 #pragma unroll
             for (int n = 0; n < TILE / GROUP; n++)
-                b[step][n] = load_shared_result(pivots + n * GROUP * padded + column);
+                b[n] = load_shared_result(pivots + n * GROUP * padded + column);
+            tile.add(a, b);
         }
-#pragma unroll
-        for (int step = 0; step < TILE / GROUP; step++) tile.add(a[step], b[step]);
     }
 
-    // Eliminate the 64 x 32 panel column by column. Square roots wait until the end, off this chain.
+    // Eliminate the 64 x 32 panel column by column. The square roots can wait until the end.
     const int panel_row = warp * 2 * GROUP + lane_row();
 #pragma unroll
     for (int c = 0; c < TILE; c++) {
         if (lane_column() == c % GROUP / 2 * 2)
 #pragma unroll
-            for (int m = 0; m < 2; m++) panel[c][panel_row + m * GROUP] = -tile.sum[m][c / GROUP][c % 2];
+            for (int m = 0; m < 2; m++)
+                panel[c][panel_row + m * GROUP] = -tile.sum[m][c / GROUP][c % 2];
         __syncthreads();
-        const double reciprocal = 1 / panel[c][c];
+        const double scale = reciprocal(panel[c][c]);
         tile.for_each([&](int, int column, int m, int n, int h) {
             if (n >= c / GROUP)
-                tile.sum[m][n][h] += panel[c][panel_row + m * GROUP] * panel[c][column] * reciprocal;
+                tile.sum[m][n][h] += panel[c][panel_row + m * GROUP] * scale * panel[c][column];
         });
     }
     if (threadIdx.x < TILE) scales[threadIdx.x] = rsqrt(panel[threadIdx.x][threadIdx.x]);
@@ -125,12 +157,10 @@ __global__ void __launch_bounds__(4 * WARP, 4) factorise(
 
     const int lane = threadIdx.x % WARP;
     for (int r = warp; r < TILE; r += 4)
-        factor[(long long)(i * TILE + r) * padded + j * TILE + lane] = panel[lane][TILE + r] * scales[lane];
+        factor[(long long)(i * TILE + r) * padded + j * TILE + lane] =
+            panel[lane][TILE + r] * scales[lane];
     __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        progress[i] = launch * n_tiles + j + 1;
-    }
+    if (threadIdx.x == 0) publish(progress + i, launch * n_tiles + j + 1);
     if (i <= j)
         for (int c = warp; c < TILE; c += 4)
             inverses[(network * padded + j * TILE + c) * padded + i * TILE + lane] =
@@ -138,11 +168,12 @@ __global__ void __launch_bounds__(4 * WARP, 4) factorise(
 }
 
 // out = (one triangle of a matrix) vector. Launch: a warp per row, in a grid of (rows, networks).
-__global__ void multiply_triangle(const double* __restrict__ matrices,  // (networks, padded, padded)
-                                  const double* __restrict__ vectors,   // (networks, size)
-                                  const double* __restrict__ where,     // (networks,)
-                                  double* __restrict__ out,             // (networks, size)
-                                  int size, int padded, int upper) {
+__global__ void multiply_triangle(
+    const double* __restrict__ matrices,  // (networks, padded, padded)
+    const double* __restrict__ vectors,   // (networks, size)
+    const double* __restrict__ where,     // (networks,)
+    double* __restrict__ out,             // (networks, size)
+    int size, int padded, int upper) {
     const long long network = blockIdx.y;
     const int row = (blockIdx.x * blockDim.x + threadIdx.x) / WARP;
     if (row >= size || !where[network]) return;
@@ -158,19 +189,22 @@ __global__ void multiply_triangle(const double* __restrict__ matrices,  // (netw
 
 // Write the damped matrix's lower triangle column by column, for cuSOLVER.
 // Launch: a grid of (size, networks).
-__global__ void write_damped(const double* __restrict__ matrices, const double* __restrict__ dampings,
-                             const double* __restrict__ ridges, const double* __restrict__ masks,
-                             const double* __restrict__ where, double* __restrict__ out, int size) {
+__global__ void write_damped(const double* __restrict__ matrices,
+                             const double* __restrict__ dampings, const double* __restrict__ ridges,
+                             const double* __restrict__ masks, const double* __restrict__ where,
+                             double* __restrict__ out, int size) {
     const long long network = blockIdx.y;
     const Damped damped(matrices, dampings, ridges, masks, size, network);
     const int column = blockIdx.x;
     for (int row = column + threadIdx.x; row < size; row += blockDim.x)
-        out[(network * size + column) * size + row] = where[network] ? damped(row, column) : row == column;
+        out[(network * size + column) * size + row] =
+            where[network] ? damped(row, column) : row == column;
 }
 
 // Copy cuSOLVER's solutions, or NaN where it met a bad pivot. Launch: a block per network.
-__global__ void accept_solutions(const double* __restrict__ solutions, const int* __restrict__ failures,
-                                 const double* __restrict__ where, double* __restrict__ out, int size) {
+__global__ void accept_solutions(const double* __restrict__ solutions,
+                                 const int* __restrict__ failures, const double* __restrict__ where,
+                                 double* __restrict__ out, int size) {
     const long long network = blockIdx.x;
     if (!where[network]) return;
     for (int i = threadIdx.x; i < size; i += blockDim.x)

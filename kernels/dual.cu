@@ -2,8 +2,9 @@
 // two residuals is the sum over links of (Z . Z') (shrink a . a' + 1).
 //
 // Residuals are numbered (chunk, output, row in the chunk), so each group of 8 has one chunk and
-// one output. Launch: blocks of 4 warps in a grid of (tiles, tiles, networks), for tiles of 32 x 32.
-__global__ void __launch_bounds__(4 * WARP) dual_matrix(
+// one output. Launch: blocks of 4 warps in a grid of (tiles, tiles, networks), for tiles of 32
+// x 32.
+__global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
     const Real* __restrict__ tapes,     // (networks, tape_chunks, n_features, 8)
     const int* __restrict__ table,      // The layout and the links.
     const double* __restrict__ shrink,  // (networks,)
@@ -15,14 +16,17 @@ __global__ void __launch_bounds__(4 * WARP) dual_matrix(
     const Layout layout = read_layout(table);
     const int n_groups = tape_chunks * layout.n_outputs, size = n_groups * GROUP;
     const int warp = threadIdx.x / WARP;
-    const int row_group = 4 * blockIdx.y + warp / 2 * 2, column_group = 4 * blockIdx.x + warp % 2 * 2;
+    const int row_group = 4 * blockIdx.y + warp / 2 * 2,
+              column_group = 4 * blockIdx.x + warp % 2 * 2;
 
     // A reader of the features from `first` on, for two groups of residuals.
     auto reader = [&](int first_group, int first, bool sensitivities) {
         auto start = [&](int group) {
             group = min(group, n_groups - 1);
-            const Tape<const Real> tape(tapes, layout, network * tape_chunks + group / layout.n_outputs);
-            const int plane = sensitivities ? PLANE_SENSITIVITY + group % layout.n_outputs : PLANE_VALUE;
+            const Tape<const Real> tape(tapes, layout,
+                                        network * tape_chunks + group / layout.n_outputs);
+            const int plane =
+                sensitivities ? PLANE_SENSITIVITY + group % layout.n_outputs : PLANE_VALUE;
             return &tape(plane, first, lane_row());
         };
         const Real *upper = start(first_group), *lower = start(first_group + 1);
@@ -39,11 +43,13 @@ __global__ void __launch_bounds__(4 * WARP) dual_matrix(
                           reader(column_group, link.target, true));
         const Real scale = link.has_biases() ? Real(shrink[network]) : Real(1);
         total.for_each([&](int, int, int m, int n, int h) {
-            total.sum[m][n][h] += units.sum[m][n][h] * (scale * inputs.sum[m][n][h] + link.has_biases());
+            total.sum[m][n][h] +=
+                units.sum[m][n][h] * (scale * inputs.sum[m][n][h] + link.has_biases());
         });
     }
     total.for_each([&](int i, int j, int m, int n, int h) {
         const int row = row_group * GROUP + i, column = column_group * GROUP + j;
-        if (row < size && column <= row) matrix[(network * size + row) * size + column] = total.sum[m][n][h];
+        if (row < size && column <= row)
+            matrix[(network * size + row) * size + column] = total.sum[m][n][h];
     });
 }

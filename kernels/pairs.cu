@@ -12,7 +12,7 @@ struct Tile {
 constexpr int LEFT_GROUPS = TILE_LEFT / GROUP, RIGHT_GROUPS = TILE_RIGHT / GROUP;
 constexpr int TILE_SIZE = TILE_LEFT * TILE_RIGHT;
 
-// Where, in a chunk, this lane finds the factors of its pair in each group of one side.
+// At which byte of a chunk this lane finds the factors of its pair in each group of one side.
 template <int GROUPS>
 struct Side {
     unsigned first[GROUPS], second[GROUPS];
@@ -21,30 +21,33 @@ struct Side {
 #pragma unroll
         for (int m = 0; m < GROUPS; m++) {
             const Pair pair = pairs[min(GROUP * m + lane_row(), n_pairs - 1)];
-            first[m] = pair.first * GROUP + lane_column();
-            second[m] = pair.second * GROUP + lane_column();
+            first[m] = (pair.first * GROUP + lane_column()) * sizeof(Real);
+            second[m] = (pair.second * GROUP + lane_column()) * sizeof(Real);
         }
+    }
+
+    __device__ static Two load(const Real* chunk, unsigned byte) {
+        return *reinterpret_cast<const Two*>(reinterpret_cast<const char*>(chunk) + byte);
     }
 
     template <bool ADD>
     __device__ void form(Two (&products)[GROUPS], const Real* firsts, const Real* seconds) const {
 #pragma unroll
         for (int m = 0; m < GROUPS; m++) {
-            const Two a = *reinterpret_cast<const Two*>(firsts + first[m]);
-            const Two b = *reinterpret_cast<const Two*>(seconds + second[m]);
+            const Two a = load(firsts, first[m]), b = load(seconds, second[m]);
             products[m] = ADD ? Two{products[m].x + a.x * b.x, products[m].y + a.y * b.y}
                               : Two{a.x * b.x, a.y * b.y};
         }
     }
 };
 
-// One warp multiplies one tile over one split of the rows. It forms the pairs in registers, straight
-// from the cached tape: they never touch memory, and no warp waits for another.
-// Launch: a grid of (tiles / warps per block, splits, networks).
+// One warp multiplies one tile over one split of the rows. It forms the pairs in registers,
+// straight from the cached tape: they never touch memory, and no warp waits for another. Launch: a
+// grid of (tiles / warps per block, splits, networks).
 __global__ void __launch_bounds__(PRODUCT_THREADS, PRODUCT_BLOCKS) multiply_pairs(
-    const Real* __restrict__ tapes,    // (networks, tape_chunks, n_features, 8)
-    const int* __restrict__ table,     // The layout and the links.
-    const int* __restrict__ pairs,     // The plan.
+    const Real* __restrict__ tapes,  // (networks, tape_chunks, n_features, 8)
+    const int* __restrict__ table,   // The layout and the links.
+    const int* __restrict__ pairs,   // The plan.
     const int* __restrict__ tiles,
     const double* __restrict__ where,  // (networks,), or null.
     Real* __restrict__ partials,       // (networks, splits, n_tiles, TILE_LEFT, TILE_RIGHT)
@@ -66,30 +69,32 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, PRODUCT_BLOCKS) multiply_pair
         for (int i = begin; i < end; i++, chunk += layout.chunk_size()) {
             Two a[LEFT_GROUPS], b[RIGHT_GROUPS];
             left.form<false>(a, chunk + repeat * plane_size, chunk);
+            right.form<false>(b, chunk + repeat * plane_size, chunk);
+#pragma unroll 1
             for (int term = 1; term < tile.terms; term++)
                 left.form<true>(a, chunk + term * plane_size, chunk + term * plane_size);
-            right.form<false>(b, chunk + repeat * plane_size, chunk);
             product.add(a, b);
         }
     }
     Real* out = partials + ((network * gridDim.y + blockIdx.y) * n_tiles + index) * TILE_SIZE;
     product.for_each([&](int i, int j, int m, int n, int h) {
         if (h == 0 && i < tile.n_left && j < tile.n_right)
-            *reinterpret_cast<Two*>(out + i * TILE_RIGHT + j) = {product.sum[m][n][0], product.sum[m][n][1]};
+            *reinterpret_cast<Two*>(out + i * TILE_RIGHT + j) = {product.sum[m][n][0],
+                                                                 product.sum[m][n][1]};
     });
 }
 
 // Sum the splits, in float64 and in a fixed order, and put each entry in its place.
 // Launch: a grid of (n_tiles * TILE_SIZE / threads, networks).
-__global__ void scatter_tiles(const Real* __restrict__ partials,  // As multiply_pairs left them.
-                              const int* __restrict__ pairs,      // The plan.
-                              const int* __restrict__ tiles,
-                              const int* __restrict__ order,
-                              const double* __restrict__ where,   // (networks,), or null.
-                              double* __restrict__ vector,        // (networks, n_weights), or null.
-                              double* __restrict__ matrix,        // (networks, n_weights, n_weights), or null.
-                              int n_tiles, int n_splits, int n_weights,
-                              int add) {                          // Earlier rows are already summed there.
+__global__ void scatter_tiles(
+    const Real* __restrict__ partials,  // As multiply_pairs left them.
+    const int* __restrict__ pairs,      // The plan.
+    const int* __restrict__ tiles, const int* __restrict__ order,
+    const double* __restrict__ where,  // (networks,), or null.
+    double* __restrict__ vector,       // (networks, n_weights), or null.
+    double* __restrict__ matrix,       // (networks, n_weights, n_weights), or null.
+    int n_tiles, int n_splits, int n_weights,
+    int add) {  // Earlier rows are already summed there.
     const long long network = blockIdx.y, entry = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (where && !where[network]) return;
     const Tile tile = reinterpret_cast<const Tile*>(tiles)[entry / TILE_SIZE];
@@ -105,14 +110,14 @@ __global__ void scatter_tiles(const Real* __restrict__ partials,  // As multiply
 
     auto store = [&](double& place) { place = add ? place + total : total; };
     auto store_entry = [&](int row, int column) {
-        if (row < column) return;
         const int p = order[row], q = order[column];
         store(matrix[(network * n_weights + max(p, q)) * n_weights + min(p, q)]);
     };
     if (tile.destination == DESTINATION_VECTOR)
         store(vector[network * n_weights + order[left.row + right.row]]);
-    else
+    else if (left.row + right.row >= left.column + right.column)
         store_entry(left.row + right.row, left.column + right.column);
-    if (tile.destination == DESTINATION_MIRRORED && right.row != right.column)
+    if (tile.destination == DESTINATION_MIRRORED && left.row != left.column &&
+        right.row != right.column)
         store_entry(left.row + right.column, left.column + right.row);
 }

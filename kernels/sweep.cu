@@ -113,7 +113,8 @@ struct RowBlock {
     }
 
     // u = the first or second derivative of the residuals along `direction`:
-    //     v' = W y' + V y + c,    y' = f' v';        v'' = W y'' + 2 V y',    y'' = f'' v'^2 + f' v''
+    //     v' = W y' + V y + c,    y' = f' v';        v'' = W y'' + 2 V y',    y'' = f'' v'^2 + f'
+    //     v''
     __device__ void push_forward(const Real* direction, bool second_order) const {
         for (int layer = 0; layer < layout.n_layers; layer++) {
             const Link link = read_link(table, layer);
@@ -123,14 +124,16 @@ struct RowBlock {
                 if (layer > 0) add_link(velocity, link, weights, PLANE_VELOCITY, first);
                 if (layer > 0 && second_order) {
                     add_link(acceleration, link, direction, PLANE_VELOCITY, first);
-                    Tile::for_each([&](int, int, int m, int n, int h) { acceleration.sum[m][n][h] *= 2; });
+                    Tile::for_each(
+                        [&](int, int, int m, int n, int h) { acceleration.sum[m][n][h] *= 2; });
                     add_link(acceleration, link, weights, PLANE_ACCELERATION, first);
                 }
                 Tile::for_each([&](int j, int row, int m, int n, int h) {
                     if (first + j >= link.n_out) return;
                     const int unit = link.target + first + j;
                     const Real dv = velocity.sum[m][n][h], slope = tape(PLANE_SLOPE, unit, row);
-                    const Real ddy = tape(PLANE_BEND, unit, row) * dv * dv + slope * acceleration.sum[m][n][h];
+                    const Real ddy =
+                        tape(PLANE_BEND, unit, row) * dv * dv + slope * acceleration.sum[m][n][h];
                     tape(PLANE_VELOCITY, unit, row) = last ? dv : slope * dv;
                     tape(last ? PLANE_DELTA : PLANE_ACCELERATION, unit, row) =
                         last && !second_order ? slope * dv : ddy;
@@ -152,7 +155,8 @@ struct RowBlock {
             const Real coupling = layout.softmax ? tape(PLANE_VALUE, unit, row) : Real(0);
             for (int seed = 0; seed < layout.n_outputs; seed++)
                 tape(PLANE_SENSITIVITY + seed, unit, row) =
-                    tape(PLANE_SLOPE, layout.first_output() + seed, row) * (Real(seed == output) - coupling);
+                    tape(PLANE_SLOPE, layout.first_output() + seed, row) *
+                    (Real(seed == output) - coupling);
         });
     }
 
@@ -198,21 +202,21 @@ struct RowBlock {
 };
 
 template <int CHUNKS>
-__global__ void __launch_bounds__(512) sweep_rows(
-    Real* tapes,                              // (networks, tape_chunks, n_features, 8)
-    const int* __restrict__ table,            // The layout and the links.
-    const Real* __restrict__ weights,         // (networks, n_weights)
-    const Real* __restrict__ direction,       // The same, or null.
-    const Real* __restrict__ inputs,          // (n_rows, n_inputs)
-    const Real* __restrict__ targets,         // (n_rows, n_outputs), or null.
-    const Real* __restrict__ row_weights,     // (networks or 1, n_rows), or null.
-    const Real* __restrict__ output_weights,  // (n_rows or 1, n_outputs), or null.
-    const double* __restrict__ where,         // (networks,), or null.
-    Real* __restrict__ outputs,               // (networks, n_rows, n_outputs), or null.
-    double* __restrict__ losses,              // (networks, all row blocks), or null.
-    double* __restrict__ residuals,           // (networks, all chunks, n_outputs, 8), or null.
-    int n_rows, int first_block, int tape_chunks, int row_weight_stride, int output_weight_stride,
-    int stages) {
+__global__ void __launch_bounds__(512, 1)
+    sweep_rows(Real* tapes,                              // (networks, tape_chunks, n_features, 8)
+               const int* __restrict__ table,            // The layout and the links.
+               const Real* __restrict__ weights,         // (networks, n_weights)
+               const Real* __restrict__ direction,       // The same, or null.
+               const Real* __restrict__ inputs,          // (n_rows, n_inputs)
+               const Real* __restrict__ targets,         // (n_rows, n_outputs), or null.
+               const Real* __restrict__ row_weights,     // (networks or 1, n_rows), or null.
+               const Real* __restrict__ output_weights,  // (n_rows or 1, n_outputs), or null.
+               const double* __restrict__ where,         // (networks,), or null.
+               Real* __restrict__ outputs,               // (networks, n_rows, n_outputs), or null.
+               double* __restrict__ losses,              // (networks, all row blocks), or null.
+               double* __restrict__ residuals,  // (networks, all chunks, n_outputs, 8), or null.
+               int n_rows, int first_block, int tape_chunks, int row_weight_stride,
+               int output_weight_stride, int stages) {
     constexpr int ROWS = RowBlock<CHUNKS>::ROWS;
     const long long network = blockIdx.y;
     if (where && !where[network]) return;
@@ -260,8 +264,10 @@ __global__ void __launch_bounds__(512) sweep_rows(
         rows.for_outputs([&](int output, int unit, int row) {
             const long long chunk = slot * CHUNKS + row / GROUP;
             double& u = residuals[(chunk * layout.n_outputs + output) * GROUP + row % GROUP];
-            if (stages & STAGE_READ) tape(PLANE_DELTA, unit, row) = u;
-            else u = tape(PLANE_DELTA, unit, row);
+            if (stages & STAGE_READ)
+                tape(PLANE_DELTA, unit, row) = u;
+            else
+                u = tape(PLANE_DELTA, unit, row);
         });
     const bool sensitivities = stages & STAGE_SENSITIVITIES, deltas = stages & STAGE_DELTAS;
     if (sensitivities) rows.seed_sensitivities();

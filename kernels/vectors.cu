@@ -4,13 +4,17 @@
 template <class T>
 struct Vectors {
     using Element = T;
-    __device__ static double read(const T* data, long long network, long long entry) { return data[entry]; }
+    __device__ static double read(const T* data, long long network, long long entry) {
+        return data[entry];
+    }
 };
 
 template <class T>
 struct Scalars {
     using Element = T;
-    __device__ static double read(const T* data, long long network, long long entry) { return data[network]; }
+    __device__ static double read(const T* data, long long network, long long entry) {
+        return data[network];
+    }
 };
 
 // Launch: a grid of (length / threads, networks). `out` may be one of the operands.
@@ -25,7 +29,9 @@ __global__ void map_vectors(int length, const double* where, Out* out,
 __device__ inline Tuple<1> as_tuple(double value) { return {{value}}; }
 
 template <int N>
-__device__ inline Tuple<N> as_tuple(Tuple<N> values) { return values; }
+__device__ inline Tuple<N> as_tuple(Tuple<N> values) {
+    return values;
+}
 
 // `out` is (N_RESULTS, networks). Launch: a block of whole warps per network.
 template <int N_RESULTS, class... Operand>

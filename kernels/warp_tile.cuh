@@ -95,6 +95,7 @@ struct WarpTile {
             return Two{__shfl_sync(ALL_LANES, mine.x, 4 * row + t),
                        __shfl_sync(ALL_LANES, mine.y, 4 * row + t)};
         };
+#pragma unroll 1
         for (int t = 0; t < 4; t++) {
             Two left[M];
 #pragma unroll

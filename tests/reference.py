@@ -27,7 +27,9 @@ def logits(network, weights, X):
         matrix = weights[offset : offset + n_in * n_out].reshape(n_out, n_in)
         offset += (n_in + 1) * n_out
         values = values @ matrix.T + weights[offset - n_out : offset]
-    return values + X @ weights[offset:].reshape(-1, X.shape[1]).T if architecture.shortcut else values
+    return (
+        values + X @ weights[offset:].reshape(-1, X.shape[1]).T if architecture.shortcut else values
+    )
 
 
 def outputs(network, weights, X):
@@ -43,10 +45,21 @@ def decayed(network):
 
 def entry_weights(Y, sample_weight, output_weight):
     row_weights = np.ones(len(Y)) if sample_weight is None else sample_weight
-    return row_weights[:, None] * np.broadcast_to(1 if output_weight is None else output_weight, Y.shape)
+    return row_weights[:, None] * np.broadcast_to(
+        1 if output_weight is None else output_weight, Y.shape
+    )
 
 
-def loss(network, weights, X, Y, loss="squared_error", sample_weight=None, output_weight=None, weight_decay=0):
+def loss(
+    network,
+    weights,
+    X,
+    Y,
+    loss="squared_error",
+    sample_weight=None,
+    output_weight=None,
+    weight_decay=0,
+):
     v = logits(network, weights, X)
     if loss == "squared_error":
         terms = (outputs(network, weights, X) - Y) ** 2 / 2
@@ -62,10 +75,21 @@ def loss(network, weights, X, Y, loss="squared_error", sample_weight=None, outpu
 def derivative(function, weights, step=1e-5):
     """Central differences, with the weights along the last axis."""
     nudges = step * np.eye(len(weights))
-    return np.stack([function(weights + d) - function(weights - d) for d in nudges], axis=-1) / (2 * step)
+    return np.stack([function(weights + d) - function(weights - d) for d in nudges], axis=-1) / (
+        2 * step
+    )
 
 
-def curvature(network, weights, X, Y, loss="squared_error", sample_weight=None, output_weight=None, weight_decay=0):
+def curvature(
+    network,
+    weights,
+    X,
+    Y,
+    loss="squared_error",
+    sample_weight=None,
+    output_weight=None,
+    weight_decay=0,
+):
     """The (generalised) Gauss-Newton matrix, summed over rows."""
     y, identity = outputs(network, weights, X), np.eye(Y.shape[1])
     if loss == "squared_error":
@@ -93,4 +117,6 @@ def make_data(network, n_rows, rng):
 def assert_close(actual, expected, tolerance):
     """Agreement relative to the largest entry, which is what sums of many terms can promise."""
     assert np.shape(actual) == np.shape(expected)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False)
+    np.testing.assert_allclose(
+        actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False
+    )

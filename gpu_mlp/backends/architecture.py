@@ -80,5 +80,7 @@ class Architecture:
             links.append(Link(n_in, n_out, source, source + n_in, offset, offset + n_out * n_in))
             offset += n_out * (n_in + 1)
         if self.shortcut:
-            links.append(Link(self.n_inputs, self.n_outputs, 0, links[-1].target, offset, NO_BIASES))
+            links.append(
+                Link(self.n_inputs, self.n_outputs, 0, links[-1].target, offset, NO_BIASES)
+            )
         return tuple(links)

@@ -29,7 +29,9 @@ class DeviceError(RuntimeError):
 def check_device(device: Any) -> None:
     """Refuse anything that is not a device's name."""
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise ValueError(f"Unknown device {device!r}. Choose from: 'auto', 'cpu', 'cuda', 'cuda:1', ...")
+        raise ValueError(
+            f"Unknown device {device!r}. Choose from: 'auto', 'cpu', 'cuda', 'cuda:1', ..."
+        )
 
 
 def gpu_holding(array: Any) -> int | None:
@@ -69,7 +71,9 @@ def is_usable(device: str) -> bool:
 def cuda_backend(index: int) -> Backend:
     outcome = probe_cuda(index)
     if isinstance(outcome, str):
-        raise DeviceError(f"cuda:{index} cannot be used ({outcome}). {INSTALL_HELP} Or use device='cpu'.")
+        raise DeviceError(
+            f"cuda:{index} cannot be used ({outcome}). {INSTALL_HELP} Or use device='cpu'."
+        )
     return outcome
 
 

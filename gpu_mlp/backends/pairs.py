@@ -43,10 +43,10 @@ TILE = np.dtype(
 
 
 class Destination(IntEnum):
-    """Where a tile's entries go. Matrix entries above the diagonal are dropped."""
+    """Where a tile's entries go."""
 
     VECTOR = 0
-    MATRIX = 1
+    MATRIX = 1  # Those above the diagonal are dropped.
     MIRRORED = 2  # The matrix, and again with the right pair's row and column exchanged.
 
 
@@ -139,7 +139,7 @@ def plan_products(
     pairs, tiles, n_pairs = [], [], 0
     for groupings in _products(architecture, layout, wanted):
         candidates = [candidate for each in groupings for candidate in each.with_transpose()]
-        product = min(candidates, key=lambda candidate: candidate.cost(tiling))
+        product = _cheapest(candidates, tiling)
         left, right = product.left.pairs(), product.right.pairs()
         cut = _cut(product, left, right, tiling)
         cut["left"] += n_pairs
@@ -169,7 +169,9 @@ def _products(
     for index, link in enumerate(architecture.links):
         z, a = units(link, Plane.SENSITIVITY), inputs(link)
         if wanted.gradient:
-            yield [_Product(_Side(units(link, Plane.DELTA), one), _Side(a, one), Destination.VECTOR)]
+            yield [
+                _Product(_Side(units(link, Plane.DELTA), one), _Side(a, one), Destination.VECTOR)
+            ]
         if wanted.diagonal:
             squares = _Side(z, z, "diagonal"), _Side(a, a, "diagonal")
             yield [_Product(*squares, Destination.VECTOR, terms=n_outputs)]
@@ -179,11 +181,18 @@ def _products(
                 keep = "lower" if other is link else "all"
                 destination = Destination.MIRRORED if other is link else Destination.MATRIX
                 structured = _Side(z, other_z, keep), _Side(a, other_a, keep)
-                plain = _Side(z, a, into=("row",) * 2), _Side(other_z, other_a, into=("column",) * 2)
+                plain = (
+                    _Side(z, a, into=("row",) * 2),
+                    _Side(other_z, other_a, into=("column",) * 2),
+                )
                 yield [
                     _Product(*structured, destination, terms=n_outputs),
                     _Product(*plain, Destination.MATRIX, repeats=n_outputs),
                 ]
+
+
+def _cheapest(products: list[_Product], tiling: Tiling) -> _Product:
+    return min(products, key=lambda product: product.cost(tiling))
 
 
 def _cut(product: _Product, left: np.ndarray, right: np.ndarray, tiling: Tiling) -> np.ndarray:

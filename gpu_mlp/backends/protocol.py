@@ -1,9 +1,9 @@
 """What every backend offers. All logic above this protocol is written once.
 
 K networks of one shape work side by side over shared rows. With N rows, M outputs and W weights,
-*vectors* are float64 (K, W), and *scalars* are float64 (K,), whatever the network's dtype. A `where`
-argument is scalars too: a network whose entry is 0 is skipped, and its results are left as they are.
-Only `download` waits for the device.
+*vectors* are float64 (K, W), and *scalars* are float64 (K,), whatever the network's dtype. A
+`where` argument is scalars too: a network whose entry is 0 is skipped, and its results are left as
+they are. Only `download` waits for the device.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Rows:
 
 
 class Stage(IntFlag):
-    """The steps of a sweep, in order. J is the residuals' Jacobian; u has one entry per residual."""
+    """The steps of a sweep, in order. J is the residuals' Jacobian; u is as long as they are."""
 
     FORWARD = 1
     SLOPES = 2  # Keep the hidden units' derivatives too.

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from gpu_mlp.backends.architecture import Architecture
 
+MOST_FEATURES = 2**25  # The kernels address a block of the tape with 32 bits.
+
 
 class Plane(IntEnum):
     """What a plane holds. Once a loss is applied, an output unit's f is the residual."""
@@ -39,11 +41,17 @@ class TapeLayout(NamedTuple):
     def of(cls, architecture: Architecture, *, curvature: bool) -> "TapeLayout":
         """The planes after DELTA exist only with `curvature`."""
         n_planes = Plane.SENSITIVITY + architecture.n_outputs if curvature else Plane.DELTA + 1
+        n_features = architecture.n_inputs + n_planes * architecture.n_units + 1
+        if n_features > MOST_FEATURES:
+            raise ValueError(
+                f"This network keeps {n_features:,} values for each row, over the limit of "
+                f"{MOST_FEATURES:,}. Use fewer outputs or fewer units."
+            )
         return cls(
             n_inputs=architecture.n_inputs,
             n_outputs=architecture.n_outputs,
             n_units=architecture.n_units,
-            n_features=architecture.n_inputs + n_planes * architecture.n_units + 1,
+            n_features=n_features,
             n_weights=architecture.n_weights,
             n_layers=len(architecture.layers),
             n_links=len(architecture.links),

@@ -20,11 +20,12 @@ from gpu_mlp.estimators.splitting import Sample, canonical_sample, hold_out
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.arrays import as_array, as_weights, check_finite, move
 from gpu_mlp.model.network import Network
-from gpu_mlp.solvers import Solver
+from gpu_mlp.solvers import Solver, find_solver
 from gpu_mlp.training.history import Iteration
 from gpu_mlp.training.train import train
 
 LEAST_UNITS_TO_HOLD_OUT = 50  # With fewer, a hold-out is too small to trust and too dear to spare.
+PATIENCE = 15  # Steps. The validation loss often rises for a while as the damping falls.
 
 PARAMETERS = """
     Parameters
@@ -42,11 +43,11 @@ PARAMETERS = """
     tol : float, default=1e-6
         Stop when 5 steps running each change the loss by at most this fraction.
     early_stopping : bool or "auto", default="auto"
-        Hold rows out, stop when their loss no longer falls, and keep the best weights. "auto" does so
-        from 50 distinct rows, or groups, on. `X_val`, if given, serves instead.
+        Hold rows out, stop when their loss no longer falls, and keep the best weights. "auto" does
+        so from 50 distinct rows, or groups, on. `X_val`, if given, serves instead.
     validation_fraction : float, default=0.15
     n_iter_no_change : int or "auto", default="auto"
-        Steps to wait for a better validation loss.
+        Steps to wait for a better validation loss; "auto" is 15.
     scaling : bool, default=True
         Standardise the inputs, and a regressor's targets.
     shortcut : bool, default=False
@@ -193,14 +194,18 @@ class BaseMLP(BaseEstimator, ABC):
     def _check_parameters(self, y: Any, X_val: Any, y_val: Any) -> None:
         """Check what `Network` and `train` do not."""
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         if self.alpha != "auto":
             check_number("alpha", self.alpha)
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
         check_choice("scaling", self.scaling, (True, False))
         check_number("validation_fraction", self.validation_fraction, positive=True)
         if self.validation_fraction >= 1:
-            raise ValueError(f"validation_fraction must be below 1, not {self.validation_fraction}.")
+            raise ValueError(
+                f"validation_fraction must be below 1, not {self.validation_fraction}."
+            )
         if (X_val is None) != (y_val is None):
             raise ValueError("Pass X_val and y_val together, or neither.")
         if X_val is not None and not self.early_stopping:
@@ -226,16 +231,24 @@ class BaseMLP(BaseEstimator, ABC):
         )
         sample, validation = self._split(home, sample, X_val, y_val)
 
-        alpha = self._default_alpha(bool(validation)) if self.alpha == "auto" else float(self.alpha)
+        total_weight, solver = float(sample.weights.sum()), find_solver(self.solver)
+        if validation:
+            solver = solver.for_early_stopping(total_weight)
+        # The default follows the mean row weight, so that the weights' units do not matter.
+        auto_alpha = self._default_alpha(bool(validation)) * total_weight / len(sample.weights)
+        alpha = auto_alpha if self.alpha == "auto" else float(self.alpha)
+        patience = PATIENCE if self.n_iter_no_change == "auto" else self.n_iter_no_change
         result = train(
-            network, sample.inputs, sample.targets, self.solver,
-            sample_weight=sample.weights, weight_decay=alpha / (2 * float(sample.weights.sum())),
-            max_iter=self.max_iter, tol=self.tol, n_iter_no_change=self.n_iter_no_change,
+            network, sample.inputs, sample.targets, solver,
+            sample_weight=sample.weights, weight_decay=alpha / (2 * total_weight),
+            max_iter=self.max_iter, tol=self.tol, n_iter_no_change=patience,
             max_time=self.max_time, memory_limit=self.memory_limit,
             callback=self.callback, verbose=self.verbose, **validation,
         )  # fmt: skip
         if result.stop_reason == "non_finite":
-            raise ValueError(f"The loss overflows {dtype}. Use scaling=True, or smaller sample weights.")
+            raise ValueError(
+                f"The loss overflows {dtype}. Use scaling=True, or smaller sample weights."
+            )
         self.loss_curve_, self.validation_curve_ = result.loss_curve, result.validation_curve
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
         self.solver_, self.device_ = result.solver, result.device
@@ -248,11 +261,17 @@ class BaseMLP(BaseEstimator, ABC):
         check_consistent_length(inputs, targets, groups)
         weights = home.xp.ones(len(inputs))
         if sample_weight is not None:
-            weights = as_weights("sample_weight", sample_weight, [weights.shape], home, np.float64)[0]
+            weights = as_weights("sample_weight", sample_weight, [weights.shape], home, np.float64)[
+                0
+            ]
         if not weights.any():
             raise ValueError("sample_weight is zero for every row. Give some row a weight.")
         if groups is not None:
-            labels = np.asarray(groups) if gpu_holding(groups) is None else as_array("groups", groups).get()
+            labels = (
+                np.asarray(groups)
+                if gpu_holding(groups) is None
+                else as_array("groups", groups).get()
+            )
             groups = move(np.unique(labels, return_inverse=True)[1].reshape(len(inputs)), home)
         return canonical_sample(inputs, targets, weights, groups, seed)
 
@@ -261,7 +280,9 @@ class BaseMLP(BaseEstimator, ABC):
             return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32])
         inputs = as_array("X", X)
         if inputs.ndim != 2 or inputs.size == 0:
-            raise ValueError(f"X has shape {inputs.shape}. Pass at least one row of (n_rows, n_features).")
+            raise ValueError(
+                f"X has shape {inputs.shape}. Pass at least one row of (n_rows, n_features)."
+            )
         check_finite("X", inputs, select_backend("auto", data=X))
         return validate_data(self, inputs, reset=reset, skip_check_array=True)
 
@@ -277,24 +298,33 @@ class BaseMLP(BaseEstimator, ABC):
             self.activation,
             self._output_activation(),
             shortcut=self.shortcut,
+            init="nguyen_widrow",
             dtype=natural_dtype if str(self.dtype) == "auto" else self.dtype,
             device=self.device,
             random_state=seed,
         )
 
-    def _split(self, home: Backend, sample: Sample, X_val: Any, y_val: Any) -> tuple[Sample, dict[str, Any]]:
+    def _split(
+        self, home: Backend, sample: Sample, X_val: Any, y_val: Any
+    ) -> tuple[Sample, dict[str, Any]]:
         """The training rows, and `train`'s keywords for the validation rows."""
         dtype = sample.inputs.dtype
         if X_val is not None:
             inputs = self.input_scaling_.apply(self._read_inputs(X_val, reset=False), dtype)
-            targets = self.target_scaling_.apply(self._encode_targets(y_val, home, reset=False), dtype)
+            targets = self.target_scaling_.apply(
+                self._encode_targets(y_val, home, reset=False), dtype
+            )
             return sample, {"X_val": inputs, "Y_val": targets}
         too_few = self.early_stopping == "auto" and sample.n_units < LEAST_UNITS_TO_HOLD_OUT
         if too_few or not self.early_stopping:
             return sample, {}
         sample, held = hold_out(sample, self.validation_fraction, self._classes_of(sample))
         if held is not None:
-            return sample, {"X_val": held.inputs, "Y_val": held.targets, "sample_weight_val": held.weights}
+            return sample, {
+                "X_val": held.inputs,
+                "Y_val": held.targets,
+                "sample_weight_val": held.weights,
+            }
         if self.early_stopping == "auto":
             return sample, {}
         raise ValueError(
@@ -307,7 +337,9 @@ class BaseMLP(BaseEstimator, ABC):
         check_is_fitted(self)
         with select_backend("auto", data=X).activate():
             inputs = self._read_inputs(X, reset=False)
-            return self.network_.predict(self.input_scaling_.apply(inputs, self.network_.architecture.dtype))
+            return self.network_.predict(
+                self.input_scaling_.apply(inputs, self.network_.architecture.dtype)
+            )
 
     def _folded(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Every link's matrix and every layer's biases, in the user's units."""

@@ -47,4 +47,4 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return None
 
     def _default_alpha(self, validated: bool) -> float:
-        return 1e-4
+        return 1e-2 if validated else 1e-4

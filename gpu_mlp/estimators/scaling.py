@@ -29,16 +29,23 @@ class Scaling:
         low, high = table.min(axis=0).astype(np.float64), table.max(axis=0).astype(np.float64)
         varies = high - low > 4 * np.finfo(np.float64).eps * xp.maximum(abs(low), abs(high))
         span = xp.where(varies, high - low, 1.0)
-        mean = sum((shares[band] * ((table[band] - low) / span)).sum(axis=0) for band in bands(table))
+        mean = sum(
+            (shares[band] * ((table[band] - low) / span)).sum(axis=0) for band in bands(table)
+        )
         variance = sum(
-            (shares[band] * ((table[band] - low) / span - mean) ** 2).sum(axis=0) for band in bands(table)
+            (shares[band] * ((table[band] - low) / span - mean) ** 2).sum(axis=0)
+            for band in bands(table)
         )
         scale = xp.where(varies, span * xp.sqrt(variance), xp.maximum(abs(low), 1.0))
         return cls(move(low + span * mean, CPU), move(scale, CPU))
 
     def apply(self, table: Array, dtype: np.dtype) -> Array:
         xp = namespace(table)
-        offset, scale, scaled = xp.asarray(self.offset), xp.asarray(self.scale), xp.empty(table.shape, dtype)
+        offset, scale, scaled = (
+            xp.asarray(self.offset),
+            xp.asarray(self.scale),
+            xp.empty(table.shape, dtype),
+        )
         for band in bands(table):
             scaled[band] = (table[band] - offset) / scale
         return scaled

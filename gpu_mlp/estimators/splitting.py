@@ -58,7 +58,9 @@ def canonical_sample(
     return Sample(inputs[order], targets[order], merged_weights, units)
 
 
-def hold_out(sample: Sample, fraction: float, classes: Array | None) -> tuple[Sample, Sample | None]:
+def hold_out(
+    sample: Sample, fraction: float, classes: Array | None
+) -> tuple[Sample, Sample | None]:
     """Training rows, and about `fraction` of the units for validation, if any can be spared.
 
     Given each row's class, every class keeps at least one unit in training.
@@ -79,7 +81,9 @@ def hold_out(sample: Sample, fraction: float, classes: Array | None) -> tuple[Sa
 
 def _hash_rows(table: Array, seed: int) -> Array:
     xp = namespace(table)
-    salts = xp.asarray(np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64))
+    salts = xp.asarray(
+        np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64)
+    )
     hashes = xp.empty(len(table), np.uint64)
     for band in bands(table):
         values = table[band].astype(np.float64, order="C") + 0.0  # Adding 0 turns -0 into 0.

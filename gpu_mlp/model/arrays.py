@@ -81,7 +81,9 @@ def check_finite(name: str, array: Array, backend: Backend) -> None:
             first = np.argwhere(~backend.download(finite))[0]
             value = float(array[band][tuple(first)])
             first[0] += band.start
-            found = "NaN" if np.isnan(value) else f"infinity, or a value too large for {array.dtype},"
+            found = (
+                "NaN" if np.isnan(value) else f"infinity, or a value too large for {array.dtype},"
+            )
             raise ValueError(
                 f"{name} contains {found} at index {first.tolist()}. "
                 "Drop or fill such rows (sklearn.impute can), or rescale the data."
@@ -89,12 +91,18 @@ def check_finite(name: str, array: Array, backend: Backend) -> None:
 
 
 def as_weights(
-    name: str, data: Any, shapes: list[tuple[int, ...]], backend: Backend, dtype: np.typing.DTypeLike
+    name: str,
+    data: Any,
+    shapes: list[tuple[int, ...]],
+    backend: Backend,
+    dtype: np.typing.DTypeLike,
 ) -> Array:
     """Weights of at least zero in one of the `shapes`, as a matrix on the backend's device."""
     array = as_array(name, data)
     if array.shape not in shapes:
-        raise ValueError(f"{name} has shape {array.shape}, but must have {' or '.join(map(str, shapes))}.")
+        raise ValueError(
+            f"{name} has shape {array.shape}, but must have {' or '.join(map(str, shapes))}."
+        )
     array = place(name, array, backend, dtype)
     if array.min() < 0:
         raise ValueError(f"{name} has negative entries. Use 0 to leave something out.")

@@ -19,7 +19,7 @@ LEAST_TAPE_ROWS = 32
 
 
 def is_dual(problem: Problem) -> bool:
-    """Whether to solve for residuals rather than weights. A mask would spoil the dual's structure."""
+    """Whether to solve for residuals rather than weights. A mask would spoil that structure."""
     architecture = problem.architecture
     n_residuals = len(problem.rows.inputs) * architecture.n_outputs
     return n_residuals < architecture.n_weights and problem.masks is None
@@ -81,7 +81,9 @@ class PrimalStep(DampedStep):
         objective = self._objective
         self._sweeper.run(Sweep(weights, moved, gradient=self.gradient, matrix=self._matrix))
         objective.complete_gradient(weights, self.gradient, moved)
-        self._cholesky.factorise(self._matrix, damping, objective.ridge, objective.problem.masks, where)
+        self._cholesky.factorise(
+            self._matrix, damping, objective.ridge, objective.problem.masks, where
+        )
         self._cholesky.solve(self.gradient, out, where)
 
     def accelerate(self, weights: Array, velocity: Array, where: Array, out: Array) -> None:
@@ -141,8 +143,12 @@ class DualStep(DampedStep):
         backend.map(shrinkage, damping, self._layer_ridge, out=self._shrink, where=where)
         self._factorise(changed=where, where=where)
         backend.map(decay_step, weights, damping, ridge, out=out, where=where)
-        self._sweeper.run(Sweep(weights, where, repeat=True, velocity=out, residuals=self._right_side))
-        backend.map(difference, self._residuals, self._right_side, out=self._right_side, where=where)
+        self._sweeper.run(
+            Sweep(weights, where, repeat=True, velocity=out, residuals=self._right_side)
+        )
+        backend.map(
+            difference, self._residuals, self._right_side, out=self._right_side, where=where
+        )
         self._pull_back(weights, self._right_side, where, out)
         backend.map(shrunk_with_decay, out, weights, damping, ridge, out=out, where=where)
 

@@ -6,7 +6,9 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_choice
 
 
-def initial_weights(architecture: Architecture, method: str, rng: np.random.Generator) -> np.ndarray:
+def initial_weights(
+    architecture: Architecture, method: str, rng: np.random.Generator
+) -> np.ndarray:
     """Draw a parameter vector.
 
     "fan_in" is uniform with variance 1 / fan-in (2 / fan-in into ReLU units), and zero biases.

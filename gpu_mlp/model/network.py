@@ -69,7 +69,9 @@ class Network:
         require_memory(16 * self.n_weights, CPU.free_bytes(), CPU, what, way_out)
         if self.n_weights > MOST_WEIGHTS:
             raise ValueError(f"{what} is over the limit of {MOST_WEIGHTS:,}. {way_out}")
-        self._weights = initial_weights(self.architecture, init, np.random.default_rng(random_state))
+        self._weights = initial_weights(
+            self.architecture, init, np.random.default_rng(random_state)
+        )
 
     @property
     def layer_sizes(self) -> tuple[int, ...]:
@@ -116,16 +118,20 @@ class Network:
     def normal_equations(self, X: Any, Y: Any, **settings: Any) -> tuple[Array, Array]:
         """The Gauss-Newton matrix A = J^T J and r = J^T e, in float64.
 
-        Both are sums over rows, so r is N times the gradient; they include any weight decay, and are
-        zero for masked weights. The keywords are those of `LossSettings`.
+        Both are sums over rows, so r is N times the gradient; they include any weight decay, and
+        are zero for masked weights. The keywords are those of `LossSettings`.
         """
         size = self.n_weights
         with self._objective(X, Y, settings, size**2 / 4) as (objective, weights):
             backend, xp = objective.backend, objective.backend.xp
             what = f"The matrix of {size:,} weights"
-            require_memory(24 * size**2, backend.free_bytes(), backend, what, "Use narrower layers.")
+            require_memory(
+                24 * size**2, backend.free_bytes(), backend, what, "Use narrower layers."
+            )
             lower, gradient = xp.zeros((1, size, size)), objective.new_vectors()
-            objective.new_sweeper(curvature=True).run(Sweep(weights, gradient=gradient, matrix=lower))
+            objective.new_sweeper(curvature=True).run(
+                Sweep(weights, gradient=gradient, matrix=lower)
+            )
             objective.complete_gradient(weights, gradient, None)
             matrix = lower[0] + lower[0].T
             ridge = 0 if objective.ridge is None else objective.ridge[0]

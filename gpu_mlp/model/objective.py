@@ -1,7 +1,7 @@
 """The objective that solvers see. Row weights, decay and masks stop here.
 
-It works in sums, as Levenberg-Marquardt does: its loss is S = 2 N E and its gradient is r = N dE/dw,
-where N is the sum of the row weights. Arrays follow `gpu_mlp.backends.protocol`.
+It works in sums, as Levenberg-Marquardt does: its loss is S = 2 N E and its gradient is
+r = N dE/dw, where N is the sum of the row weights. Arrays follow `gpu_mlp.backends.protocol`.
 """
 
 from functools import cached_property
@@ -44,7 +44,12 @@ class Objective:
         return self.backend.sweeper(setup)
 
     def evaluate(
-        self, weights: Array, *, loss: Array, gradient: Array | None = None, where: Array | None = None
+        self,
+        weights: Array,
+        *,
+        loss: Array,
+        gradient: Array | None = None,
+        where: Array | None = None,
     ) -> None:
         """Write S, and r if `gradient` is given."""
         self._sweeper.run(Sweep(weights, where, loss=loss, gradient=gradient))

@@ -16,8 +16,8 @@ class LossSettings:
     """The keywords that define the loss E.
 
     E is the weighted mean of the rows' losses, plus ``weight_decay`` times the sum of the layers'
-    squared weights. With several networks, ``sample_weight``, ``weight_decay`` and ``mask`` may have
-    a leading axis with an entry for each.
+    squared weights. With several networks, ``sample_weight``, ``weight_decay`` and ``mask`` may
+    have a leading axis with an entry for each.
 
     Parameters
     ----------

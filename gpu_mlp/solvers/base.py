@@ -43,6 +43,10 @@ class Solver(BaseEstimator, ABC):
     def check(self) -> None:
         """Refuse bad settings."""
 
+    def for_early_stopping(self, total_weight: float) -> "Solver":
+        """Settings whose path passes through smooth fits first, on standardised data."""
+        return self
+
     @abstractmethod
     def iteration_cost(self, architecture: Architecture, n_rows: int) -> float:
         """Roughly, the multiply-adds in one iteration of one network."""
@@ -55,6 +59,6 @@ class Solver(BaseEstimator, ABC):
     def start(self, objective: Objective, weights: Array, progress: Records) -> Callable[[], None]:
         """Write the starting loss, and return the tick: one try at a step for each running network.
 
-        A tick updates `weights` and `progress` in place. It makes the same backend calls every time,
-        and never waits for the device.
+        A tick updates `weights` and `progress` in place. It makes the same backend calls every
+        time, and never waits for the device.
         """

@@ -1,7 +1,7 @@
 """Levenberg-Marquardt, with geodesic acceleration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 from gpu_mlp.backends.architecture import Architecture
@@ -15,8 +15,9 @@ from gpu_mlp.model.problem import Problem
 from gpu_mlp.solvers.base import Progress, Solver
 
 FIRST_DAMPING = 1e-3
+GENTLE_DAMPING = 10  # Per unit of row weight.
 LEAST_DAMPING = 1e-20
-MOST_DAMPING = 1e10  # Times the largest starting curvature, where that is over 1.
+MOST_DAMPING = 1e10  # Times the starting curvature or damping, where either is over 1.
 MOST_ACCELERATION = 0.75  # Relative to the velocity.
 
 
@@ -55,10 +56,19 @@ class LM(Solver):
         if self.damping is not None:
             check_number("damping", self.damping, positive=True)
 
+    def for_early_stopping(self, total_weight: float) -> "LM":
+        # From the usual damping, the very first step can overfit. This one is above nearly all the
+        # curvature, so the steps bring in the strongest directions first, as a falling decay would.
+        return (
+            replace(self, damping=GENTLE_DAMPING * total_weight) if self.damping is None else self
+        )
+
     def iteration_cost(self, architecture: Architecture, n_rows: int) -> float:
         n_weights, n_residuals = architecture.n_weights, n_rows * architecture.n_outputs
         if n_residuals < n_weights:
-            return n_residuals**2 * (architecture.n_units + n_residuals / 6) + 12 * n_rows * n_weights
+            return (
+                n_residuals**2 * (architecture.n_units + n_residuals / 6) + 12 * n_rows * n_weights
+            )
         return n_weights**2 * (n_rows / 4 + n_weights / 6)
 
     def bytes_needed(self, problem: Problem) -> int:
@@ -85,7 +95,9 @@ class LM(Solver):
             if geodesic:
                 step.accelerate(weights, velocity, running, out=acceleration)
             backend.sum(measure, velocity, acceleration, step.gradient, out=measures, where=running)
-            backend.map(take_step, weights, velocity, acceleration, *lengths, out=trial, where=running)
+            backend.map(
+                take_step, weights, velocity, acceleration, *lengths, out=trial, where=running
+            )
             objective.evaluate(trial, loss=trial_sum, where=running)
             backend.apply(judge, state.table, progress.table)
             backend.map(unchanged, trial, out=weights, where=moved)
@@ -94,7 +106,8 @@ class LM(Solver):
 
     def _first_state(self, total_weight: float, curvature: float) -> "State":
         damping = self.damping or FIRST_DAMPING * (curvature if self.schedule == "nielsen" else 1)
-        return State(total_weight, max(LEAST_DAMPING, damping), MOST_DAMPING * max(1, curvature))
+        most_damping = MOST_DAMPING * max(1, curvature, damping)
+        return State(total_weight, max(LEAST_DAMPING, damping), most_damping)
 
 
 @dataclass
@@ -114,11 +127,20 @@ class State:
 
 
 def measure(velocity: float, acceleration: float, gradient: float) -> tuple[float, ...]:
-    return velocity * velocity, acceleration * acceleration, gradient * gradient, velocity * gradient
+    return (
+        velocity * velocity,
+        acceleration * acceleration,
+        gradient * gradient,
+        velocity * gradient,
+    )
 
 
 def take_step(
-    weight: float, velocity: float, acceleration: float, velocity_square: float, acceleration_square: float
+    weight: float,
+    velocity: float,
+    acceleration: float,
+    velocity_square: float,
+    acceleration_square: float,
 ) -> float:
     modest = acceleration_square <= MOST_ACCELERATION * MOST_ACCELERATION * velocity_square
     return weight - velocity - 0.5 * modest * acceleration

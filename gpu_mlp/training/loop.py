@@ -50,23 +50,17 @@ class TrainingLoop:
 
     def run(self) -> list[TrainingResult]:
         tick = self._backend.replayable(self._tick)
-        max_time, callback = self._settings.max_time, self._settings.callback
         bar = tqdm(total=self._max_iter, desc=self._solver.name) if self._settings.verbose else None
         try:
             while np.count_nonzero(self._reports[-1]["running"]):
                 tick()
-                self._reports.append(self._progress.download())
+                report = self._progress.download()
+                self._reports.append(report)
                 self._times.append(time.perf_counter() - self._started)
                 if bar is not None:
-                    bar.set_postfix(loss=self._reports[-1]["loss"].min(), refresh=False)
-                    bar.update(int(self._reports[-1]["n_iter"].max()) - bar.n)
-                if callback is not None:
-                    for k in np.flatnonzero(self._reports[-1]["n_iter"] > self._reports[-2]["n_iter"]):
-                        if callback(self._iteration(int(k))):
-                            self._stop(int(k), CALLBACK)
-                if max_time is not None and self._times[-1] >= max_time:
-                    for k in range(len(self._weights)):
-                        self._stop(k, MAX_TIME)
+                    bar.set_postfix(loss=report["loss"].min(), refresh=False)
+                    bar.update(int(report["n_iter"].max()) - bar.n)
+                self._apply_host_rules()
         finally:
             if bar is not None:
                 bar.close()
@@ -84,10 +78,23 @@ class TrainingLoop:
             self._validation.evaluate(self._weights, loss=loss, where=progress["moved"])
         backend.apply(apply_rules, self._rules.table, progress.table)
         if self._validation is not None:
-            backend.map(unchanged, self._weights, out=self._best_weights, where=progress["improved"])
+            backend.map(
+                unchanged, self._weights, out=self._best_weights, where=progress["improved"]
+            )
+
+    def _apply_host_rules(self) -> None:
+        """Stop networks for the reasons that the device cannot know."""
+        callback, max_time = self._settings.callback, self._settings.max_time
+        if callback is not None:
+            stepped = self._reports[-1]["n_iter"] > self._reports[-2]["n_iter"]
+            for network in np.flatnonzero(stepped).tolist():
+                if callback(self._iteration(network)):
+                    self._stop(network, CALLBACK)
+        if max_time is not None and self._times[-1] >= max_time:
+            for network in range(len(self._weights)):
+                self._stop(network, MAX_TIME)
 
     def _stop(self, network: int, reason: int) -> None:
-        """Stop a network for a reason that only the host knows."""
         report = self._reports[-1]
         if report["running"][network]:
             for name, value in (("running", 0), ("moved", 0), ("stop_reason", reason)):

@@ -44,7 +44,9 @@ def count_step(rules: Rules, progress: Progress) -> None:
     rules.previous_loss = progress.loss
     if rules.validation_weight:
         progress.validation_loss = rules.validation_sum / (2 * rules.validation_weight)
-        progress.improved = progress.n_iter == 1 or progress.validation_loss < rules.best_validation_loss
+        progress.improved = (
+            progress.n_iter == 1 or progress.validation_loss < rules.best_validation_loss
+        )
         rules.n_unimproved = 0 if progress.improved else rules.n_unimproved + 1
         if progress.validation_loss < rules.best_validation_loss:
             rules.best_validation_loss = progress.validation_loss

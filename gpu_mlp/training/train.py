@@ -21,7 +21,9 @@ TYPICAL_ITERATIONS = 50  # For judging whether a fit repays starting the GPU.
 LARGEST_GROUP = 4096  # Networks. It fills any GPU, and is within the limits of a CUDA grid.
 
 
-def train(network: Network, X: Any, Y: Any, solver: str | Solver = "lm", **settings: Any) -> TrainingResult:
+def train(
+    network: Network, X: Any, Y: Any, solver: str | Solver = "lm", **settings: Any
+) -> TrainingResult:
     """Train a network in place. If it is interrupted, the network keeps its best weights so far.
 
     Parameters

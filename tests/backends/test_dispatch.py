@@ -19,7 +19,9 @@ def lose_the_gpu(monkeypatch, cupy=None):
 
 def test_cuda_without_cupy_gives_the_reason_and_the_install_command(monkeypatch):
     lose_the_gpu(monkeypatch)
-    with pytest.raises(DeviceError, match=r"ModuleNotFoundError.*cupy.*pip install \"\.\[cuda13\]\""):
+    with pytest.raises(
+        DeviceError, match=r"ModuleNotFoundError.*cupy.*pip install \"\.\[cuda13\]\""
+    ):
         MLPRegressor(device="cuda").fit([[0], [1]], [0, 1])
 
 
@@ -66,7 +68,9 @@ def test_a_model_pickled_on_a_gpu_predicts_without_one(cuda, monkeypatch, rng):
 
 
 def test_the_command_reports_the_devices():
-    report = subprocess.run([sys.executable, "-m", "gpu_mlp"], capture_output=True, text=True, check=True)
+    report = subprocess.run(
+        [sys.executable, "-m", "gpu_mlp"], capture_output=True, text=True, check=True
+    )
     assert "cpu: Numba" in report.stdout
     assert "cuda:0" in report.stdout
 

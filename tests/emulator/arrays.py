@@ -6,7 +6,19 @@ import numpy as np
 
 from tests.emulator.machine import MACHINE
 
-METHODS = {"all", "any", "argmax", "astype", "copy", "diagonal", "max", "min", "reshape", "sum", "view"}
+METHODS = {
+    "all",
+    "any",
+    "argmax",
+    "astype",
+    "copy",
+    "diagonal",
+    "max",
+    "min",
+    "reshape",
+    "sum",
+    "view",
+}
 PROPERTIES = {"dtype", "flags", "itemsize", "ndim", "shape", "size"}
 
 
@@ -59,7 +71,9 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         if name in PROPERTIES:
             return getattr(self.memory, name)
         if name in METHODS:
-            return lambda *args, **keywords: on_device(getattr(np.ndarray, name))(self, *args, **keywords)
+            return lambda *args, **keywords: on_device(getattr(np.ndarray, name))(
+                self, *args, **keywords
+            )
         raise AttributeError(name)
 
     def __getitem__(self, index):

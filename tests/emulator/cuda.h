@@ -69,14 +69,23 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance);
 }
 
-// One thread runs at a time, so atomics and fences need do nothing special.
+// One thread runs at a time, so atomics need do nothing special.
 template <class T>
 T atomicAdd(T* place, T value) {
     return std::exchange(*place, *place + value);
 }
 
-inline void __threadfence() {}
-template <class T> T __ldcg(const T* place) { return *place; }
-template <class T> T min(T a, T b) { return b < a ? b : a; }
-template <class T> T max(T a, T b) { return a < b ? b : a; }
+inline void __syncwarp() { __shfl_sync(~0u, 0, 0); }
+template <class T>
+T __ldcg(const T* place) {
+    return *place;
+}
+template <class T>
+T min(T a, T b) {
+    return b < a ? b : a;
+}
+template <class T>
+T max(T a, T b) {
+    return a < b ? b : a;
+}
 inline double rsqrt(double x) { return 1 / sqrt(x); }

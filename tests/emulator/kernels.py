@@ -1,4 +1,4 @@
-"""Stand-ins for `cupy.RawModule` and its kernels: g++ compiles them, and scheduler.cpp runs them."""
+"""Stand-ins for `cupy.RawModule` and its kernels: g++ compiles them; scheduler.cpp runs them."""
 
 import ctypes
 import hashlib
@@ -15,8 +15,19 @@ from tests.emulator.machine import MACHINE
 
 FOLDER = Path(__file__).parent
 BUILD = FOLDER.parents[1] / "build" / "emulator"
-COMPILER = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]
-SANITIZERS = ["-fsanitize=bounds,alignment,signed-integer-overflow", "-fsanitize-undefined-trap-on-error"]
+COMPILER = [
+    "g++",
+    "-std=c++17",
+    "-O1",
+    "-shared",
+    "-fPIC",
+    "-fno-strict-aliasing",
+    "-U_FORTIFY_SOURCE",
+]
+SANITIZERS = [
+    "-fsanitize=bounds,alignment,signed-integer-overflow",
+    "-fsanitize-undefined-trap-on-error",
+]
 SHARED_DECLARATION = re.compile(r"__shared__ ([\w ]+) (\w+)((?:\[[^]]+\])*);")
 
 
@@ -44,7 +55,8 @@ class RawModule:
     def __init__(self, *, code, options, name_expressions):
         self._names = name_expressions
         self._code = SHARED_DECLARATION.sub(
-            r'auto& \2 = *static_cast<\1 (*)\3>(emulator::shared_memory("\2", sizeof(\1 \3)));', code
+            r'auto& \2 = *static_cast<\1 (*)\3>(emulator::shared_memory("\2", sizeof(\1 \3)));',
+            code,
         )
 
     def get_function(self, name):

@@ -1,4 +1,4 @@
-"""The emulated GPU's state: its order of execution, its memory, and what it has been asked to do."""
+"""The emulated GPU's state: its order of execution, its memory, and counts of its work."""
 
 import ctypes
 import mmap

@@ -29,7 +29,8 @@ struct Fiber {
     bool started;
     int position;
     unsigned n_shuffles;
-    unsigned long long offered[2];  // Two, since a lane may reach the next shuffle before another reads.
+    unsigned long long
+        offered[2];  // Two, since a lane may reach the next shuffle before another reads.
     alignas(16) char stack[STACK_BYTES];
 };
 
@@ -76,7 +77,9 @@ __attribute__((noinline)) void resume(unsigned thread) {
     setcontext(&start);
 }
 
-unsigned in_order(unsigned i, unsigned count, bool reversed) { return reversed ? count - 1 - i : i; }
+unsigned in_order(unsigned i, unsigned count, bool reversed) {
+    return reversed ? count - 1 - i : i;
+}
 
 void run_warp_to_barrier(unsigned first, bool reversed) {
     for (int n_shuffling = WARP; n_shuffling == WARP;) {
@@ -98,7 +101,8 @@ void run_block(bool reversed) {
         for (unsigned i = 0; i < n_warps; i++)
             run_warp_to_barrier(WARP * in_order(i, n_warps, reversed), reversed);
         for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
-            if (fibers[threadIdx.x].position != fibers[0].position) fail("a barrier that some threads skip");
+            if (fibers[threadIdx.x].position != fibers[0].position)
+                fail("a barrier that some threads skip");
     } while (fibers[0].position != FINISHED);
 }
 
@@ -106,7 +110,8 @@ void run_grid(bool reversed) {
     const unsigned n_blocks = gridDim.x * gridDim.y * gridDim.z;
     for (unsigned i = 0; i < n_blocks; i++) {
         const unsigned block = in_order(i, n_blocks, reversed);
-        blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
+        blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y,
+                    block / gridDim.x / gridDim.y};
         run_block(reversed);
     }
 }
@@ -119,13 +124,15 @@ struct FaultHandlers {
     FaultHandlers() {
         struct sigaction action = {};
         action.sa_handler = on_signal;
-        for (size_t i = 0; i < std::size(NUMBERS); i++) sigaction(NUMBERS[i], &action, &previous[i]);
+        for (size_t i = 0; i < std::size(NUMBERS); i++)
+            sigaction(NUMBERS[i], &action, &previous[i]);
         set_timer(MOST_SECONDS);
     }
 
     ~FaultHandlers() {
         set_timer(0);
-        for (size_t i = 0; i < std::size(NUMBERS); i++) sigaction(NUMBERS[i], &previous[i], nullptr);
+        for (size_t i = 0; i < std::size(NUMBERS); i++)
+            sigaction(NUMBERS[i], &previous[i], nullptr);
     }
 
     static void set_timer(int seconds) {
@@ -152,8 +159,8 @@ void* emulator::shared_memory(const char* name, size_t n_bytes) {
 }
 
 // Returns what went wrong, or an empty string.
-extern "C" const char* launch(void (*entry)(void**), void** values, const uint3* grid, unsigned threads,
-                              int reversed) {
+extern "C" const char* launch(void (*entry)(void**), void** values, const uint3* grid,
+                              unsigned threads, int reversed) {
     kernel = entry, arguments = values, gridDim = *grid, blockDim = {threads, 1, 1};
     message[0] = 0;
     const FaultHandlers handlers;

@@ -20,7 +20,8 @@ def test_scikit_learns_own_checks(estimator, check):
 
 
 @pytest.mark.parametrize(
-    ("kind", "load", "least_score"), [(MLPRegressor, load_diabetes, 0.35), (MLPClassifier, load_iris, 0.9)]
+    ("kind", "load", "least_score"),
+    [(MLPRegressor, load_diabetes, 0.35), (MLPClassifier, load_iris, 0.9)],
 )
 def test_grid_search_over_a_pipeline_in_two_processes(kind, load, least_score):
     X, y = load(return_X_y=True)

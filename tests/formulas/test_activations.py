@@ -28,4 +28,6 @@ def test_compiled_formulas_hold_far_into_the_tails(device, name, dtype):
     network.weights = [1, 0]
     v = np.array([-1e30, -800, -90, -20, -1e-20, 0, 1e-20, 20, 90, 800, 1e30], dtype)
     expected = reference.ACTIVATIONS[name](v.astype(float))
-    np.testing.assert_allclose(network.predict(v)[:, 0], expected, rtol=500 * np.finfo(dtype).eps, atol=1e-36)
+    np.testing.assert_allclose(
+        network.predict(v)[:, 0], expected, rtol=500 * np.finfo(dtype).eps, atol=1e-36
+    )

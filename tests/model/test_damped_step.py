@@ -48,7 +48,11 @@ def test_step_solves_the_damped_equations(
 ):
     network = Network([3, 6, 5, 2], activation, output, shortcut=True, dtype=dtype, random_state=0)
     X, Y = make_data(network, n_rows, rng)
-    options = {"loss": loss, "weight_decay": weight_decay, "sample_weight": rng.integers(0, 3, n_rows)}
+    options = {
+        "loss": loss,
+        "weight_decay": weight_decay,
+        "sample_weight": rng.integers(0, 3, n_rows),
+    }
 
     velocity, _, largest = take_steps(form, backend, network, X, Y, **options)
 
@@ -63,10 +67,16 @@ def test_step_solves_the_damped_equations(
     [(PrimalStep, 2**24, 0), (PrimalStep, 1, 0.01), (DualStep, 2**24, 0), (DualStep, 1, 0.01)],
 )
 @pytest.mark.parametrize("activation", ["tanh", "logistic", "gelu"])
-def test_acceleration_matches_second_differences(backend, rng, form, tape_bytes, weight_decay, activation):
+def test_acceleration_matches_second_differences(
+    backend, rng, form, tape_bytes, weight_decay, activation
+):
     network = Network([3, 18, 5, 2], activation, activation, shortcut=True, random_state=0)
     X, Y = make_data(network, 27, rng)
-    options = {"loss": "squared_error", "weight_decay": weight_decay, "sample_weight": rng.uniform(size=27)}
+    options = {
+        "loss": "squared_error",
+        "weight_decay": weight_decay,
+        "sample_weight": rng.uniform(size=27),
+    }
 
     velocity, acceleration, _ = take_steps(form, backend, network, X, Y, tape_bytes, **options)
 
@@ -74,15 +84,20 @@ def test_acceleration_matches_second_differences(backend, rng, form, tape_bytes,
         return reference.outputs(network, weights, X).ravel()
 
     weights, t = network.weights, 2e-4
-    bend = (predict(weights + t * velocity) - 2 * predict(weights) + predict(weights - t * velocity)) / t**2
-    pulled_back = (bend * options["sample_weight"].repeat(2)) @ reference.derivative(predict, weights)
+    bend = (
+        predict(weights + t * velocity) - 2 * predict(weights) + predict(weights - t * velocity)
+    ) / t**2
+    pulled_back = (bend * options["sample_weight"].repeat(2)) @ reference.derivative(
+        predict, weights
+    )
     expected_velocity, matrix = dense_step(network, X, Y, **options)
     assert_close(velocity, expected_velocity, 1e-6)
     assert_close(acceleration, np.linalg.solve(matrix, pulled_back), 1e-5)
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "mask", "form"), [(5, None, DualStep), (50, None, PrimalStep), (5, np.ones(21), PrimalStep)]
+    ("n_rows", "mask", "form"),
+    [(5, None, DualStep), (50, None, PrimalStep), (5, np.ones(21), PrimalStep)],
 )
 def test_the_smaller_form_is_chosen_where_it_applies(backend, rng, n_rows, mask, form):
     network = Network([2, 5, 1])

@@ -44,14 +44,18 @@ def test_every_activation_under_every_loss(device, rng, activation, output, loss
 
 @pytest.mark.parametrize("activation", HIDDEN)
 def test_every_activation_in_float32_and_on_the_outputs(device, rng, activation):
-    network = Network([3, 5, 2], activation, activation, dtype="float32", device=device, random_state=0)
+    network = Network(
+        [3, 5, 2], activation, activation, dtype="float32", device=device, random_state=0
+    )
     check_derivatives(network, *make_data(network, 13, rng), loss="squared_error")
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize(("output", "loss"), HEADS)
 def test_weights_decay_and_shortcut(device, rng, output, loss, dtype):
-    network = Network([4, 17, 3], "tanh", output, shortcut=True, dtype=dtype, device=device, random_state=0)
+    network = Network(
+        [4, 17, 3], "tanh", output, shortcut=True, dtype=dtype, device=device, random_state=0
+    )
     X, Y = make_data(network, 141, rng)
     options = {"loss": loss, "weight_decay": 0.01, "sample_weight": rng.integers(0, 4, len(X))}
     if (output, loss) != ("softmax", "cross_entropy"):

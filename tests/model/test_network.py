@@ -32,7 +32,15 @@ def read_only(array):
 
 @pytest.mark.parametrize(
     "disguise",
-    [np.ndarray.tolist, pd.DataFrame, np.asfortranarray, np.int16, np.float16, read_only, lambda a: a.repeat(2, 1)[:, ::2]],
+    [
+        np.ndarray.tolist,
+        pd.DataFrame,
+        np.asfortranarray,
+        np.int16,
+        np.float16,
+        read_only,
+        lambda a: a.repeat(2, 1)[:, ::2],
+    ],
 )
 def test_any_kind_of_table_gives_the_same_result(device, disguise):
     network = Network([3, 4, 2], device=device, random_state=0)
@@ -44,7 +52,11 @@ def test_data_on_the_gpu_gives_results_on_the_gpu(cuda):
     X, y = xp.asarray(np.asfortranarray(TABLE)), xp.asarray(TABLE)[:, 0]
     assert_close(network.predict(X).get(), network.predict(TABLE), 1e-14)
     assert_close(network.jacobian(X).get(), network.jacobian(TABLE), 1e-14)
-    assert_close(network.normal_equations(X, y)[0].get(), network.normal_equations(TABLE, TABLE[:, 0])[0], 1e-14)
+    assert_close(
+        network.normal_equations(X, y)[0].get(),
+        network.normal_equations(TABLE, TABLE[:, 0])[0],
+        1e-14,
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +121,12 @@ def test_bad_data_is_refused_and_the_weights_are_kept(device, arguments, message
         (Network([1, 2, 1], "step"), [0], {}, "can only predict"),
         (Network([1, 1], output_activation="logistic"), [-1], {}, "between 0 and 1"),
         (Network([1, 2], output_activation="softmax"), [[1, 1]], {}, "sum to 1"),
-        (Network([1, 2], output_activation="softmax"), [[1, 0]], {"output_weight": [1, 2]}, "sample_weight"),
+        (
+            Network([1, 2], output_activation="softmax"),
+            [[1, 0]],
+            {"output_weight": [1, 2]},
+            "sample_weight",
+        ),
     ],
 )
 def test_a_loss_that_makes_no_sense_is_refused(network, Y, options, message):

@@ -109,7 +109,9 @@ def test_rat42_reaches_nists_certified_residual(device, reference_data, solver, 
     result = train(network, x, y, solver, mask=[1, 1, 1, 0], tol=1e-14)
 
     assert 2 * len(x) * result.loss_curve[-1] == pytest.approx(8.0565229338, rel=1e-10)
-    assert network.weights == pytest.approx([6.7359200066e-2, -2.6180768402, 72.462237576, 0], rel=1e-6)
+    assert network.weights == pytest.approx(
+        [6.7359200066e-2, -2.6180768402, 72.462237576, 0], rel=1e-6
+    )
 
 
 def test_sinc_is_fitted_to_an_error_that_gradient_methods_do_not_reach(real_device):
@@ -118,7 +120,12 @@ def test_sinc_is_fitted_to_an_error_that_gradient_methods_do_not_reach(real_devi
     for seed in range(5):
         network = Network([1, 20, 1], device=real_device, random_state=seed)
         train(network, x, np.sinc(10 * x), max_iter=200)
-        errors.append(np.mean((reference.outputs(network, network.weights, x[:, None])[:, 0] - np.sinc(10 * x)) ** 2))
+        errors.append(
+            np.mean(
+                (reference.outputs(network, network.weights, x[:, None])[:, 0] - np.sinc(10 * x))
+                ** 2
+            )
+        )
     assert np.median(errors) < 1e-7
 
 
@@ -134,7 +141,11 @@ def test_a_failed_factorisation_is_a_rejected_step(device, rng):
 
 @pytest.mark.parametrize(
     ("solver", "message"),
-    [(LM("fast"), "Unknown schedule 'fast'.*'nielsen'"), (LM(damping=0), "damping must be"), ("sgd", "'lm'")],
+    [
+        (LM("fast"), "Unknown schedule 'fast'.*'nielsen'"),
+        (LM(damping=0), "damping must be"),
+        ("sgd", "'lm'"),
+    ],
 )
 def test_bad_settings_are_refused(solver, message):
     with pytest.raises(ValueError, match=message):

@@ -12,7 +12,11 @@ from tests.reference import assert_close, make_data
 @pytest.fixture
 def task(device, rng):
     X = rng.normal(size=(30, 2))
-    return Network([2, 4, 1], device=device, random_state=0), X, np.sin(X[:, :1]) + 0.3 * rng.normal(size=(30, 1))
+    return (
+        Network([2, 4, 1], device=device, random_state=0),
+        X,
+        np.sin(X[:, :1]) + 0.3 * rng.normal(size=(30, 1)),
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,14 @@ def test_early_stopping_restores_the_best_weights(task, rng):
     Y_val, weights = np.sin(X_val[:, :1]), rng.uniform(size=17)
 
     result = train(
-        network, X, Y, X_val=X_val, Y_val=Y_val, sample_weight_val=weights, n_iter_no_change=3, weight_decay=1e-5
+        network,
+        X,
+        Y,
+        X_val=X_val,
+        Y_val=Y_val,
+        sample_weight_val=weights,
+        n_iter_no_change=3,
+        weight_decay=1e-5,
     )
 
     assert result.stop_reason == "early_stopping"
@@ -99,7 +110,10 @@ def test_the_progress_bar_shows_only_when_asked(task, capsys):
 
 def test_integer_weights_equal_repeated_rows(task, rng):
     network, X, Y = task
-    twin, counts = Network([2, 4, 1], device=network.device, random_state=0), rng.integers(4, size=30)
+    twin, counts = (
+        Network([2, 4, 1], device=network.device, random_state=0),
+        rng.integers(4, size=30),
+    )
     train(network, X, Y, sample_weight=counts, weight_decay=1e-3, max_iter=4)
     train(twin, X.repeat(counts, 0), Y.repeat(counts, 0), weight_decay=1e-3, max_iter=4)
     assert_close(network.weights, twin.weights, 1e-10)
@@ -110,12 +124,17 @@ def test_integer_weights_equal_repeated_rows(task, rng):
     [(41, True, None), (11, False, None), (141, True, 120_000)],
     ids=["primal", "dual", "in groups and short blocks"],
 )
-def test_networks_trained_together_match_each_trained_alone(device, rng, n_rows, masked, memory_limit):
+def test_networks_trained_together_match_each_trained_alone(
+    device, rng, n_rows, masked, memory_limit
+):
     def network(seed):
         return Network([2, 4, 1], device=device, random_state=seed)
 
     X, Y = make_data(network(0), n_rows, rng)
-    each = {"sample_weight": rng.uniform(size=(3, n_rows)), "weight_decay": np.array([0, 1e-3, 0.3])}
+    each = {
+        "sample_weight": rng.uniform(size=(3, n_rows)),
+        "weight_decay": np.array([0, 1e-3, 0.3]),
+    }
     each |= {"mask": rng.uniform(size=(3, 17)) < 0.8} if masked else {}
     shared = {"max_iter": 8, "tol": 0.02, "X_val": X[:7], "Y_val": Y[:7], "n_iter_no_change": 2}
     together = [network(seed) for seed in range(3)]

@@ -5,12 +5,23 @@ alone, so the factor does not depend on the number of threads. A row-major lower
 Fortran's upper one.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpu_mlp.backends.cpu.jit import kernel
-from gpu_mlp.backends.cpu.native import LEFT, PLAIN, TRANSPOSED, UPPER, gemm, potrf, syrk, trsm, trsv
+from gpu_mlp.backends.cpu.native import (
+    LEFT,
+    PLAIN,
+    TRANSPOSED,
+    UPPER,
+    gemm,
+    potrf,
+    syrk,
+    trsm,
+    trsv,
+)
 from gpu_mlp.backends.cpu.threads import THREADS
 
 PANEL = 128
@@ -36,12 +47,29 @@ def advance_strip(factor: Any, panel: int, begin: int, end: int) -> None:
     """Finish one panel of columns in the rows `begin` to `end`, which lie below its diagonal tile.
 
     The strip just below goes on to factorise its own diagonal tile, ready for the next panel.
+    A negative `panel` does only that, for the first tile.
     """
     size, n_rows = len(factor), end - begin
     strip = factor[begin]
     if panel >= 0:
         pivots, tile = factor[panel], strip[panel:]
-        gemm((TRANSPOSED, PLAIN, PANEL, n_rows, panel, -1.0, pivots, size, strip, size, 1.0, tile, size))
+        gemm(
+            (
+                TRANSPOSED,
+                PLAIN,
+                PANEL,
+                n_rows,
+                panel,
+                -1.0,
+                pivots,
+                size,
+                strip,
+                size,
+                1.0,
+                tile,
+                size,
+            )
+        )
         trsm((LEFT, UPPER, TRANSPOSED, PLAIN, PANEL, n_rows, 1.0, pivots[panel:], size, tile, size))
         syrk((UPPER, TRANSPOSED, n_rows, PANEL, -1.0, tile, size, 1.0, strip[begin:], size))
     if begin == panel + PANEL and potrf((UPPER, n_rows, strip[begin:], size, 0)) != 0:
@@ -71,24 +99,21 @@ class CpuCholesky:
         networks = where.nonzero()[0]
         n_threads = THREADS.for_work(len(networks) * self._factors.shape[1] ** 3 / 6)
 
-        def for_strips(work: Any, first: int) -> None:
-            def task(index: int, _worker: int) -> None:
-                strip, network = divmod(index, len(networks))
-                work(networks[network], *self._strips[first + strip])
+        def advance(panel: int, strips: list[tuple[int, int]], task: int, _worker: int) -> None:
+            strip, index = divmod(task, len(networks))
+            k, (begin, end) = networks[index], strips[strip]
+            if panel < 0:
+                own_ridge = ABSENT if ridge is None else ridge[k]
+                own_mask = ABSENT if mask is None else mask[k]
+                start_strip(
+                    matrix[k], damping[k], own_ridge, own_mask, self._factors[k], begin, end
+                )
+            advance_strip(self._factors[k], panel, begin, end)
 
-            THREADS.run(task, (len(self._strips) - first) * len(networks), n_threads)
-
-        def start(k: int, begin: int, end: int) -> None:
-            extras = (ABSENT if vectors is None else vectors[k] for vectors in (ridge, mask))
-            start_strip(matrix[k], damping[k], *extras, self._factors[k], begin, end)
-            advance_strip(self._factors[k], -PANEL, begin, end)
-
-        for_strips(start, 0)
-        for index, (panel, _) in enumerate(self._strips[:-1]):
-            for_strips(
-                lambda k, begin, end, panel=panel: advance_strip(self._factors[k], panel, begin, end),
-                index + 1,
-            )
+        for first in range(len(self._strips)):
+            strips = self._strips[first:]
+            task = partial(advance, (first - 1) * PANEL, strips)
+            THREADS.run(task, len(strips) * len(networks), n_threads)
 
     def solve(self, right_side: np.ndarray, out: np.ndarray, where: np.ndarray) -> None:
         for k in where.nonzero()[0]:

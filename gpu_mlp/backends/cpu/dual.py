@@ -25,9 +25,14 @@ def dual_strip(
             for seeds in range(n_outputs * n_outputs):
                 m, other_m = divmod(seeds, n_outputs)
                 z = units(tapes[block], layout, SENSITIVITY + m, link.target, link.n_out)
-                other_z = units(tapes[other], layout, SENSITIVITY + other_m, link.target, link.n_out)
+                other_z = units(
+                    tapes[other], layout, SENSITIVITY + other_m, link.target, link.n_out
+                )
                 multiply(z, TRANSPOSED, other_z, PLAIN, outputs, 1.0, 0.0)
-                top, start = (block * n_outputs + m) * n_rows, (other * n_outputs + other_m) * n_rows
+                top, start = (
+                    (block * n_outputs + m) * n_rows,
+                    (other * n_outputs + other_m) * n_rows,
+                )
                 for i in range(n_rows):
                     out = matrix[top + i][start:]
                     for j in range(n_rows):

@@ -23,7 +23,10 @@ def digest(*sources: str) -> str:
 # Numba's cache watches only a function's own file, so cached names carry a hash of all of them.
 _FOLDER = Path(__file__).parent
 SOURCE_DIGEST = digest(
-    *(path.read_text("utf-8") for path in sorted([*_FOLDER.glob("*.py"), *_FOLDER.parent.glob("*.py")]))
+    *(
+        path.read_text("utf-8")
+        for path in sorted([*_FOLDER.glob("*.py"), *_FOLDER.parent.glob("*.py")])
+    )
 )
 
 

@@ -34,7 +34,9 @@ def activation_loop(length: int, v: Any, value: Any, slope: Any, bend: Any) -> N
 def loss_loop(length: int, v: Any, y: Any, slope: Any, bend: Any, target: Any, weight: Any) -> None:
     """Replace the target by the loss, v by the residual, and the derivatives by the residual's."""
     for i in range(length):
-        target[i], v[i], slope[i], bend[i] = formula(v[i], y[i], slope[i], bend[i], target[i], weight[i])
+        target[i], v[i], slope[i], bend[i] = formula(
+            v[i], y[i], slope[i], bend[i], target[i], weight[i]
+        )
 
 
 @cache

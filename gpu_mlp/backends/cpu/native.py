@@ -104,7 +104,9 @@ def call_loop(typing_context: Any, address: Any, length: Any, arrays: Any) -> An
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         unpacked = zip(arrays, cgutils.unpack_tuple(builder, values[2]), strict=True)
-        pointers = [context.make_array(kind)(context, builder, array).data for kind, array in unpacked]
+        pointers = [
+            context.make_array(kind)(context, builder, array).data for kind, array in unpacked
+        ]
         arguments = [values[1], *pointers]
         kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)

@@ -33,7 +33,9 @@ def multiply_pairs(
         out = matrix_at(sums, offset, tile.n_left, tile.n_right)
         for repeat in range(tile.repeats):
             if tile.repeats > 1 or tile.left != left_formed:
-                form_pairs(tape, pairs[tile.left :][: tile.n_left], n_units, repeat, tile.terms, left)
+                form_pairs(
+                    tape, pairs[tile.left :][: tile.n_left], n_units, repeat, tile.terms, left
+                )
             if tile.repeats > 1 or tile.right != right_formed:
                 form_pairs(tape, pairs[tile.right :][: tile.n_right], n_units, repeat, 1, right)
             multiply(left, PLAIN, right, TRANSPOSED, out, 1.0, 1.0 if add or repeat else 0.0)
@@ -42,7 +44,14 @@ def multiply_pairs(
 
 @kernel
 def scatter_tiles(
-    partials: Any, pairs: Any, tiles: Any, order: Any, vector: Any, matrix: Any, share: int, n_shares: int
+    partials: Any,
+    pairs: Any,
+    tiles: Any,
+    order: Any,
+    vector: Any,
+    matrix: Any,
+    share: int,
+    n_shares: int,
 ) -> None:
     """Sum the rows of `partials` in float64, and put each entry in its place.
 
@@ -61,9 +70,10 @@ def scatter_tiles(
                     vector[order[left.row + right.row]] = total
                     continue
                 row, column = left.row + right.row, left.column + right.column
-                for _ in range(2 if tile.destination == MIRRORED else 1):
-                    if row >= column:
-                        p, q = order[row], order[column]
-                        matrix[max(p, q), min(p, q)] = total
-                    row, column = left.row + right.column, left.column + right.row
+                if row >= column:
+                    p, q = order[row], order[column]
+                    matrix[max(p, q), min(p, q)] = total
+                if tile.destination == MIRRORED:
+                    p, q = order[left.row + right.column], order[left.column + right.row]
+                    matrix[max(p, q), min(p, q)] = total
         offset += tile.n_left * tile.n_right

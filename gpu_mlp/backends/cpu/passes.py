@@ -53,7 +53,9 @@ def affine(tape: Any, layout: Any, links: Any, layer: int, parameters: Any, out:
 
 
 @subroutine
-def forward(tape: Any, layout: Any, links: Any, weights: Any, loops: Any, keep_slopes: bool) -> None:
+def forward(
+    tape: Any, layout: Any, links: Any, weights: Any, loops: Any, keep_slopes: bool
+) -> None:
     """Leaves the output units' v in the delta plane."""
     for layer in range(layout.n_layers):
         first, count = links[layer].target, links[layer].n_out

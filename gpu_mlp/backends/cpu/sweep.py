@@ -86,14 +86,20 @@ def sweep_blocks(
         if stages & VELOCITY:
             push_forward(tape, layout, links, weights, direction, stages & ACCELERATION != 0)
         if len(results.residuals):
-            exchange(output_units(tape, layout, DELTA), results.residuals, block, stages & READ != 0)
+            exchange(
+                output_units(tape, layout, DELTA), results.residuals, block, stages & READ != 0
+            )
         if stages & SENSITIVITIES:
             sensitivities(tape, layout, links, weights)
         if stages & DELTAS:
-            propagate_back(tape, layout, links, weights, np.intp(DELTA))
+            propagate_back(tape, layout, links, weights, DELTA)
         if len(results.jacobian):
-            write_jacobian(tape, layout, links, n_rows, results.jacobian[first_row * layout.n_outputs :])
-        multiply_pairs(tape, layout.n_units, pairs, tiles, scratch.sides, results.partials, block > begin)
+            write_jacobian(
+                tape, layout, links, n_rows, results.jacobian[first_row * layout.n_outputs :]
+            )
+        multiply_pairs(
+            tape, layout.n_units, pairs, tiles, scratch.sides, results.partials, block > begin
+        )
     return loss
 
 

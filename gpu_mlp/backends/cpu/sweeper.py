@@ -14,12 +14,13 @@ from gpu_mlp.backends.pairs import PAIR, TILE, Plan, Tiling, Wanted, plan_produc
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
-TILING = Tiling(n_left=640, n_right=640, padded=False)
+TILING = Tiling(n_left=1300, n_right=320, padded=False)
 BLOCK_ROWS = 256  # Enough for BLAS's full speed, with the pairs still in cache.
 DUAL_BLOCK_ROWS = 128
 CACHED_BYTES = 2**23  # Reading back tapes up to this size beats computing them again.
-ROW_COST = 30  # Of a unit's activation, in multiply-adds.
+ENTRY_COST = 60  # Of one activation, or of scattering one sum, in multiply-adds.
 
+FLOAT64 = np.dtype(np.float64)
 LINK = np.dtype([(name, np.intp) for name in Link._fields])
 NO_PLAN = Plan(np.empty(0, PAIR), np.empty(0, TILE), np.empty(0, np.int32))
 
@@ -54,7 +55,7 @@ class CpuSweeper:
         self._resident = setup.resident or cached
         counts = (setup.n_networks, self._n_blocks) if self._resident else (THREADS.count, 1)
         self._tapes = np.empty((*counts, layout.n_features, self._block_rows), dtype)
-        n_pairs = max(TILING.n_left, TILING.n_right, layout.n_outputs)
+        n_pairs = max(TILING.n_left, TILING.n_right, layout.n_outputs, DUAL_BLOCK_ROWS)
         self._sides = np.empty((THREADS.count, 2, n_pairs, self._block_rows), dtype)
         self._sums: dict[Wanted, tuple[Plan, np.ndarray]] = {}
 
@@ -65,7 +66,9 @@ class CpuSweeper:
         plan, partials = self._sums_for(sweep)
         n_runs, n_sums = partials.shape[1:]
         weights = sweep.weights.astype(dtype, copy=False)
-        direction = weights if sweep.direction is None else sweep.direction.astype(dtype, copy=False)
+        direction = (
+            weights if sweep.direction is None else sweep.direction.astype(dtype, copy=False)
+        )
         residuals = sweep.residuals if sweep.pull is None else sweep.pull
         losses = np.empty((len(networks), n_runs))
 
@@ -75,7 +78,7 @@ class CpuSweeper:
             results = Results(
                 _row_of(sweep.outputs, k, dtype, ndim=2),
                 _row_of(sweep.jacobian, k, dtype, ndim=2),
-                _row_of(residuals, k, np.float64, ndim=1),
+                _row_of(residuals, k, FLOAT64, ndim=1),
                 partials[k, run],
             )
             scratch = Scratch(self._tapes[k if self._resident else worker], self._sides[worker])
@@ -90,12 +93,12 @@ class CpuSweeper:
         if sweep.loss is not None:
             sweep.loss[networks] = losses.sum(axis=1)
         if sweep.vector is not None:
-            n_threads = THREADS.for_work(len(networks) * n_runs * n_sums * ROW_COST)
+            n_threads = THREADS.for_work(len(networks) * n_runs * n_sums * ENTRY_COST)
             n_shares = -(-n_threads // setup.n_networks)
 
             def scatter(task: int, _worker: int) -> None:
                 k = networks[task // n_shares]
-                vector, matrix = sweep.vector[k], _row_of(sweep.matrix, k, np.float64, ndim=2)  # type: ignore[index]
+                vector, matrix = sweep.vector[k], _row_of(sweep.matrix, k, FLOAT64, ndim=2)  # type: ignore[index]
                 scatter_tiles(partials[k], *plan, vector, matrix, task % n_shares, n_shares)
 
             THREADS.run(scatter, len(networks) * n_shares, n_threads)
@@ -115,7 +118,7 @@ class CpuSweeper:
 
     def _work(self, n_sums: int) -> int:
         """Roughly, one network's multiply-adds."""
-        per_row = n_sums + self._layout.n_weights + ROW_COST * self._layout.n_units
+        per_row = n_sums + self._layout.n_weights + ENTRY_COST * self._layout.n_units
         return self._n_blocks * self._block_rows * per_row
 
     def _sums_for(self, sweep: Sweep) -> tuple[Plan, np.ndarray]:
@@ -131,7 +134,10 @@ class CpuSweeper:
                 self._n_blocks,
                 max(setup.tape_bytes // (1 + setup.n_networks * n_sums * self._tapes.itemsize), 1),
             )
-            self._sums[wanted] = plan, np.empty((setup.n_networks, n_runs, n_sums), self._tapes.dtype)
+            self._sums[wanted] = (
+                plan,
+                np.empty((setup.n_networks, n_runs, n_sums), self._tapes.dtype),
+            )
         return self._sums[wanted]
 
     def _data_for(self, network: int) -> Data:
@@ -162,5 +168,5 @@ def _nothing(dtype: np.dtype, ndim: int) -> np.ndarray:
     return np.empty((0,) * ndim, dtype)
 
 
-def _row_of(array: np.ndarray | None, network: int, dtype: np.typing.DTypeLike, ndim: int) -> np.ndarray:
+def _row_of(array: np.ndarray | None, network: int, dtype: np.dtype, ndim: int) -> np.ndarray:
     return _nothing(dtype, ndim) if array is None else array[network]

@@ -9,8 +9,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -22,12 +23,18 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _let_other_threads_set_limits() -> None:
+    """Once a thread sets a limit, threadpoolctl ignores the others until it leaves a `with`."""
+    with _blas().limit():
+        pass
+
+
 class Threads:
     """A pool, shared by all fits in the process."""
 
     def __init__(self) -> None:
         self.count = 1
-        self._blas_limit = ExitStack()
+        self._blas_limit: Any = None
         self._start()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start)
@@ -36,7 +43,13 @@ class Threads:
         self._pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpu_mlp")
         self._lock = threading.Lock()
         self._n_users = 0
-        self._blas_limit.close()
+        self._restore_blas()
+
+    def _restore_blas(self) -> None:
+        if self._blas_limit is not None:
+            self._blas_limit.restore_original_limits()
+            self._blas_limit = None
+            _let_other_threads_set_limits()
 
     @contextmanager
     def borrowed_from_blas(self) -> Iterator[None]:
@@ -45,7 +58,8 @@ class Threads:
             if self._n_users == 0:
                 allowed = (library.num_threads for library in _blas().lib_controllers)
                 self.count = min(allowed, default=os.cpu_count() or 1)
-                self._blas_limit.enter_context(_blas().limit(limits=1))
+                self._blas_limit = _blas().limit(limits=1)
+                _let_other_threads_set_limits()
             self._n_users += 1
         try:
             yield
@@ -53,7 +67,7 @@ class Threads:
             with self._lock:
                 self._n_users -= 1
                 if self._n_users == 0:
-                    self._blas_limit.close()
+                    self._restore_blas()
 
     def for_work(self, multiply_adds: float) -> int:
         """How many threads this much work repays."""

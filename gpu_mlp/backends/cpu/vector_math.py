@@ -37,10 +37,11 @@ def vector_math(dtype: np.dtype) -> dict[Callable[..., Any], Callable[..., Any]]
         """n and p with exp(x) = 2**n (1 + p)."""
         n = np.rint(x * log2_e)
         r = x - n * ln2_high - n * ln2_low
-        series = taylor[0]
-        for k in range(1, degree - 1):
-            series = series * r + taylor[k]
-        return n, series * r * r + r
+        square = r * r
+        series = taylor[0] * r + taylor[1]
+        for k in range(2, degree - 1, 2):  # Two terms at a time halves the chain of dependencies.
+            series = series * square + (taylor[k] * r + taylor[k + 1])
+        return n, series * square + r
 
     @inlined
     def exp(x: Any) -> Any:

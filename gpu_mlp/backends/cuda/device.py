@@ -25,7 +25,9 @@ class Device:
         self._kernels: dict[Program, Any] = {}
         self._library_calls = 0
 
-    def launch(self, program: Program, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
+    def launch(
+        self, program: Program, grid: tuple[int, ...], threads: int, *arguments: Any
+    ) -> None:
         """Launch a kernel. Its arguments are arrays, None for null, and integers for `int`."""
         kernel = self._kernels.get(program)
         if kernel is None:
@@ -45,15 +47,18 @@ class Device:
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         """Run `work` once as it is, so that it compiles and allocates, and then as a CUDA graph."""
 
-        def first() -> None:
-            nonlocal proceed
+        replay: Callable[[], None] | None = None
+
+        def run() -> None:
+            nonlocal replay
+            if replay is not None:
+                return replay()
             library_calls = self._library_calls
             work()
             # CuPy refuses library calls in a graph. Work that needs them dwarfs its launches.
-            proceed = self._capture(work) if self._library_calls == library_calls else work
+            replay = self._capture(work) if self._library_calls == library_calls else work
 
-        proceed: Callable[[], None] = first
-        return lambda: proceed()
+        return run
 
     def _capture(self, work: Callable[[], None]) -> Callable[[], None]:
         with self.cupy.cuda.Stream(non_blocking=True) as stream:

@@ -36,7 +36,9 @@ class _Printer:
         # Variables take a trailing underscore, so that none is a C++ keyword.
         parameters = [argument.arg for argument in self.tree.args.args]
         declared = ", ".join(
-            f"Tuple<{len(self.records[name])}>& {name}_" if name in self.records else f"Real {name}_"
+            f"Tuple<{len(self.records[name])}>& {name}_"
+            if name in self.records
+            else f"Real {name}_"
             for name in parameters
         )
         assigned = {
@@ -69,7 +71,8 @@ class _Printer:
             case ast.AugAssign(target, operator, value) if type(operator) in OPERATORS:
                 return f"{text(target)} {OPERATORS[type(operator)]}= {text(value)};\n"
             case ast.If(test, then, otherwise):
-                return f"if ({text(test)}) {{\n{self.block(then)}}} else {{\n{self.block(otherwise)}}}\n"
+                branches = f"{{\n{self.block(then)}}} else {{\n{self.block(otherwise)}}}\n"
+                return f"if ({text(test)}) {branches}"
             case ast.Expr(ast.Call() as call):
                 return f"{text(call)};\n"
             case ast.Return(value):
@@ -107,7 +110,7 @@ class _Printer:
 
     def refusal(self, node: ast.AST) -> TypeError:
         return TypeError(
-            f"The formula {self.formula.__name__} cannot be compiled for CUDA: {ast.unparse(node)!r}. "
+            f"The formula {self.formula.__name__} cannot run on CUDA: {ast.unparse(node)!r}. "
             "Use arithmetic without `**`, comparisons, `if`, other formulas and "
             f"{', '.join(sorted(function.__name__ for function in MATH))}, imported by name."
         )

@@ -21,7 +21,7 @@ from gpu_mlp.backends.tape import TapeLayout
 TILE_SIZE = TILING.n_left * TILING.n_right
 SCATTER_THREADS = 256
 MOST_PARTIALS = 2**25  # Entries, unless a single split needs more.
-SPLIT_COST = 6  # Starting a warp, and storing and summing its tile, takes as long as this many chunks.
+SPLIT_COST = 6  # Starting a warp, and storing and summing its tile, in chunks of work.
 
 
 class Products:
@@ -53,8 +53,9 @@ class Products:
             self._tapes, table, self._pairs, self._tiles, sweep.where, self._partials,
             self._n_tiles, n_chunks, tape_chunks,
         )  # fmt: skip
+        n_scatter_blocks = self._n_tiles * TILE_SIZE // SCATTER_THREADS
         self._device.launch(
-            self._scatter, (self._n_tiles * TILE_SIZE // SCATTER_THREADS, n_networks), SCATTER_THREADS,
+            self._scatter, (n_scatter_blocks, n_networks), SCATTER_THREADS,
             self._partials, self._pairs, self._tiles, self._order, sweep.where,
             sweep.vector, sweep.matrix, self._n_tiles, self._n_splits, self._n_weights, add,
         )  # fmt: skip

@@ -17,7 +17,7 @@ WARP = 32
 CHUNK_ROWS = 8
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # The second is for lambdas.
 
-# A float64 tile fills 128 of a thread's registers, which leaves room for 8 warps per multiprocessor.
+# A float64 tile fills 128 of a thread's registers, so a multiprocessor has room for 8 warps.
 TILING = Tiling(n_left=32, n_right=64, padded=True)
 PRODUCT_THREADS = 128
 PRODUCT_BLOCKS = 2

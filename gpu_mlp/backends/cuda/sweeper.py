@@ -16,7 +16,7 @@ from gpu_mlp.formulas.arithmetic import unchanged
 
 UNITS_PER_WARP = 16
 MOST_WARPS = 16
-LONG_BLOCK = 4  # Chunks. Long blocks reuse each weight; short ones spread few rows over the GPU.
+LONG_BLOCK = 2  # Chunks. Long blocks reuse each weight; short ones spread few rows over the GPU.
 DUAL_TILE = 32
 
 
@@ -48,7 +48,9 @@ class CudaSweeper:
             ("output_formula", architecture.output_activation.formula),
             ("loss_formula", setup.loss.formula),
         )
-        self._kernel = Program("sweep.cu", f"sweep_rows<{self._block_chunks}>", self._real, formulas)
+        self._kernel = Program(
+            "sweep.cu", f"sweep_rows<{self._block_chunks}>", self._real, formulas
+        )
         widest = max(architecture.sizes[1:])
         self._threads = WARP * min(blocks_for(widest, UNITS_PER_WARP), MOST_WARPS)
         self._products: dict[Wanted, Products] = {}

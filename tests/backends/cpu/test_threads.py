@@ -17,7 +17,9 @@ def fit(n_rows=3000, sizes=(8, 40, 1)):
     return network.weights
 
 
-@pytest.mark.parametrize("shape", [(3000, (8, 40, 1)), (500, (8, 60, 60, 1))], ids=["primal", "dual"])
+@pytest.mark.parametrize(
+    "shape", [(3000, (8, 40, 1)), (500, (8, 60, 60, 1))], ids=["primal", "dual"]
+)
 def test_the_number_of_threads_changes_only_rounding(shape):
     with threadpool_limits(1):
         assert CPU.describe().endswith(" 1 threads")

@@ -9,6 +9,7 @@ import pytest
 from gpu_mlp.__main__ import exercise
 from gpu_mlp.backends.cuda import cholesky
 from gpu_mlp.backends.cuda.programs import OPTIONS, Program
+from gpu_mlp.backends.cuda.sweeper import LONG_BLOCK
 from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.formulas.losses import CROSS_ENTROPIES, squared_error
 from gpu_mlp.solvers.levenberg_marquardt import judge_classic
@@ -21,7 +22,9 @@ KERNELS = Path(__file__).parents[3] / "kernels"
 
 def compile_program(program, architecture):
     """The assembler's report, and the PTX."""
-    _, handle = nvrtc.nvrtcCreateProgram(program.source().encode(), program.file.encode(), 0, [], [])
+    _, handle = nvrtc.nvrtcCreateProgram(
+        program.source().encode(), program.file.encode(), 0, [], []
+    )
     nvrtc.nvrtcAddNameExpression(handle, program.kernel.encode())
     flags = [*OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v", "--no-cache"]
     (status,) = nvrtc.nvrtcCompileProgram(handle, len(flags), [flag.encode() for flag in flags])
@@ -32,7 +35,7 @@ def compile_program(program, architecture):
     ptx = b" " * nvrtc.nvrtcGetPTXSize(handle)[1]
     nvrtc.nvrtcGetPTX(handle, ptx)
     nvrtc.nvrtcDestroyProgram(handle)
-    return log.decode(), ptx.decode()
+    return log.decode().rstrip("\0"), ptx.decode()
 
 
 def sweep_program(real, hidden, output="identity", loss=squared_error, chunks=1):
@@ -48,8 +51,10 @@ def sweep_program(real, hidden, output="identity", loss=squared_error, chunks=1)
 def programs():
     """Those that fits launch, and those that only larger or other fits would."""
     found = {cholesky.WRITE_DAMPED, cholesky.ACCEPT_SOLUTIONS}
-    found |= {sweep_program(real, "tanh", chunks=4) for real in ("float", "double")}
-    found.add(Program("vectors.cu", "apply_to_records<10, 9>", formulas=(("formula", judge_classic),)))
+    found |= {sweep_program(real, "tanh", chunks=LONG_BLOCK) for real in ("float", "double")}
+    found.add(
+        Program("vectors.cu", "apply_to_records<10, 9>", formulas=(("formula", judge_classic),))
+    )
     with pytest.MonkeyPatch.context() as monkeypatch:
         emulate(monkeypatch)
         launch = cholesky.Device.launch
@@ -73,7 +78,9 @@ def test_no_kernel_escapes_this_gate(programs):
 @pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
 def test_every_kernel_compiles_and_keeps_to_registers(programs, architecture):
     with ThreadPoolExecutor() as pool:
-        reports = list(pool.map(lambda program: compile_program(program, architecture)[0], programs))
+        reports = list(
+            pool.map(lambda program: compile_program(program, architecture)[0], programs)
+        )
     for program, report in zip(programs, reports, strict=True):
         local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
         assert local_bytes, report
@@ -93,6 +100,6 @@ def test_every_formula_compiles_and_float32_stays_float32(name):
 @pytest.mark.parametrize("kernel", [("pairs.cu", "multiply_pairs"), ("dual.cu", "dual_matrix")])
 def test_float32_products_use_tensor_cores_and_no_float64(kernel):
     ptx = compile_program(Program(*kernel, "float"), 86)[1]
-    (body,) = (entry for entry in ptx.split(".entry") if kernel[1] in entry.partition("(")[0])
+    (body,) = (entry for entry in ptx.split(".entry")[1:] if kernel[1] in entry.partition("(")[0])
     assert "mma.sync" in body
     assert not re.search(r"\b(add|sub|mul|fma|mma)\.\S*f64", body)

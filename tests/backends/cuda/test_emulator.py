@@ -16,7 +16,7 @@ def losses(device):
 
 def agrees_in_both_orders(machine):
     expected = losses("cpu")
-    for machine.reversed in (False, True):  # noqa: B020
+    for machine.reversed in (False, True):
         try:
             actual = losses("cuda")
         except RuntimeError:
@@ -37,7 +37,7 @@ def test_the_kernels_pass_as_they_are(machine):
         ("cholesky.cu", "[threadIdx.x]);\n    __syncthreads();", "[threadIdx.x]);"),
         ("warp_tile.cuh", "= value;\n    __syncthreads();", "= value;"),
         ("vectors.cu", "if (i >= length ||", "if (i > length + 1 ||"),
-        ("pairs.cu", "left.column + right.column);", "left.column + right.row);"),
+        ("pairs.cu", "max(p, q)) * n_weights + min(p, q)", "p) * n_weights + q"),
     ],
     ids=["layer barrier", "factor barrier", "sum barrier", "overrun", "index"],
 )
@@ -45,7 +45,9 @@ def test_a_planted_fault_is_caught(machine, monkeypatch, file, right, wrong):
     read = programs.read_kernel_file
     assert read(file).count(right) == 1
     monkeypatch.setattr(
-        programs, "read_kernel_file", lambda name: read(name).replace(right, wrong) if name == file else read(name)
+        programs,
+        "read_kernel_file",
+        lambda name: read(name).replace(right, wrong) if name == file else read(name),
     )
     monkeypatch.setattr(dispatch.select_backend("cuda")._device, "_kernels", {})
     assert not agrees_in_both_orders(machine)
@@ -60,6 +62,6 @@ def test_everything_in_the_stand_in_exists_in_cupy(machine):
         assert hasattr(cupy, name), name
     for name in arrays.METHODS | arrays.PROPERTIES:
         assert hasattr(cupy.ndarray, name), name
-    for module in ("device", "runtime", "cusolver"):
+    for module in ("device", "runtime"):  # cuSOLVER's bindings load only beside that library.
         for name in vars(getattr(stand_in.cuda, module)):
             assert hasattr(getattr(cupy.cuda, module), name), name

@@ -1,4 +1,4 @@
-"""What only a real GPU can show: full-size kernels, real concurrency, and other libraries' arrays."""
+"""What only a real GPU can show: full sizes, real concurrency, and other libraries' arrays."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a G
 
 
 def fit(device, sizes, n_rows, dtype="float64", n_networks=1, **options):
-    networks = [Network(sizes, dtype=dtype, device=device, random_state=k) for k in range(n_networks)]
+    networks = [
+        Network(sizes, dtype=dtype, device=device, random_state=k) for k in range(n_networks)
+    ]
     X, Y = make_data(networks[0], n_rows, np.random.default_rng(0))
     train_together(networks, X, Y, max_iter=3, **options)
     return np.array([network.weights for network in networks])
@@ -33,7 +35,9 @@ def fit(device, sizes, n_rows, dtype="float64", n_networks=1, **options):
 def test_large_fits_match_the_cpu_and_repeat_bit_for_bit(sizes, n_rows, options, dtype):
     weights = fit("cuda", sizes, n_rows, dtype, **options)
     assert np.array_equal(weights, fit("cuda", sizes, n_rows, dtype, **options))
-    assert_close(weights, fit("cpu", sizes, n_rows, dtype, **options), 1e-9 if dtype == "float64" else 2e-3)
+    assert_close(
+        weights, fit("cpu", sizes, n_rows, dtype, **options), 1e-9 if dtype == "float64" else 2e-3
+    )
 
 
 def test_pytorch_tensors_are_shared_not_copied():

@@ -12,7 +12,9 @@ def counts_of_a_run(machine, n_rows, n_networks=1, max_iter=1, **options):
     networks = [Network([3, 4, 1], device="cuda", random_state=seed) for seed in range(n_networks)]
     X, Y = make_data(networks[0], n_rows, np.random.default_rng(0))
     machine.counts.clear()
-    results = train_together(networks, X, Y, max_iter=max_iter, X_val=X[:5], Y_val=Y[:5], n_iter_no_change=99, **options)
+    results = train_together(
+        networks, X, Y, max_iter=max_iter, X_val=X[:5], Y_val=Y[:5], n_iter_no_change=99, **options
+    )
     return machine.counts.copy(), max(result.n_trials for result in results)
 
 
@@ -23,7 +25,9 @@ def counts_of_a_tick(machine, *arguments, **options):
     return {event: count / (many - few) for event, count in (long - short).items()}
 
 
-@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.01}, {"mask": np.arange(21) > 3}], ids=list)
+@pytest.mark.parametrize(
+    "options", [{}, {"weight_decay": 0.01}, {"mask": np.arange(21) > 3}], ids=list
+)
 @pytest.mark.parametrize("n_rows", [10, 40], ids=["dual", "primal"])
 def test_a_tick_waits_once_and_neither_allocates_nor_uploads(machine, n_rows, options):
     tick = counts_of_a_tick(machine, n_rows, **options)
@@ -33,7 +37,9 @@ def test_a_tick_waits_once_and_neither_allocates_nor_uploads(machine, n_rows, op
 
 
 def test_launches_grow_with_neither_rows_nor_networks(machine):
-    launches = {counts_of_a_tick(machine, *size)["launches"] for size in [(30, 1), (700, 1), (30, 7)]}
+    launches = {
+        counts_of_a_tick(machine, *size)["launches"] for size in [(30, 1), (700, 1), (30, 7)]
+    }
     assert len(launches) == 1
 
 
