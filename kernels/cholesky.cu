@@ -72,7 +72,7 @@ __device__ inline double reciprocal(double x) {
 // Blocks draw tickets, column by column, and wait only for earlier tickets: so they cannot
 // deadlock, in whatever order they are scheduled. The counters only grow, and need no reset between
 // launches. Launch: networks * tiles^2 blocks of 4 warps; two hold the diagonal tile, and two F_ij.
-__global__ void __launch_bounds__(4 * WARP, 3) factorise(
+__global__ void __launch_bounds__(4 * WARP) factorise(
     const double* __restrict__ matrices,  // (networks, size, size): the lower triangle is read.
     const double* __restrict__ dampings,  // (networks,)
     const double* __restrict__ ridges,    // (networks, size), or null.

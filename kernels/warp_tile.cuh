@@ -91,23 +91,24 @@ struct WarpTile {
                 multiply_groups(sum[m][n], sum[m + 1][n], a[m].x, a[m + 1].x, a[m].y, a[m + 1].y,
                                 b[n].x, b[n].y);
 #else
-        auto fetch = [](Two mine, int row, int t) {
-            return Two{__shfl_sync(ALL_LANES, mine.x, 4 * row + t),
-                       __shfl_sync(ALL_LANES, mine.y, 4 * row + t)};
-        };
-#pragma unroll 1
-        for (int t = 0; t < 4; t++) {
-            Two left[M];
+        // A lane's sums need other lanes' rows, which it fetches one column at a time.
+        auto add_column = [&](int t, auto part) {
+            Real left[M];
 #pragma unroll
-            for (int m = 0; m < M; m++) left[m] = fetch(a[m], lane_row(), t);
+            for (int m = 0; m < M; m++)
+                left[m] = __shfl_sync(ALL_LANES, part(a[m]), 4 * lane_row() + t);
 #pragma unroll
             for (int n = 0; n < 2 * N; n++) {
-                const Two right = fetch(b[n / 2], lane_column() + n % 2, t);
+                const int row = lane_column() + n % 2;
+                const Real right = __shfl_sync(ALL_LANES, part(b[n / 2]), 4 * row + t);
 #pragma unroll
-                for (int m = 0; m < M; m++)
-                    sum[m][n / 2][n % 2] += left[m].x * right.x + left[m].y * right.y;
+                for (int m = 0; m < M; m++) sum[m][n / 2][n % 2] += left[m] * right;
             }
-        }
+        };
+#pragma unroll 1
+        for (int t = 0; t < 4; t++) add_column(t, [](Two pair) { return pair.x; });
+#pragma unroll 1
+        for (int t = 0; t < 4; t++) add_column(t, [](Two pair) { return pair.y; });
 #endif
     }
 
