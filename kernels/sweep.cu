@@ -9,6 +9,7 @@ template <int CHUNKS>
 struct RowBlock {
     static constexpr int ROWS = CHUNKS * GROUP;
     static constexpr int UNITS = 2 * GROUP;
+    static constexpr int AHEAD = 4 / CHUNKS;  // More would not fit the registers.
     using Tile = WarpTile<2, CHUNKS>;
 
     const int* table;
@@ -52,7 +53,7 @@ struct RowBlock {
         auto input = [&](int n, int k) {
             return tape(plane, link.source + k, GROUP * n + lane_row());
         };
-        tile.add_product(link.n_in, matrix, input);
+        tile.template add_product<AHEAD>(link.n_in, matrix, input);
     }
 
     // The layer's matrix product and biases, and in the last layer the shortcut's product too.
@@ -190,7 +191,7 @@ struct RowBlock {
                     return tape(plane, link.target + k, GROUP * n + lane_row());
                 };
                 Tile tile;
-                tile.add_product(link.n_out, transposed, above);
+                tile.template add_product<AHEAD>(link.n_out, transposed, above);
                 Tile::for_each([&](int i, int row, int m, int n, int h) {
                     if (first + i >= link.n_in) return;
                     const int unit = link.source + first + i;

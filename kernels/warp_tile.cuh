@@ -113,10 +113,10 @@ struct WarpTile {
     }
 
     // Add the product over `depth` columns. a(m, k) is column k of this lane's row in group m.
-    template <class A, class B>
+    // The loads of AHEAD steps are in flight together, since their latency is the cost.
+    template <int AHEAD = 4, class A, class B>
     __device__ void add_product(int depth, A a, B b) {
-        // The loads of several steps are in flight together, since their latency is the cost.
-#pragma unroll 4
+#pragma unroll AHEAD
         for (int start = 0; start < depth; start += GROUP) {
             const int k = start + threadIdx.x % 4;
             auto share = [&](auto entry, int group) {
