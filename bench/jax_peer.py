@@ -1,4 +1,4 @@
-"""Levenberg-Marquardt in jitted JAX: `vmap(jacrev)`, a matrix product, and Cholesky."""
+"""Jitted JAX: Levenberg-Marquardt by `vmap(jacrev)`, a matrix product and Cholesky; and Adam."""
 
 import os
 from functools import partial
@@ -120,3 +120,40 @@ def fit(network, X, Y, n_iter):
     return float(
         classic_lm(network.layer_sizes, n_iter, *place(network.device, network.weights, X, Y))
     )
+
+
+def make_adam_epoch(network, X, Y, batch_size):
+    """A function that runs one shuffled epoch as a `scan`, and returns its mean loss; and one that
+    puts an order on the device."""
+    sizes, n_batches = network.layer_sizes, len(X) // batch_size
+    weights, X, Y = place(network.device, network.weights, X, Y)
+
+    def step(state, batch):
+        layers, m, v, t = state
+        loss, g = jax.value_and_grad(
+            lambda w: jnp.sum((forward(w, batch[0]) - batch[1]) ** 2) / (2 * batch_size)
+        )(layers)
+        m = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, m, g)
+        v = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, v, g)
+        rate, spread = 1e-3 / (1 - 0.9**t), jnp.sqrt(1 - 0.999**t)
+        layers = jax.tree.map(
+            lambda w, m, v: w - rate * m / (jnp.sqrt(v) / spread + 1e-8), layers, m, v
+        )
+        return (layers, m, v, t + 1), loss
+
+    @jax.jit
+    def run(state, order, X, Y):
+        batches = tuple(table[order].reshape(n_batches, batch_size, -1) for table in (X, Y))
+        state, losses = jax.lax.scan(step, state, batches)
+        return state, losses.mean()
+
+    layers = unflatten(sizes, weights)
+    zeros = jax.tree.map(jnp.zeros_like, layers)
+    state = layers, zeros, zeros, place(network.device, jnp.ones((), X.dtype))[0]
+
+    def epoch(order):
+        nonlocal state
+        state, loss = run(state, order, X, Y)
+        return float(loss)
+
+    return epoch, lambda order: place(network.device, order)[0]

@@ -9,7 +9,7 @@ from torch_levenberg_marquardt import training
 NAME = "torch-lm"
 
 
-def prepare(network, X, Y, **options):
+def build_model(network, X, Y):
     layers = []
     for n_in, n_out in pairwise(network.layer_sizes):
         layers += [torch.nn.Linear(n_in, n_out), torch.nn.Tanh()]
@@ -18,6 +18,11 @@ def prepare(network, X, Y, **options):
     )
     model = torch.nn.Sequential(*layers[:-1]).to(weights)
     torch.nn.utils.vector_to_parameters(weights, model.parameters())
+    return model, X, Y
+
+
+def prepare(network, X, Y, **options):
+    model, X, Y = build_model(network, X, Y)
     return training.LevenbergMarquardtModule(model, solve_method="cholesky", **options), X, Y
 
 

@@ -23,3 +23,9 @@ def check_number(name: str, value: Any, *, positive: bool = False) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and value == 0):
         bound = "above 0" if positive else "of at least 0"
         raise ValueError(f"{name} must be a finite number {bound}, not {value!r}.")
+
+
+def check_fraction(name: str, value: Any) -> None:
+    """Refuse a `value` that is not at least 0 and below 1."""
+    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}.")

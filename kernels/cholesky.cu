@@ -5,6 +5,9 @@
 // idle multiprocessors meanwhile: a solve is then two matrix-vector products, with no serial sweep.
 // A pivot that is not positive turns the results into NaN.
 
+#include "counters.cuh"
+#include "warp_tile.cuh"
+
 constexpr int TILE = 32;
 
 // One network's matrix + damping I + diag(ridge), masked, and extended by the identity.
@@ -36,26 +39,13 @@ __device__ inline Two load_shared_result(const double* address) {
     return {value.x, value.y};
 }
 
-// A block's stores before `publish` are visible to whoever `observe`s the count that it wrote.
 #ifdef __CUDA_ARCH__
-__device__ inline void publish(unsigned long long* counter, unsigned long long count) {
-    asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(counter), "l"(count) : "memory");
-}
-
-__device__ inline unsigned long long observe(const unsigned long long* counter) {
-    unsigned long long count;
-    asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(count) : "l"(counter) : "memory");
-    return count;
-}
-
 // Good to 2^-20. Division would add a branch for special cases to the longest chain.
 __device__ inline double rough_reciprocal(double x) {
     asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x));
     return x;
 }
 #else
-inline void publish(unsigned long long* counter, unsigned long long count) { *counter = count; }
-inline unsigned long long observe(const volatile unsigned long long* counter) { return *counter; }
 inline double rough_reciprocal(double x) { return (1 + 0x1p-20) / x; }
 #endif
 
@@ -138,18 +128,24 @@ __global__ void __launch_bounds__(4 * WARP) factorise(
     }
 
     // Eliminate the 64 x 32 panel column by column. The square roots can wait until the end.
+    // After each group of columns the rest move left, so that one short loop serves for them all.
     const int panel_row = warp * 2 * GROUP + lane_row();
+#pragma unroll 1
+    for (int first = 0; first < TILE; first += GROUP) {
 #pragma unroll
-    for (int c = 0; c < TILE; c++) {
-        if (lane_column() == c % GROUP / 2 * 2)
+        for (int c = 0; c < GROUP; c++) {
+            double* column = panel[first + c];
+            if (lane_column() == c / 2 * 2)
 #pragma unroll
-            for (int m = 0; m < 2; m++)
-                panel[c][panel_row + m * GROUP] = -tile.sum[m][c / GROUP][c % 2];
-        __syncthreads();
-        const double scale = reciprocal(panel[c][c]);
-        tile.for_each([&](int, int column, int m, int n, int h) {
-            if (n >= c / GROUP)
-                tile.sum[m][n][h] += panel[c][panel_row + m * GROUP] * scale * panel[c][column];
+                for (int m = 0; m < 2; m++) column[panel_row + m * GROUP] = -tile.sum[m][0][c % 2];
+            __syncthreads();
+            const double scale = reciprocal(column[first + c]);
+            tile.for_each([&](int, int offset, int m, int n, int h) {
+                tile.sum[m][n][h] += column[panel_row + m * GROUP] * scale * column[first + offset];
+            });
+        }
+        tile.for_each([&](int, int, int m, int n, int h) {
+            if (n > 0) tile.sum[m][n - 1][h] = tile.sum[m][n][h];
         });
     }
     if (threadIdx.x < TILE) scales[threadIdx.x] = rsqrt(panel[threadIdx.x][threadIdx.x]);

@@ -1,3 +1,5 @@
+#include "tape.cuh"
+
 // The dual matrix J S J^T without J. With Z a link's sensitivities and a its inputs, the entry for
 // two residuals is the sum over links of (Z . Z') (shrink a . a' + 1).
 //

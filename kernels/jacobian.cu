@@ -1,3 +1,5 @@
+#include "tape.cuh"
+
 // The explicit Jacobian: each entry is a Marquardt sensitivity times an activation.
 // Launch: a grid of (rows on the tape, networks). Threads run along a row of J, so stores coalesce.
 __global__ void write_jacobian(

@@ -1,6 +1,8 @@
 // The gradient and the normal equations, as products of pairs of tape features. The host's plan
 // (backends/pairs.py) explains the method, and defines Pair and Tile.
 
+#include "tape.cuh"
+
 struct alignas(16) Pair {
     int first, second, row, column;
 };
@@ -90,10 +92,11 @@ __global__ void scatter_tiles(
     const Real* __restrict__ partials,  // As multiply_pairs left them.
     const int* __restrict__ pairs,      // The plan.
     const int* __restrict__ tiles, const int* __restrict__ order,
-    const double* __restrict__ where,  // (networks,), or null.
-    double* __restrict__ vector,       // (networks, n_weights), or null.
-    double* __restrict__ matrix,       // (networks, n_weights, n_weights), or null.
-    int n_tiles, int n_splits, int n_weights,
+    const double* __restrict__ where,          // (networks,), or null.
+    double* __restrict__ vector,               // (networks, n_weights), or null.
+    double* __restrict__ matrix,               // (networks, n_weights, n_weights), or null.
+    int n_tiles, int n_splits, int n_weights,  // Or the vector's length, if that is alone.
+
     int add) {  // Earlier rows are already summed there.
     const long long network = blockIdx.y, entry = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (where && !where[network]) return;

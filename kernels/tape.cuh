@@ -4,6 +4,8 @@
 // A network's tape is (n_chunks, n_features, 8): a chunk is 8 rows of data, so that a warp reads or
 // writes 8 neighbouring features of a chunk in one contiguous piece.
 
+#include "warp_tile.cuh"
+
 struct Layout {
     int n_inputs, n_outputs, n_units, n_features, n_weights, n_layers, n_links, softmax;
 

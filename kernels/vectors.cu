@@ -1,5 +1,7 @@
 // Apply the host's `formula` to vectors, or to per-network records.
 
+#include "warp_tile.cuh"
+
 // How an operand is indexed.
 template <class T>
 struct Vectors {
@@ -24,13 +26,6 @@ __global__ void map_vectors(int length, const double* where, Out* out,
     const long long network = blockIdx.y, i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= length || (where && !where[network])) return;
     out[network * length + i] = formula(Operand::read(operands, network, network * length + i)...);
-}
-
-__device__ inline Tuple<1> as_tuple(double value) { return {{value}}; }
-
-template <int N>
-__device__ inline Tuple<N> as_tuple(Tuple<N> values) {
-    return values;
 }
 
 // `out` is (N_RESULTS, networks). Launch: a block of whole warps per network.

@@ -59,10 +59,15 @@ def loss(
     sample_weight=None,
     output_weight=None,
     weight_decay=0,
+    loss_scale=1,
 ):
-    v = logits(network, weights, X)
+    v, errors = logits(network, weights, X), outputs(network, weights, X) - Y
     if loss == "squared_error":
-        terms = (outputs(network, weights, X) - Y) ** 2 / 2
+        terms = errors**2 / 2
+    elif loss == "huber":
+        terms = special.huber(loss_scale, errors)
+    elif loss == "cauchy":
+        terms = loss_scale**2 * np.log1p((errors / loss_scale) ** 2) / 2
     elif network.architecture.output_activation.name == "softmax":
         terms = -Y * special.log_softmax(v, axis=1)
     else:

@@ -56,10 +56,11 @@ class Wanted(NamedTuple):
     gradient: bool
     matrix: bool
     diagonal: bool
+    hessian_product: bool = False
 
     @classmethod
     def by(cls, sweep: Sweep) -> "Wanted":
-        return cls(sweep.gradient is not None, sweep.matrix is not None, sweep.diagonal is not None)
+        return cls(*(getattr(sweep, name) is not None for name in cls._fields))
 
 
 class Tiling(NamedTuple):
@@ -148,6 +149,8 @@ def plan_products(
         pairs += [left, right]
         tiles.append(cut)
     order = np.concatenate([_parameter_order(link) for link in architecture.links])
+    if wanted.hessian_product:
+        order = np.concatenate([order, order + architecture.n_weights])
     return Plan(np.concatenate(pairs), np.concatenate(tiles), order.astype(np.int32))
 
 
@@ -172,6 +175,15 @@ def _products(
             yield [
                 _Product(_Side(units(link, Plane.DELTA), one), _Side(a, one), Destination.VECTOR)
             ]
+        if wanted.hessian_product:  # The derivative of delta a: delta' a, and apart, delta a'.
+            yield [_Product(_Side(z, one), _Side(a, one), Destination.VECTOR)]
+            if link.source > 0:
+                i = np.arange(link.n_in)
+                changes = _Axis(
+                    link.source + i + Plane.VELOCITY * layout.n_units, i + layout.n_weights
+                )
+                deltas = _Side(units(link, Plane.DELTA), one)
+                yield [_Product(deltas, _Side(changes, one), Destination.VECTOR)]
         if wanted.diagonal:
             squares = _Side(z, z, "diagonal"), _Side(a, a, "diagonal")
             yield [_Product(*squares, Destination.VECTOR, terms=n_outputs)]

@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.formulas.parsing import Formula
 
@@ -43,6 +44,7 @@ class Stage(IntFlag):
     READ = 32  # u = `Sweep.pull`.
     SENSITIVITIES = 64
     DELTAS = 128  # Propagate u back, for J^T u.
+    HESSIAN = 256  # Propagate the deltas back with their derivatives along the direction.
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,15 @@ class Sweep:
     pull: Array | None = None  # (K, n_residuals): u itself.
 
     # Results.
-    outputs: Array | None = None  # (K, N, M), in the network's dtype.
+    outputs: Array | None = None  # (K, N, M), in the network's dtype: y, or given targets its loss.
     jacobian: Array | None = None  # (K, N M, W), in the network's dtype.
     loss: Array | None = None  # Scalars: twice the weighted sum of the rows' losses.
     residuals: Array | None = None  # (K, n_residuals): u, in the backend's own order.
     gradient: Array | None = None  # Vectors: J^T u.
     matrix: Array | None = None  # (K, W, W): the lower triangle of J^T J.
     diagonal: Array | None = None  # Vectors: the diagonal of J^T J. Not with `gradient`.
+    # (K, 2 W), zeroed once: its halves add up to the exact Hessian times `velocity`. It comes alone.
+    hessian_product: Array | None = None
 
     @property
     def direction(self) -> Array | None:
@@ -74,10 +78,13 @@ class Sweep:
 
     @property
     def vector(self) -> Array | None:
-        return self.diagonal if self.gradient is None else self.gradient
+        results = self.gradient, self.diagonal, self.hessian_product
+        return next((result for result in results if result is not None), None)
 
     def stages(self, *, resident: bool, has_targets: bool) -> int:
         """The `Stage` flags that this sweep must run."""
+        if self.hessian_product is not None:
+            return int(Stage.FORWARD | Stage.SLOPES | Stage.LOSS | Stage.HESSIAN)
         forward = not (self.repeat and resident)
         curvature = (self.jacobian, self.matrix, self.diagonal)
         sensitivities = self.keep or any(result is not None for result in curvature)
@@ -157,6 +164,8 @@ class Backend(Protocol):
         """Copy to the host."""
 
     def sweeper(self, setup: SweepSetup) -> Sweeper: ...
+
+    def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer: ...
 
     def cholesky(self, n_networks: int, size: int) -> Cholesky: ...
 

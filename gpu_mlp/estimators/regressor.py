@@ -1,6 +1,6 @@
 """`MLPRegressor`."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -8,6 +8,7 @@ from sklearn.utils import check_array
 
 from gpu_mlp.backends.dispatch import gpu_holding
 from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.splitting import Sample
@@ -15,10 +16,16 @@ from gpu_mlp.model.arrays import as_array, as_table, place
 
 
 class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
-    """A multilayer perceptron fitted to squared error, on raw data, with one or more outputs.
+    """A multilayer perceptron fitted to raw data, with one or more outputs.
 
     {parameters}
     """
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch on these rows. The first call fixes the scaling, so make it typical."""
+        return self._change(
+            X, y, lambda model, home: model._fit_one_epoch(home, X, y, sample_weight)
+        )
 
     def predict(self, X: Any) -> Array:
         """Float64 predictions, of shape (n_rows,) if y was flat and else (n_rows, n_outputs)."""
@@ -35,13 +42,12 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             self.n_outputs_ = 1 if self._flat_targets else targets.shape[-1]
         return place("y", as_table("y", targets, self.n_outputs_, "outputs"), home, np.float64)
 
-    def _output_activation(self) -> str:
-        return "identity"
+    def _loss_and_output(self) -> tuple[str, str]:
+        check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
+        return self.loss, "identity"
 
     def _scale_targets(self, sample: Sample) -> Scaling:
-        if not self.scaling:
-            return Scaling.identity(self.n_outputs_)
-        return Scaling.standardising(sample.targets, sample.weights)
+        return Scaling.fitted(bool(self.scaling), sample.targets, sample.weights)
 
     def _classes_of(self, sample: Sample) -> None:
         return None

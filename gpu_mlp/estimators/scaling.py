@@ -1,6 +1,6 @@
 """Offsets and scales, kept in float64 and applied before any cast."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,10 +11,26 @@ from gpu_mlp.model.arrays import bands, move, namespace
 
 @dataclass(frozen=True)
 class Scaling:
-    """scaled = (raw - offset) / scale, column by column, on the device that holds the data."""
+    """scaled = (raw - offset) / scale, column by column, then times `rotation` if there is one.
+
+    It works on the device that holds the data.
+    """
 
     offset: np.ndarray
     scale: np.ndarray
+    rotation: np.ndarray | None = None
+
+    @property
+    def n_scaled(self) -> int:
+        return len(self.offset) if self.rotation is None else self.rotation.shape[1]
+
+    @classmethod
+    def fitted(cls, kind: bool | str, table: Array, weights: Array) -> "Scaling":
+        if not kind:
+            return cls.identity(table.shape[1])
+        return (
+            cls.whitening(table, weights) if kind == "whiten" else cls.standardising(table, weights)
+        )
 
     @classmethod
     def identity(cls, n_columns: int) -> "Scaling":
@@ -39,15 +55,32 @@ class Scaling:
         scale = xp.where(varies, span * xp.sqrt(variance), xp.maximum(abs(low), 1.0))
         return cls(move(low + span * mean, CPU), move(scale, CPU))
 
+    @classmethod
+    def whitening(cls, table: Array, weights: Array) -> "Scaling":
+        """To mean 0 and the identity as covariance, dropping directions that do not vary."""
+        standard, shares = cls.standardising(table, weights), (weights / weights.sum())[:, None]
+        parts = (
+            (standard.apply(table[band], np.dtype(float)), shares[band]) for band in bands(table)
+        )
+        values, vectors = np.linalg.eigh(
+            move(sum(part.T @ (share * part) for part, share in parts), CPU)
+        )
+        varies = values > 1e-10 * max(values[-1], 1)
+        return (
+            replace(standard, rotation=vectors[:, varies] / np.sqrt(values[varies]))
+            if varies.any()
+            else standard
+        )
+
     def apply(self, table: Array, dtype: np.dtype) -> Array:
         xp = namespace(table)
-        offset, scale, scaled = (
-            xp.asarray(self.offset),
-            xp.asarray(self.scale),
-            xp.empty(table.shape, dtype),
-        )
+        offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
+        scaled = xp.empty((len(table), self.n_scaled), dtype)
         for band in bands(table):
-            scaled[band] = (table[band] - offset) / scale
+            standard = (table[band] - offset) / scale
+            scaled[band] = (
+                standard if self.rotation is None else standard @ xp.asarray(self.rotation)
+            )
         return scaled
 
     def invert(self, scaled: Array) -> Array:

@@ -23,26 +23,26 @@ class Sample:
     targets: Array
     weights: Array
     units: Array
+    positions: Array  # In the user's data.
 
     def __getitem__(self, rows: Array | slice) -> "Sample":
-        return Sample(self.inputs[rows], self.targets[rows], self.weights[rows], self.units[rows])
+        return Sample(*(column[rows] for column in vars(self).values()))
 
     @property
     def n_units(self) -> int:
         return int(self.units[-1]) + 1
 
 
-def canonical_sample(
-    inputs: Array, targets: Array, weights: Array, groups: Array | None, seed: int
-) -> Sample:
+def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     """The distinct rows of positive weight, in hash order. Units are numbered in that order."""
+    inputs, targets, weights = sample.inputs, sample.targets, sample.weights
     xp = namespace(inputs)
     input_hashes = _hash_rows(inputs, seed)
     unit_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
     row_hashes = _mix(input_hashes + _hash_rows(targets, seed + 1))
     keys = (unit_hashes >> HALF << HALF) | (row_hashes >> HALF)
     kept = xp.flatnonzero(weights)
-    order = kept[xp.argsort(keys[kept])]
+    order = kept[xp.argsort(keys[kept], kind="stable")]
     keys = keys[order]
 
     suspects = xp.flatnonzero(keys[1:] == keys[:-1]) + 1
@@ -55,7 +55,7 @@ def canonical_sample(
     order, unit_hashes = order[is_new], keys[is_new] >> HALF
     units = xp.zeros(len(order), np.int64)
     units[1:] = xp.cumsum(unit_hashes[1:] != unit_hashes[:-1])
-    return Sample(inputs[order], targets[order], merged_weights, units)
+    return Sample(inputs[order], targets[order], merged_weights, units, order)
 
 
 def hold_out(

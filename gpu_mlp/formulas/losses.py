@@ -6,16 +6,18 @@ and a weight. It returns
 - `loss`: twice the weighted loss, so that for squared error the sum over rows is S;
 - `residual` and `gain`, such that gain * residual is the loss's derivative by v and gain**2 its
   Gauss-Newton curvature. The gain seeds the Marquardt sensitivities in place of the slope;
-- `bend`: the residual's second derivative by v, for geodesic acceleration.
+- `bend`, such that gain**2 + bend * residual is the exact curvature. For squared error it is the
+  residual's second derivative, which geodesic acceleration needs.
 
 Under softmax, v is log y, and the kernels couple the outputs' gains.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import sqrt
+from functools import cache
+from math import log1p, sqrt
 
-from gpu_mlp.checks import check_choice
+from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.formulas.activations import Activation, softplus
 
 Terms = tuple[float, float, float, float]
@@ -64,9 +66,49 @@ def softmax_cross_entropy(
 CROSS_ENTROPIES = {"logistic": logistic_cross_entropy, "softmax": softmax_cross_entropy}
 
 
-def find_loss(name: str, output_activation: Activation) -> Loss:
+def reweighted(
+    loss: float,
+    share: float,
+    log_change: float,
+    error: float,
+    slope: float,
+    bend: float,
+    weight: float,
+) -> Terms:
+    """A robust loss, as squared error times a `share` whose logarithm has the slope `log_change`."""
+    root = sqrt(weight * share)
+    return weight * loss, root * error, root * slope, root * (bend + slope * slope * log_change)
+
+
+@cache
+def robust_losses(scale: float) -> dict[str, Callable[..., Terms]]:
+    """Losses that are squared error for errors well under `scale`, and grow more slowly beyond."""
+
+    def huber(v: float, y: float, slope: float, bend: float, target: float, weight: float) -> Terms:
+        error = y - target
+        if abs(error) <= scale:
+            return squared_error(v, y, slope, bend, target, weight)
+        loss = scale * (2 * abs(error) - scale)
+        return reweighted(loss, scale / abs(error), -1 / error, error, slope, bend, weight)
+
+    def cauchy(
+        v: float, y: float, slope: float, bend: float, target: float, weight: float
+    ) -> Terms:
+        error = y - target
+        ratio = error / scale
+        share = 1 / (1 + ratio * ratio)
+        loss = scale * scale * log1p(ratio * ratio)
+        return reweighted(loss, share, -2 * share * ratio / scale, error, slope, bend, weight)
+
+    return {"huber": huber, "cauchy": cauchy}
+
+
+def find_loss(name: str, output_activation: Activation, scale: float = 1.0) -> Loss:
     """Return the named loss for a network that ends in `output_activation`."""
-    check_choice("loss", name, ("auto", "squared_error", "cross_entropy"))
+    check_choice("loss", name, ("auto", "squared_error", "cross_entropy", "huber", "cauchy"))
+    check_number("loss_scale", scale, positive=True)
+    if name in ("huber", "cauchy"):
+        return Loss(name, robust_losses(float(scale))[name])
     formula = CROSS_ENTROPIES.get(output_activation.name)
     if name == "squared_error" or (name == "auto" and formula is None):
         return Loss("squared_error", squared_error)

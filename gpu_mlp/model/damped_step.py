@@ -42,14 +42,11 @@ def damped_step(objective: Objective) -> "DampedStep":
 class DampedStep(ABC):
     """Linearises the objective, and solves with the damped curvature."""
 
-    def __init__(self, objective: Objective, *, dual: bool) -> None:
+    replayable = True
+
+    def __init__(self, objective: Objective, *, resident: bool) -> None:
         self._objective, self._backend = objective, objective.backend
-        self._sweeper = objective.new_sweeper(curvature=True, resident=dual)
-        problem = objective.problem
-        size = self._sweeper.n_residuals if dual else problem.architecture.n_weights
-        self._matrix = self._backend.xp.empty((problem.n_networks, size, size))
-        self._cholesky = self._backend.cholesky(problem.n_networks, size)
-        self._right_side = self._backend.xp.zeros((problem.n_networks, size))
+        self._sweeper = objective.new_sweeper(curvature=True, resident=resident)
         self.gradient = objective.new_vectors()  # r, as of the last `solve`.
 
     def largest_curvatures(self, weights: Array) -> np.ndarray:
@@ -71,7 +68,17 @@ class DampedStep(ABC):
         """
 
 
-class PrimalStep(DampedStep):
+class FactorisedStep(DampedStep):
+    def __init__(self, objective: Objective, *, dual: bool) -> None:
+        super().__init__(objective, resident=dual)
+        problem = objective.problem
+        size = self._sweeper.n_residuals if dual else problem.architecture.n_weights
+        self._matrix = self._backend.xp.empty((problem.n_networks, size, size))
+        self._cholesky = self._backend.cholesky(problem.n_networks, size)
+        self._right_side = self._backend.xp.zeros((problem.n_networks, size))
+
+
+class PrimalStep(FactorisedStep):
     """Factorises the weights' W x W normal equations."""
 
     def __init__(self, objective: Objective) -> None:
@@ -110,7 +117,7 @@ def shrunk_with_decay(x: float, weight: float, damping: float, ridge: float) -> 
     return shrunk(x, damping, ridge) + decay_step(weight, damping, ridge)
 
 
-class DualStep(DampedStep):
+class DualStep(FactorisedStep):
     """Factorises a matrix with a row per residual.
 
     With S = mu / (mu + ridge), and q = ridge w / (mu + ridge) the step of the decay alone,

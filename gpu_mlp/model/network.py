@@ -14,6 +14,7 @@ from gpu_mlp.formulas.activations import Activation, find_activation
 from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.model.arrays import as_array, as_table, move, place
 from gpu_mlp.model.initial_weights import initial_weights
+from gpu_mlp.model.landscape import Landscape, hessian_objection
 from gpu_mlp.model.memory import require_memory, tape_budget
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import LossSettings, pose_problem
@@ -91,13 +92,8 @@ class Network:
 
     @weights.setter
     def weights(self, values: Any) -> None:
-        array = as_array("weights", values)
-        if array.shape != (self.n_weights,):
-            raise ValueError(
-                f"weights has shape {array.shape}, but the network has {self.n_weights:,} weights. "
-                "Pass one flat vector."
-            )
-        self._weights = place("weights", array, CPU, self.architecture.dtype).copy()
+        vector = self._as_vector("weights", values)
+        self._weights = place("weights", vector, CPU, self.architecture.dtype).copy()
 
     def predict(self, X: Any) -> Array:
         """The outputs, of shape (n_rows, n_outputs)."""
@@ -123,22 +119,27 @@ class Network:
         """
         size = self.n_weights
         with self._objective(X, Y, settings, size**2 / 4) as (objective, weights):
-            backend, xp = objective.backend, objective.backend.xp
+            backend = objective.backend
             what = f"The matrix of {size:,} weights"
             require_memory(
                 24 * size**2, backend.free_bytes(), backend, what, "Use narrower layers."
             )
-            lower, gradient = xp.zeros((1, size, size)), objective.new_vectors()
-            objective.new_sweeper(curvature=True).run(
-                Sweep(weights, gradient=gradient, matrix=lower)
+            matrix, gradient = objective.normal_equations(
+                weights, objective.new_sweeper(curvature=True)
             )
-            objective.complete_gradient(weights, gradient, None)
-            matrix = lower[0] + lower[0].T
-            ridge = 0 if objective.ridge is None else objective.ridge[0]
-            matrix.reshape(-1)[:: size + 1] = lower[0].diagonal() + ridge
-            if (masks := objective.problem.masks) is not None:
-                matrix *= masks * masks.T
-            return _beside(X, matrix), _beside(X, gradient[0])
+            return _beside(X, matrix), _beside(X, gradient)
+
+    def hessian_product(self, X: Any, Y: Any, direction: Any, **settings: Any) -> Array:
+        """The exact Hessian of E times a vector. The keywords are those of `LossSettings`."""
+        with self._objective(X, Y, settings, 8 * self.n_weights) as (objective, weights):
+            if (objection := hessian_objection(objective.problem)) is not None:
+                raise ValueError(
+                    f"The Hessian is not available for {objection}. Use cross-entropy."
+                )
+            vector = place(
+                "direction", self._as_vector("direction", direction), objective.backend, np.float64
+            )
+            return _beside(X, Landscape(objective).hessian_product(weights[0], vector))
 
     def __repr__(self) -> str:
         architecture = self.architecture
@@ -152,6 +153,15 @@ class Network:
         vars(self).update(state)
         if not is_usable(self.device):  # It was pickled on a machine with a GPU.
             self.device = "auto"
+
+    def _as_vector(self, name: str, values: Any) -> Array:
+        array = as_array(name, values)
+        if array.shape != (self.n_weights,):
+            raise ValueError(
+                f"{name} has shape {array.shape}, but the network has {self.n_weights:,} weights. "
+                "Pass one flat vector."
+            )
+        return array
 
     @contextmanager
     def _on_device(self, X: Any, work_per_row: float) -> Iterator[tuple[Backend, Array, Array]]:

@@ -21,8 +21,10 @@ class LossSettings:
 
     Parameters
     ----------
-    loss : {"auto", "squared_error", "cross_entropy"}, default="auto"
+    loss : {"auto", "squared_error", "cross_entropy", "huber", "cauchy"}, default="auto"
         "auto" is cross-entropy for logistic and softmax outputs, and else half the squared error.
+    loss_scale : float, default=1
+        The size of error beyond which "huber" and "cauchy" treat a row as an outlier.
     sample_weight : array of shape (n_rows,), optional
         An integer weight counts as that many copies of the row.
     output_weight : array of shape (n_outputs,) or (n_rows, n_outputs), optional
@@ -34,6 +36,7 @@ class LossSettings:
     """
 
     loss: str = "auto"
+    loss_scale: float = 1.0
     sample_weight: Any = None
     output_weight: Any = None
     weight_decay: Any = 0.0
@@ -83,7 +86,7 @@ def pose_problem(
     """Check the data, and upload it once. Messages call it X and Y, with `suffix` appended."""
     dtype, n_outputs = architecture.dtype, architecture.n_outputs
     _check_trainable(architecture)
-    loss = find_loss(settings.loss, architecture.output_activation)
+    loss = find_loss(settings.loss, architecture.output_activation, settings.loss_scale)
     inputs = as_table(f"X{suffix}", X, architecture.n_inputs, "inputs")
     targets = as_table(f"Y{suffix}", Y, n_outputs, "outputs")
     n_rows = len(inputs)

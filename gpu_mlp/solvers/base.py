@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
+from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import Problem
+
+ONLINE, MINI_BATCH, FULL_BATCH = "online", "mini-batch", "full-batch"
 
 
 @dataclass
@@ -20,7 +23,7 @@ class Progress:
 
     # The solver writes these.
     loss: float = 0.0  # E.
-    gradient_norm: float = 0.0  # At the weights that the last tick started from.
+    gradient_norm: float = 0.0  # Of the latest whole gradient.
     moved: float = 1.0  # The last tick changed the weights.
     stuck: float = 0.0  # The solver can find no way down.
 
@@ -28,37 +31,80 @@ class Progress:
     running: float = 1.0
     n_iter: float = 0.0
     validation_loss: float = 0.0
-    improved: float = 0.0  # The last tick reached the best validation loss yet.
+    improved: float = 0.0  # The last tick reached the best weights yet.
     stop_reason: float = 0.0
+
+
+@dataclass(frozen=True)
+class Run:
+    """A solver at work.
+
+    `tick` tries one step, or one epoch, for each running network, and updates the weights and the
+    progress in place. `memory` is all that it carries from one tick to the next and cannot work out
+    again from the weights. A resumed run finds it filled in.
+    """
+
+    tick: Callable[[], None]
+    memory: dict[str, Any]
+    stacked: bool = (
+        True  # The memory is fixed arrays with an axis of networks, not one network's own.
+    )
+    replayable: bool = False  # The tick makes the same backend calls every time, and never waits.
 
 
 class Solver(BaseEstimator, ABC):
     """A method's settings. `get_params` and `set_params` let a grid search reach them."""
 
     name: ClassVar[str]
-    max_iter: ClassVar[int]  # The defaults of the stopping rules.
-    n_iter_no_change: ClassVar[int]
+    side_by_side: ClassVar[bool] = False  # One run can hold many networks.
+    monotone: ClassVar[bool] = True  # No step raises the loss.
+    takes_weight_decay: ClassVar[bool] = True
+    n_iter_no_change: ClassVar[int] = 20
 
-    @abstractmethod
+    @property
+    def modes(self) -> tuple[str, ...]:
+        return (FULL_BATCH,)
+
     def check(self) -> None:
         """Refuse bad settings."""
+
+    def objection(self, problem: Problem, batch_size: int) -> str | None:
+        """What this solver cannot take, if anything."""
+        mode = mode_of(batch_size, len(problem.rows.inputs))
+        if mode not in self.modes:
+            return f"{mode} training (batch_size={batch_size})"
+        if problem.weight_decays.any() and not self.takes_weight_decay:
+            return "weight decay"
+        return None
+
+    def default_batch_size(self, n_rows: int) -> int:
+        return n_rows
+
+    def default_max_iter(self, n_batches: int) -> int:
+        return 200
 
     def for_early_stopping(self, total_weight: float) -> "Solver":
         """Settings whose path passes through smooth fits first, on standardised data."""
         return self
 
-    @abstractmethod
+    def spare_units(self, memory: dict[str, Any]) -> list[int]:
+        """The hidden units, numbered through the layers, that a finished run switched off."""
+        return []
+
     def iteration_cost(self, architecture: Architecture, n_rows: int) -> float:
         """Roughly, the multiply-adds in one iteration of one network."""
+        return 6 * n_rows * architecture.n_weights
 
-    @abstractmethod
     def bytes_needed(self, problem: Problem) -> int:
         """The least working memory for one network."""
+        return 8 * 16 * problem.architecture.n_weights
 
     @abstractmethod
-    def start(self, objective: Objective, weights: Array, progress: Records) -> Callable[[], None]:
-        """Write the starting loss, and return the tick: one try at a step for each running network.
+    def start(
+        self, objective: Objective, weights: Array, progress: Records, batching: Batching
+    ) -> Run:
+        """Write the starting loss to `progress`, and return the run."""
 
-        A tick updates `weights` and `progress` in place. It makes the same backend calls every
-        time, and never waits for the device.
-        """
+
+def mode_of(batch_size: int, n_rows: int) -> str:
+    return FULL_BATCH if batch_size >= n_rows else ONLINE if batch_size == 1 else MINI_BATCH

@@ -1,6 +1,5 @@
 """Levenberg-Marquardt, with geodesic acceleration."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import sqrt
 
@@ -9,10 +8,11 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.formulas.arithmetic import unchanged
-from gpu_mlp.model.damped_step import damped_step, step_bytes
+from gpu_mlp.model.batching import Batching
+from gpu_mlp.model.damped_step import DampedStep, damped_step, step_bytes
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import Problem
-from gpu_mlp.solvers.base import Progress, Solver
+from gpu_mlp.solvers.base import Progress, Run, Solver
 
 FIRST_DAMPING = 1e-3
 GENTLE_DAMPING = 10  # Per unit of row weight.
@@ -47,7 +47,7 @@ class LM(Solver):
     damping: float | None = None
 
     name = "lm"
-    max_iter = 200
+    side_by_side = True
     n_iter_no_change = 6
 
     def check(self) -> None:
@@ -74,9 +74,14 @@ class LM(Solver):
     def bytes_needed(self, problem: Problem) -> int:
         return step_bytes(problem)
 
-    def start(self, objective: Objective, weights: Array, progress: Records) -> Callable[[], None]:
+    def new_step(self, objective: Objective) -> DampedStep:
+        return damped_step(objective)
+
+    def start(
+        self, objective: Objective, weights: Array, progress: Records, batching: Batching
+    ) -> Run:
         backend, problem = objective.backend, objective.problem
-        step = damped_step(objective)
+        step = self.new_step(objective)
         curvatures = step.largest_curvatures(weights).tolist()
         state = Records(backend, list(map(self._first_state, problem.total_weights, curvatures)))
         objective.evaluate(weights, loss=state["loss_sum"])
@@ -102,7 +107,8 @@ class LM(Solver):
             backend.apply(judge, state.table, progress.table)
             backend.map(unchanged, trial, out=weights, where=moved)
 
-        return tick
+        memory = {name: state[name] for name in ("damping", "growth")}
+        return Run(tick, memory, replayable=step.replayable)
 
     def _first_state(self, total_weight: float, curvature: float) -> "State":
         damping = self.damping or FIRST_DAMPING * (curvature if self.schedule == "nielsen" else 1)

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpu_mlp.training.resuming import SolverState
+from gpu_mlp.training.stopping import STOP_REASONS
+
 
 @dataclass(frozen=True)
 class Iteration:
@@ -25,7 +28,7 @@ class TrainingResult:
     Attributes
     ----------
     loss_curve : ndarray of shape (n_iter,)
-        E after each accepted step.
+        E after each accepted step. In batches, the mean over an epoch, as each batch met it.
     validation_curve : ndarray of shape (n_iter,) or None
         The validation rows' loss, without weight decay.
     times : ndarray of shape (n_iter,)
@@ -35,8 +38,11 @@ class TrainingResult:
         Steps tried, the rejected ones included.
     stop_reason : str
         "loss_goal", "gradient", "stalled", "early_stopping", "max_iter", "max_time", "callback",
-        "no_descent" (no step lowers the loss), or "non_finite" (the starting loss overflowed).
+        "no_descent" (no step lowers the loss), "diverged" (the best weights are kept), or
+        "non_finite" (the starting loss overflowed).
     solver, device : str
+    state : SolverState
+        Pass it to `train` as ``resume`` to carry on.
     """
 
     loss_curve: np.ndarray
@@ -47,8 +53,39 @@ class TrainingResult:
     stop_reason: str
     solver: str
     device: str
+    state: SolverState = field(repr=False)
 
     @property
     def n_iter(self) -> int:
         """Accepted steps."""
         return len(self.loss_curve)
+
+
+def collect_results(
+    reports: list[dict[str, np.ndarray]],
+    times: list[float],
+    states: list[SolverState],
+    validated: bool,
+    solver: str,
+    device: str,
+) -> list[TrainingResult]:
+    """Each network's result, from the fields of `Progress` at the start and after every tick."""
+    losses, validation_losses, n_iter, running = (
+        np.array([report[name] for report in reports]).T
+        for name in ("loss", "validation_loss", "n_iter", "running")
+    )
+    accepted, clock = np.diff(n_iter, prepend=0) > 0, np.array(times)
+    return [
+        TrainingResult(
+            loss_curve=losses[k, steps],
+            validation_curve=validation_losses[k, steps] if validated else None,
+            times=clock[steps],
+            initial_loss=float(losses[k, 0]),
+            n_trials=int(np.count_nonzero(running[k])),
+            stop_reason=STOP_REASONS[int(reports[-1]["stop_reason"][k])],
+            solver=solver,
+            device=device,
+            state=states[k],
+        )
+        for k, steps in enumerate(accepted)
+    ]

@@ -1,6 +1,7 @@
 """The training loop for a group of networks that fit the memory together."""
 
 import time
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,54 +10,79 @@ from tqdm.auto import tqdm
 
 from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
+from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.solvers.base import Progress, Solver
-from gpu_mlp.training.history import Iteration, TrainingResult
+from gpu_mlp.training.history import Iteration, TrainingResult, collect_results
+from gpu_mlp.training.resuming import SolverState, restore_memory, save_memories, settings_of
 from gpu_mlp.training.settings import TrainingSettings
-from gpu_mlp.training.stopping import CALLBACK, MAX_TIME, STOP_REASONS, Rules, apply_rules
+from gpu_mlp.training.stopping import CALLBACK, DIVERGED, MAX_ITER, MAX_TIME, Rules, apply_rules
 
 GRADIENT_TOL = {np.dtype(np.float64): 1e-8, np.dtype(np.float32): 1e-5}
 
-Report = dict[str, np.ndarray]  # Each field of `Progress`, for every network.
+
+@dataclass(frozen=True)
+class Plan:
+    """What all groups share. `started` is when training began, by `time.perf_counter`."""
+
+    solver: Solver
+    batching: Batching
+    settings: TrainingSettings
+    started: float
 
 
 class TrainingLoop:
     """Ticks until every network has stopped. The host reads one small report per tick.
 
-    `started` is when training began, by `time.perf_counter`, and `first_network` is the position of
-    this group's first network among all.
+    `first_network` is the position of this group's first network among all.
     """
 
     def __init__(
         self,
-        solver: Solver,
+        plan: Plan,
         objective: Objective,
         validation: Objective | None,
         weights: np.ndarray,
-        settings: TrainingSettings,
-        started: float,
+        states: list[SolverState | None],
         first_network: int,
     ) -> None:
-        self._solver, self._settings, self._validation = solver, settings, validation
-        self._started, self._first_network = started, first_network
+        self._plan, self._validation, self._first_network = plan, validation, first_network
         self._backend = backend = objective.backend
-        self._weights = backend.xp.asarray(weights.astype(np.float64))
-        self._best_weights = self._weights if validation is None else self._weights.copy()
+        solver, problem = plan.solver, objective.problem
+        self._masks = (
+            [None] * len(weights) if problem.masks is None else backend.download(problem.masks)
+        )
+        resumed = {
+            k: state
+            for k, state in enumerate(states)
+            if state and state.fits(solver, weights[k], self._masks[k])
+        }
+        exact_weights = [
+            resumed[k].weights if k in resumed else each for k, each in enumerate(weights)
+        ]
+        self._weights = backend.xp.asarray(np.array(exact_weights, np.float64))
+        self._tracks_best = validation is not None or not solver.monotone
+        self._best_weights = self._weights.copy() if self._tracks_best else self._weights
+
         self._progress = Records(backend, [Progress()] * len(weights))
-        self._step = solver.start(objective, self._weights, self._progress)
+        self._run = solver.start(objective, self._weights, self._progress, plan.batching)
+        for k, state in resumed.items():
+            restore_memory(self._run, k, state.memory, backend)
         self._reports, self._times = [self._progress.download()], [0.0]
-        self._max_iter = _or_default(settings.max_iter, solver.max_iter)
-        self._rules = Records(backend, self._first_rules(objective.problem.architecture.dtype))
+        n_batches = -(-len(problem.rows.inputs) // plan.batching.batch_size)
+        self._max_iter = _or_default(plan.settings.max_iter, solver.default_max_iter(n_batches))
+        self._rules = Records(backend, self._first_rules(problem.architecture.dtype))
 
     def run(self) -> list[TrainingResult]:
-        tick = self._backend.replayable(self._tick)
-        bar = tqdm(total=self._max_iter, desc=self._solver.name) if self._settings.verbose else None
+        plan = self._plan
+        tick = self._backend.replayable(self._tick) if self._run.replayable else self._tick
+        bar = tqdm(total=self._max_iter, desc=plan.solver.name) if plan.settings.verbose else None
         try:
             while np.count_nonzero(self._reports[-1]["running"]):
                 tick()
                 report = self._progress.download()
                 self._reports.append(report)
-                self._times.append(time.perf_counter() - self._started)
+                self._times.append(time.perf_counter() - plan.started)
                 if bar is not None:
                     bar.set_postfix(loss=report["loss"].min(), refresh=False)
                     bar.update(int(report["n_iter"].max()) - bar.n)
@@ -64,27 +90,35 @@ class TrainingLoop:
         finally:
             if bar is not None:
                 bar.close()
-        return self._results()
+        validated, device = self._validation is not None, self._backend.name
+        return collect_results(
+            self._reports, self._times, self._states(), validated, plan.solver.name, device
+        )
 
-    def best_weights(self) -> np.ndarray:
+    def final_weights(self) -> np.ndarray:
         """The weights to keep, whether or not the run has ended."""
-        return self._backend.download(self._best_weights)
+        best = self._backend.download(self._best_weights)
+        if self._validation is not None or not self._tracks_best:
+            return best
+        last = self._backend.download(self._weights)
+        sound = (self._reports[-1]["stop_reason"] != DIVERGED) & np.isfinite(last).all(axis=1)
+        return np.where(sound[:, None], last, best)
 
     def _tick(self) -> None:
         backend, progress = self._backend, self._progress
-        self._step()
+        self._run.tick()
         if self._validation is not None:
             loss = self._rules["validation_sum"]
             self._validation.evaluate(self._weights, loss=loss, where=progress["moved"])
         backend.apply(apply_rules, self._rules.table, progress.table)
-        if self._validation is not None:
+        if self._tracks_best:
             backend.map(
                 unchanged, self._weights, out=self._best_weights, where=progress["improved"]
             )
 
     def _apply_host_rules(self) -> None:
         """Stop networks for the reasons that the device cannot know."""
-        callback, max_time = self._settings.callback, self._settings.max_time
+        callback, max_time = self._plan.settings.callback, self._plan.settings.max_time
         if callback is not None:
             stepped = self._reports[-1]["n_iter"] > self._reports[-2]["n_iter"]
             for network in np.flatnonzero(stepped).tolist():
@@ -101,7 +135,7 @@ class TrainingLoop:
                 self._progress[name][network] = report[name][network] = value
 
     def _first_rules(self, dtype: np.dtype) -> list[Rules]:
-        settings, losses = self._settings, self._reports[0]["loss"]
+        settings, losses = self._plan.settings, self._reports[0]["loss"]
         held_out = np.zeros(len(losses))
         if self._validation is not None:
             held_out = self._validation.problem.total_weights
@@ -112,10 +146,12 @@ class TrainingLoop:
             absolute_tol=settings.absolute_tol,
             gradient_tol=_or_default(settings.gradient_tol, GRADIENT_TOL[dtype]),
             loss_goal=settings.loss_goal,
-            n_iter_no_change=_or_default(settings.n_iter_no_change, self._solver.n_iter_no_change),
+            n_iter_no_change=_or_default(
+                settings.n_iter_no_change, self._plan.solver.n_iter_no_change
+            ),
         )
         return [
-            rules(validation_weight=weight, previous_loss=loss)
+            rules(validation_weight=weight, first_loss=loss, previous_loss=loss)
             for weight, loss in zip(held_out, losses, strict=True)
         ]
 
@@ -130,24 +166,14 @@ class TrainingLoop:
             get_weights=lambda: self._backend.download(self._weights[network]),
         )
 
-    def _results(self) -> list[TrainingResult]:
-        losses, validation_losses, n_iter, running = (
-            np.array([report[name] for report in self._reports]).T
-            for name in ("loss", "validation_loss", "n_iter", "running")
-        )
-        accepted, times = np.diff(n_iter, prepend=0) > 0, np.array(self._times)
+    def _states(self) -> list[SolverState]:
+        """A run that ended of itself leaves nothing to resume: its damping or steps are spent."""
+        weights, settings = self._backend.download(self._weights), settings_of(self._plan.solver)
+        memories = save_memories(self._run, len(weights))
+        unfinished = np.isin(self._reports[-1]["stop_reason"], (MAX_ITER, MAX_TIME, CALLBACK))
         return [
-            TrainingResult(
-                loss_curve=losses[k, steps],
-                validation_curve=None if self._validation is None else validation_losses[k, steps],
-                times=times[steps],
-                initial_loss=float(losses[k, 0]),
-                n_trials=int(np.count_nonzero(running[k])),
-                stop_reason=STOP_REASONS[int(self._reports[-1]["stop_reason"][k])],
-                solver=self._solver.name,
-                device=self._backend.name,
-            )
-            for k, steps in enumerate(accepted)
+            SolverState(settings if resumable else {}, *parts)
+            for resumable, *parts in zip(unfinished, weights, self._masks, memories, strict=True)
         ]
 
 

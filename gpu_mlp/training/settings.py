@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_mlp.checks import check_count, check_number
+from gpu_mlp.checks import check_choice, check_count, check_number
+from gpu_mlp.model.batching import SHUFFLES
 from gpu_mlp.model.problem import LossSettings
 from gpu_mlp.training.history import Iteration
 
@@ -16,7 +17,18 @@ class TrainingSettings(LossSettings):
     Parameters
     ----------
     max_iter : int or "auto", default="auto"
-        Accepted steps. "auto" is the solver's own limit: 200 for LM.
+        Accepted steps, or epochs. "auto" is the solver's own limit: 200 for LM.
+    batch_size : int or "auto", default="auto"
+        Rows per update: 1 is online, and the number of rows or more is full batch.
+    shuffle : bool or str, default=True
+        The order of each epoch: a new random one, or if False the given one. "unlike" spreads each
+        class, or band of the target, evenly through it. "emphasis" draws rows with high loss more
+        often, and "unbiased_emphasis" also weights them down to match.
+    random_state : int, optional
+        Seeds the order.
+    resume : SolverState, or a list with one for each network, optional
+        An earlier result's ``state``. The run carries on as if it had never stopped. If it ended of
+        itself, or the weights, mask or solver have changed since, the solver starts afresh instead.
     tol, absolute_tol : float, default=1e-6 and 0
         Stop when 5 steps running each change E by at most ``tol * E + absolute_tol``.
     gradient_tol : float or "auto", default="auto"
@@ -28,7 +40,7 @@ class TrainingSettings(LossSettings):
     X_val, Y_val, sample_weight_val, output_weight_val : arrays, optional
         Rows that only decide when to stop. The weights with their least loss are restored.
     n_iter_no_change : int or "auto", default="auto"
-        Steps to wait for a new least validation loss. "auto" is 6 for LM.
+        Steps to wait for a new least validation loss. "auto" is the solver's own: 6 for LM.
     callback : callable, optional
         Called with an `Iteration` after each accepted step. A true result stops that network.
     verbose : bool, default=False
@@ -38,6 +50,10 @@ class TrainingSettings(LossSettings):
     """
 
     max_iter: int | str = "auto"
+    batch_size: int | str = "auto"
+    shuffle: bool | str = True
+    random_state: Any = None
+    resume: Any = None
     tol: float = 1e-6
     absolute_tol: float = 0.0
     gradient_tol: float | str = "auto"
@@ -53,9 +69,10 @@ class TrainingSettings(LossSettings):
     memory_limit: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("max_iter", "n_iter_no_change"):
+        for name in ("max_iter", "batch_size", "n_iter_no_change"):
             if getattr(self, name) != "auto":
                 check_count(name, getattr(self, name))
+        check_choice("shuffle", self.shuffle, SHUFFLES)
         for name in ("tol", "absolute_tol", "loss_goal"):
             check_number(name, getattr(self, name))
         if self.gradient_tol != "auto":

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from gpu_mlp.solvers.base import Progress
 
 STOP_REASONS = (
-    "", "non_finite", "loss_goal", "gradient", "stalled", "early_stopping", "no_descent",
+    "", "non_finite", "diverged", "loss_goal", "gradient", "stalled", "early_stopping", "no_descent",
     "max_iter", "max_time", "callback",
 )  # fmt: skip
 (
-    _, NON_FINITE, LOSS_GOAL, GRADIENT, STALLED, EARLY_STOPPING, NO_DESCENT,
+    _, NON_FINITE, DIVERGED, LOSS_GOAL, GRADIENT, STALLED, EARLY_STOPPING, NO_DESCENT,
     MAX_ITER, MAX_TIME, CALLBACK,
 ) = range(len(STOP_REASONS))  # fmt: skip
 
 LARGEST = sys.float_info.max
 STALLS_TO_STOP = 5
+RUNAWAY = 1e12  # A loss this many times the first has diverged.
 
 
 @dataclass
@@ -29,9 +30,10 @@ class Rules:
     loss_goal: float
     n_iter_no_change: float
     validation_weight: float  # The validation rows' total weight; 0 if there are none.
+    first_loss: float
     previous_loss: float
     validation_sum: float = 0.0
-    best_validation_loss: float = LARGEST
+    best_loss: float = LARGEST  # The validation loss, if there is one.
     n_unimproved: float = 0.0
     n_stalls: float = 0.0
 
@@ -44,12 +46,12 @@ def count_step(rules: Rules, progress: Progress) -> None:
     rules.previous_loss = progress.loss
     if rules.validation_weight:
         progress.validation_loss = rules.validation_sum / (2 * rules.validation_weight)
-        progress.improved = (
-            progress.n_iter == 1 or progress.validation_loss < rules.best_validation_loss
-        )
+        progress.improved = progress.validation_loss < rules.best_loss
         rules.n_unimproved = 0 if progress.improved else rules.n_unimproved + 1
-        if progress.validation_loss < rules.best_validation_loss:
-            rules.best_validation_loss = progress.validation_loss
+    else:
+        progress.improved = progress.loss < rules.best_loss and progress.loss < rules.first_loss
+    if progress.improved:
+        rules.best_loss = progress.validation_loss if rules.validation_weight else progress.loss
 
 
 def apply_rules(rules: Rules, progress: Progress) -> None:
@@ -58,8 +60,11 @@ def apply_rules(rules: Rules, progress: Progress) -> None:
         return
     if progress.moved:
         count_step(rules, progress)
-    if not progress.loss <= LARGEST:
+    if not rules.first_loss <= LARGEST:
         progress.stop_reason = NON_FINITE
+    elif not progress.loss / RUNAWAY <= rules.first_loss + 1:
+        progress.stop_reason = DIVERGED
+        progress.improved = 0
     elif progress.loss <= rules.loss_goal:
         progress.stop_reason = LOSS_GOAL
     elif progress.gradient_norm <= rules.gradient_tol:

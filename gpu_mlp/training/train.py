@@ -8,16 +8,21 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.model.arrays import as_table
+from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.memory import available_bytes, require_memory, tape_budget
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import LossSettings, Problem, pose_problem
-from gpu_mlp.solvers import Solver, find_solver
+from gpu_mlp.model.surgery import remove_idle_units
+from gpu_mlp.solvers import Solver
+from gpu_mlp.training.choice import find_solver, resolve_batch_size
 from gpu_mlp.training.history import TrainingResult
-from gpu_mlp.training.loop import TrainingLoop
+from gpu_mlp.training.loop import Plan, TrainingLoop
+from gpu_mlp.training.resuming import SolverState
 from gpu_mlp.training.settings import TrainingSettings
 
 TYPICAL_ITERATIONS = 50  # For judging whether a fit repays starting the GPU.
+LEAST_GPU_BATCH = 10**5  # Weights times rows in one update.
 LARGEST_GROUP = 4096  # Networks. It fills any GPU, and is within the limits of a CUDA grid.
 
 
@@ -32,10 +37,12 @@ def train(
     X : array of shape (n_rows, n_inputs)
     Y : array of shape (n_rows, n_outputs)
     solver : str or Solver, default="lm"
+        A name in `gpu_mlp.solvers.SOLVERS`, "auto", or an object with that method's own settings.
     **settings
         The loss (`gpu_mlp.model.problem.LossSettings`): ``loss``, ``sample_weight``,
         ``output_weight``, ``weight_decay`` and ``mask``. The run
-        (`gpu_mlp.training.settings.TrainingSettings`): ``max_iter``, ``tol``, ``loss_goal``,
+        (`gpu_mlp.training.settings.TrainingSettings`): ``max_iter``, ``batch_size``, ``tol``,
+        ``loss_goal``,
         ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``verbose``, ``memory_limit`` and more.
     """
     return train_together([network], X, Y, solver, **settings)[0]
@@ -49,45 +56,72 @@ def train_together(
     ``sample_weight``, ``sample_weight_val``, ``weight_decay`` and ``mask`` may have a leading axis,
     with an entry for each network. That makes restarts, folds and searches one call.
     """
-    started = time.perf_counter()
-    options, solver = TrainingSettings(**settings), find_solver(solver)
-    solver.check()
-    problem, validation = _pose(networks, X, Y, solver, options)
-    backend, results = problem.backend, []
-    with backend.activate():
-        group_size, tape_bytes = _share_memory(problem, solver, options.memory_limit)
-        for first in range(0, len(networks), group_size):
-            group = slice(first, first + group_size)
-            loop = TrainingLoop(
-                solver,
-                Objective(problem.group(group), tape_bytes),
-                None if validation is None else Objective(validation.group(group), tape_bytes),
-                np.stack([network.weights for network in networks[group]]),
-                options,
-                started,
-                first,
-            )
-            try:
-                results += loop.run()
-            finally:
-                for network, weights in zip(networks[group], loop.best_weights(), strict=True):
-                    network.weights = weights
-            del loop  # The next group needs its memory.
-    return results
-
-
-def _pose(
-    networks: Sequence[Network], X: Any, Y: Any, solver: Solver, options: TrainingSettings
-) -> tuple[Problem, Problem | None]:
-    """The training problem and the validation problem, on the device that suits them."""
+    started, options = time.perf_counter(), TrainingSettings(**settings)
     if len({(network.architecture, network.device) for network in networks}) != 1:
         raise ValueError(
             "Pass at least one network, all with the same layers, activations, dtype and device. "
             "Train others in a call of their own."
         )
-    architecture, n_networks = networks[0].architecture, len(networks)
+    states = (
+        options.resume if isinstance(options.resume, Sequence) else [options.resume] * len(networks)
+    )
+    if len(states) != len(networks) or not all(
+        isinstance(each, SolverState | None) for each in states
+    ):
+        raise ValueError("resume must hold, for each network, the `state` of an earlier result.")
+    architecture = networks[0].architecture
     inputs = as_table("X", X, architecture.n_inputs, "inputs")
+    solver = find_solver(solver, architecture, len(inputs), options.batch_size)
+    solver.check()
+    problem, validation = _pose(networks, inputs, Y, solver, options)
+    seed = int(np.random.default_rng(options.random_state).integers(2**63))
+    batching = Batching(
+        resolve_batch_size(solver, problem, options.batch_size), options.shuffle, seed
+    )
+    plan, results = Plan(solver, batching, options, started), []
+
+    with problem.backend.activate():
+        group_size, tape_bytes = _share_memory(problem, plan)
+        for first in range(0, len(networks), group_size):
+            group = slice(first, first + group_size)
+            loop = TrainingLoop(
+                plan,
+                Objective(problem.group(group), tape_bytes),
+                None if validation is None else Objective(validation.group(group), tape_bytes),
+                np.stack([network.weights for network in networks[group]]),
+                list(states[group]),
+                first,
+            )
+            try:
+                results += loop.run()
+            finally:
+                for network, weights in zip(networks[group], loop.final_weights(), strict=True):
+                    network.weights = weights
+            del loop  # The next group needs its memory.
+    for network, result in zip(networks, results, strict=True):
+        # The gains describe the last weights, which early stopping may not have kept.
+        at_end = np.array_equal(result.state.weights.astype(architecture.dtype), network.weights)
+        if at_end and (spare := solver.spare_units(result.state.memory)):
+            remove_idle_units(network, spare)
+    return results
+
+
+def _pose(
+    networks: Sequence[Network], inputs: Any, Y: Any, solver: Solver, options: TrainingSettings
+) -> tuple[Problem, Problem | None]:
+    """The training problem and the validation problem, on the device that suits them."""
+    architecture, n_networks = networks[0].architecture, len(networks)
     work = TYPICAL_ITERATIONS * n_networks * solver.iteration_cost(architecture, len(inputs))
+    # A GPU is no faster at a chain of small batches, however long it is.
+    batch_size = (
+        options.batch_size
+        if options.batch_size != "auto"
+        else solver.default_batch_size(len(inputs))
+    )
+    if n_networks * int(batch_size) * architecture.n_weights < LEAST_GPU_BATCH and int(
+        batch_size
+    ) < len(inputs):
+        work = 0
     backend = select_backend(networks[0].device, data=inputs, multiply_adds=work)
     with backend.activate():
         problem = pose_problem(backend, architecture, inputs, Y, options, n_networks=n_networks)
@@ -97,7 +131,10 @@ def _pose(
         if output_weight is None and np.ndim(options.output_weight) == 1:
             output_weight = options.output_weight
         held_out = LossSettings(
-            loss=options.loss, sample_weight=options.sample_weight_val, output_weight=output_weight
+            loss=options.loss,
+            loss_scale=options.loss_scale,
+            sample_weight=options.sample_weight_val,
+            output_weight=output_weight,
         )
         return problem, pose_problem(
             backend, architecture, options.X_val, options.Y_val, held_out,
@@ -105,8 +142,9 @@ def _pose(
         )  # fmt: skip
 
 
-def _share_memory(problem: Problem, solver: Solver, memory_limit: int | None) -> tuple[int, int]:
+def _share_memory(problem: Problem, plan: Plan) -> tuple[int, int]:
     """How many networks train at a time, and the bytes for each sweeper's tapes."""
+    solver, memory_limit = plan.solver, plan.settings.memory_limit
     available, each = available_bytes(problem.backend, memory_limit), solver.bytes_needed(problem)
     require_memory(
         each,
@@ -114,7 +152,10 @@ def _share_memory(problem: Problem, solver: Solver, memory_limit: int | None) ->
         problem.backend,
         f"The {solver.name!r} solver, for {problem.architecture.n_weights:,} weights and "
         f"{len(problem.rows.inputs):,} rows,",
-        "Use narrower layers or fewer inputs, or raise memory_limit if it is set.",
+        "Use narrower layers, or solver='adam' or 'lbfgs', whose memory is linear in the weights; "
+        "or raise memory_limit if it is set.",
     )
     group_size = min(max(available // (2 * each), 1), problem.n_networks, LARGEST_GROUP)
+    if not solver.side_by_side or plan.batching.follows_weights:
+        group_size = 1
     return group_size, tape_budget(available - group_size * each)

@@ -11,6 +11,7 @@ METHODS = {
     "any",
     "argmax",
     "astype",
+    "clip",
     "copy",
     "diagonal",
     "max",
@@ -103,6 +104,9 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def data(self):
         return SimpleNamespace(ptr=self.memory.ctypes.data)
+
+    def fill(self, value):
+        self[...] = value
 
     def get(self):
         MACHINE.note("synchronisations")

@@ -12,14 +12,15 @@ from tests.emulator.kernels import RawModule
 from tests.emulator.machine import MACHINE
 
 LIKE_NUMPY = [
-    "arange", "argsort", "bincount", "concatenate", "cumsum", "flatnonzero", "isfinite", "log",
+    "arange", "argsort", "bincount", "concatenate", "cumsum", "eye", "searchsorted", "stack", "flatnonzero", "isfinite", "log",
     "maximum", "ones", "setdiff1d", "sqrt", "where", "zeros",
 ]  # fmt: skip
 globals().update({name: on_device(getattr(np, name)) for name in LIKE_NUMPY})
 
-__all__ = ["RawModule", "asarray", "ascontiguousarray", "cuda", "empty", "from_dlpack"]
+__all__ = ["RawModule", "asarray", "ascontiguousarray", "cuda", "empty", "from_dlpack", "linalg"]
 __all__ += ["get_default_memory_pool", *LIKE_NUMPY]
 
+linalg = SimpleNamespace(eigh=lambda matrix: tuple(map(to_device, np.linalg.eigh(matrix.memory))))
 ndarray = DeviceArray
 MEMORY_BYTES = 2**32
 

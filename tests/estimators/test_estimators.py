@@ -7,7 +7,7 @@ from sklearn.model_selection import cross_val_score
 
 from gpu_mlp import MLPClassifier, MLPRegressor
 from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.estimators.splitting import canonical_sample, hold_out
+from gpu_mlp.estimators.splitting import Sample, canonical_sample, hold_out
 from tests.reference import assert_close
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
@@ -90,8 +90,8 @@ def test_a_hold_out_keeps_groups_and_equal_inputs_together(rng):
         np.ones(400),
     )
     for sample in (
-        canonical_sample(X, Y, weights, groups, 0),
-        canonical_sample(X[:, :1], Y, weights, None, 0),
+        canonical_sample(Sample(X, Y, weights, None, None), groups, 0),
+        canonical_sample(Sample(X[:, :1], Y, weights, None, None), None, 0),
     ):
         training, held = hold_out(sample, 0.25, None)
         assert len(set(held.inputs[:, 0])) == 10

@@ -144,7 +144,7 @@ def test_a_failed_factorisation_is_a_rejected_step(device, rng):
     [
         (LM("fast"), "Unknown schedule 'fast'.*'nielsen'"),
         (LM(damping=0), "damping must be"),
-        ("sgd", "'lm'"),
+        ("trainlm", "'lm'"),
     ],
 )
 def test_bad_settings_are_refused(solver, message):

@@ -12,6 +12,8 @@ import psutil
 from gpu_mlp.backends.cpu.cholesky import CpuCholesky
 from gpu_mlp.backends.cpu.sweeper import CpuSweeper
 from gpu_mlp.backends.cpu.threads import THREADS
+from gpu_mlp.backends.cpu.trainer import CpuTrainer
+from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Sweeper, SweepSetup
 from gpu_mlp.formulas.parsing import Formula
 
@@ -40,6 +42,9 @@ class CpuBackend:
 
     def sweeper(self, setup: SweepSetup) -> Sweeper:
         return CpuSweeper(setup)
+
+    def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
+        return CpuTrainer(setup, learner)
 
     def cholesky(self, n_networks: int, size: int) -> Cholesky:
         return CpuCholesky(n_networks, size)

@@ -39,3 +39,9 @@ def kernel(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def summing_subroutine(function: Function) -> Function:
+    """A subroutine whose sums may be reordered, so that they vectorise."""
+    options = OPTIONS | {"fastmath": {"contract", "reassoc"}}
+    return register_jitable(no_cfunc_wrapper=True, **options)(function)

@@ -10,13 +10,17 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numba import cfunc, from_dtype, types
+from numba import carray, cfunc, from_dtype, types
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from gpu_mlp.backends.cpu.jit import OPTIONS, SOURCE_DIGEST, digest
 from gpu_mlp.backends.cpu.vector_math import inlined, vector_math
 from gpu_mlp.formulas.parsing import Formula, parse
+from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, n_memories, number_names
 
-formula: Any = None  # Each compiled copy of a loop has its own.
+# Each compiled copy of a loop has its own.
+formula: Any = None
+N_MEMORIES = 0
 
 
 def value_loop(length: int, value: Any) -> None:
@@ -39,11 +43,30 @@ def loss_loop(length: int, v: Any, y: Any, slope: Any, bend: Any, target: Any, w
         )
 
 
+def rule_loop(length: int, numbers: Any, w: Any, g: Any, memory: Any) -> None:
+    """Update every weight. Numba keeps only the branch for this rule's number of memories."""
+    settings = to_fixed_tuple(carray(numbers, MOST_NUMBERS), MOST_NUMBERS)
+    m = carray(memory, (N_MEMORIES, length))
+    for i in range(length):
+        if N_MEMORIES == 0:
+            w[i] = formula(settings, w[i], g[i])
+        elif N_MEMORIES == 1:
+            w[i], m[0, i] = formula(settings, w[i], g[i], m[0, i])
+        elif N_MEMORIES == 2:
+            w[i], m[0, i], m[1, i] = formula(settings, w[i], g[i], m[0, i], m[1, i])
+        else:
+            w[i], m[0, i], m[1, i], m[2, i] = formula(
+                settings, w[i], g[i], m[0, i], m[1, i], m[2, i]
+            )
+
+
 @cache
 def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
     """Compile `loop` around a formula. The result's `address` is for `native.call_loop`."""
     compiled, source = _specialise(scalar_formula, dtype)
-    copy = FunctionType(loop.__code__, {**globals(), "formula": compiled})
+    copy = FunctionType(
+        loop.__code__, {**globals(), "formula": compiled, "N_MEMORIES": n_memories(scalar_formula)}
+    )
     copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, dtype.name)}"
     arrays = [types.CPointer(from_dtype(dtype))] * (loop.__code__.co_argcount - 1)
     return cfunc(types.void(types.intp, *arrays), cache=True, **OPTIONS)(copy)
@@ -52,15 +75,22 @@ def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
 def _specialise(scalar_formula: Formula, dtype: np.dtype) -> tuple[Any, str]:
     """The formula in `dtype` throughout, with vectorisable mathematics; and all of its source."""
 
-    class CastConstants(ast.NodeTransformer):  # A bare literal would widen float32 to float64.
+    class Specialise(ast.NodeTransformer):
         def visit_Constant(self, node: ast.Constant) -> ast.expr:
+            # A bare literal would widen float32 to float64.
             return ast.Call(ast.Name("_real", ast.Load()), [node], [])
+
+        def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+            if not is_rule(scalar_formula):
+                return node
+            index = number_names(scalar_formula).index(node.attr)
+            return ast.Subscript(node.value, ast.Constant(index), ast.Load())
 
     tree, callees = parse(scalar_formula)
     tree.returns, tree.decorator_list = None, []
     for argument in tree.args.args:
         argument.annotation = None
-    source = all_source = ast.unparse(CastConstants().visit(tree))
+    source = all_source = ast.unparse(Specialise().visit(tree))
     scope: dict[str, Any] = {"_real": dtype.type, "__name__": __name__}
     for name, callee in callees.items():
         if inspect.isfunction(callee):

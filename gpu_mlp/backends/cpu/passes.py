@@ -95,9 +95,11 @@ def subtract_log_sum_exp(v: Any, y: Any, slope: Any, bend: Any, exponential: int
 
 @subroutine
 def push_forward(
-    tape: Any, layout: Any, links: Any, weights: Any, direction: Any, second_order: bool
+    tape: Any, layout: Any, links: Any, weights: Any, direction: Any, second_order: bool, plane: int
 ) -> None:
-    """u = the first or second derivative of the residuals along `direction`.
+    """Put in `plane` the residuals' first or second derivative along `direction`.
+
+    The first order also leaves f'' v' in the acceleration plane, for the Hessian.
 
     v' = W y' + V y + c,    y' = f' v';        v'' = W y'' + 2 V y',    y'' = f'' v'^2 + f' v''
     """
@@ -105,7 +107,7 @@ def push_forward(
         link = links[layer]
         last = layer == layout.n_layers - 1
         dv = units(tape, layout, VELOCITY, link.target, link.n_out)
-        ddv = units(tape, layout, DELTA if last else ACCELERATION, link.target, link.n_out)
+        ddv = units(tape, layout, ACCELERATION, link.target, link.n_out)
         slope = units(tape, layout, SLOPE, link.target, link.n_out)
         bend = units(tape, layout, BEND, link.target, link.n_out)
         affine(tape, layout, links, layer, direction, dv)
@@ -122,22 +124,27 @@ def push_forward(
                     curved = bend[j, row] * dv[j, row] * dv[j, row]
                     ddv[j, row] = curved + slope[j, row] * ddv[j, row] if layer > 0 else curved
                 else:
-                    ddv[j, row] = slope[j, row] * dv[j, row]
+                    ddv[j, row] = bend[j, row] * dv[j, row]
         if not last:
             scale(dv, slope)
-        elif layout.softmax:
+            continue
+        u = output_units(tape, layout, plane)
+        for m in range(link.n_out):
+            for row in range(dv.shape[1]):
+                u[m, row] = ddv[m, row] if second_order else slope[m, row] * dv[m, row]
+        if layout.softmax:
             y = output_units(tape, layout, VALUE)
             for row in range(dv.shape[1]):
                 mean = 0.0
                 for m in range(link.n_out):
                     mean += y[m, row] * dv[m, row]
                 for m in range(link.n_out):
-                    ddv[m, row] -= slope[m, row] * mean
+                    u[m, row] -= slope[m, row] * mean
 
 
 @subroutine
-def propagate_back(tape: Any, layout: Any, links: Any, weights: Any, plane: int) -> None:
-    """Take the plane's output units, a derivative by the residuals, back to every v."""
+def seed_deltas(tape: Any, layout: Any, plane: int) -> None:
+    """Turn the plane's output units from a derivative by the residuals into one by v."""
     seeds, y = output_units(tape, layout, plane), output_units(tape, layout, VALUE)
     scale(seeds, output_units(tape, layout, SLOPE))
     if layout.softmax:
@@ -147,6 +154,12 @@ def propagate_back(tape: Any, layout: Any, links: Any, weights: Any, plane: int)
                 total += seeds[m, row]
             for m in range(layout.n_outputs):
                 seeds[m, row] -= y[m, row] * total
+
+
+@subroutine
+def propagate_back(tape: Any, layout: Any, links: Any, weights: Any, plane: int) -> None:
+    """Take the plane's output units, a derivative by the residuals, back to every v."""
+    seed_deltas(tape, layout, plane)
     for layer in range(layout.n_layers - 1, 0, -1):
         link = links[layer]
         above = units(tape, layout, plane, link.target, link.n_out)
@@ -163,3 +176,35 @@ def sensitivities(tape: Any, layout: Any, links: Any, weights: Any) -> None:
             for row in range(seeds.shape[1]):
                 seeds[m, row] = m == output
         propagate_back(tape, layout, links, weights, SENSITIVITY + output)
+
+
+@subroutine
+def propagate_hessian(tape: Any, layout: Any, links: Any, weights: Any, direction: Any) -> None:
+    """Pearlmutter's pass: the deltas, and in the first sensitivity plane their derivatives.
+
+    delta' = f'' v' (W^T delta) + f' (V^T delta + W^T delta')
+    """
+    push_forward(tape, layout, links, weights, direction, False, SENSITIVITY)
+    seed_deltas(tape, layout, SENSITIVITY)
+    for layer in range(layout.n_layers - 1, -1, -1):
+        first, count = links[layer].target, links[layer].n_out
+        delta = units(tape, layout, DELTA, first, count)
+        change = units(tape, layout, SENSITIVITY, first, count)
+        slope = units(tape, layout, SLOPE, first, count)
+        turn = units(tape, layout, ACCELERATION, first, count)
+        last = layer == layout.n_layers - 1
+        if not last:
+            link = links[layer + 1]
+            above = units(tape, layout, DELTA, link.target, link.n_out)
+            change_above = units(tape, layout, SENSITIVITY, link.target, link.n_out)
+            multiply(link_matrix(weights, link), TRANSPOSED, above, PLAIN, delta, 1.0, 0.0)
+            multiply(link_matrix(direction, link), TRANSPOSED, above, PLAIN, change, 1.0, 0.0)
+            multiply(link_matrix(weights, link), TRANSPOSED, change_above, PLAIN, change, 1.0, 1.0)
+            scale(change, slope)
+        for j in range(count):
+            for row in range(delta.shape[1]):
+                change[j, row] += turn[j, row] * delta[j, row]
+        if last:
+            seed_deltas(tape, layout, DELTA)
+        else:
+            scale(delta, slope)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
+from gpu_mlp.backends.cpu.binding import Data, Loops
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import call_loop
 from gpu_mlp.backends.cpu.pairs import multiply_pairs
@@ -17,31 +18,16 @@ from gpu_mlp.backends.cpu.passes import (
     forward,
     output_units,
     propagate_back,
+    propagate_hessian,
     push_forward,
     sensitivities,
     units,
 )
 from gpu_mlp.backends.protocol import Stage
 
-FORWARD, SLOPES, LOSS, VELOCITY, ACCELERATION, READ, SENSITIVITIES, DELTAS = map(int, Stage)
-
-
-class Loops(NamedTuple):
-    """Addresses of compiled formulas."""
-
-    hidden_value: int
-    hidden: int
-    output: int
-    loss: int
-
-
-class Data(NamedTuple):
-    """One network's `Rows`. Here and below, an empty array stands for None."""
-
-    inputs: np.ndarray
-    targets: np.ndarray
-    row_weights: np.ndarray
-    output_weights: np.ndarray
+FORWARD, SLOPES, LOSS, VELOCITY, ACCELERATION, READ, SENSITIVITIES, DELTAS, HESSIAN = map(
+    int, Stage
+)
 
 
 class Results(NamedTuple):
@@ -76,15 +62,17 @@ def sweep_blocks(
             for row in range(tape.shape[1]):
                 tape[layout.n_features - 1, row] = 1
             forward(tape, layout, links, weights, loops, stages & SLOPES != 0)
-        if len(results.outputs):
-            y, outputs = output_units(tape, layout, VALUE), results.outputs[first_row:]
-            for m in range(layout.n_outputs):
-                for row in range(n_rows):
-                    outputs[row, m] = y[m, row]
+        reported = output_units(tape, layout, VALUE)
         if stages & LOSS:
             loss += apply_loss(tape, layout, loops.loss, data, first_row, n_rows, scratch.sides)
+            reported = scratch.sides[0]
+        for m in range(layout.n_outputs if len(results.outputs) else 0):
+            for row in range(n_rows):
+                results.outputs[first_row + row, m] = reported[m, row]
+        if stages & HESSIAN:
+            propagate_hessian(tape, layout, links, weights, direction)
         if stages & VELOCITY:
-            push_forward(tape, layout, links, weights, direction, stages & ACCELERATION != 0)
+            push_forward(tape, layout, links, weights, direction, stages & ACCELERATION != 0, DELTA)
         if len(results.residuals):
             exchange(
                 output_units(tape, layout, DELTA), results.residuals, block, stages & READ != 0
@@ -114,7 +102,7 @@ def transpose_in(rows: Any, n_rows: int, features: Any) -> None:
 def apply_loss(
     tape: Any, layout: Any, loop: int, data: Data, first_row: int, n_rows: int, sides: Any
 ) -> float:
-    """Leave the residuals in the delta plane, and return the block's loss."""
+    """Leave the residuals in the delta plane and the losses in `sides[0]`; return their sum."""
     targets, weights = sides[0][: layout.n_outputs], sides[1][: layout.n_outputs]
     transpose_in(data.targets[first_row:], n_rows, targets)
     row_weights, output_weights = data.row_weights[first_row:], data.output_weights

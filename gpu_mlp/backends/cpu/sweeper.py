@@ -1,14 +1,11 @@
 """Shares a sweep's networks and blocks of rows among the threads."""
 
-from functools import cache
-
 import numpy as np
 
-from gpu_mlp.backends.architecture import Link
+from gpu_mlp.backends.cpu.binding import FLOAT64, bind_data, bind_links, bind_loops, row_of
 from gpu_mlp.backends.cpu.dual import dual_strip
-from gpu_mlp.backends.cpu.loops import activation_loop, compile_loop, loss_loop, value_loop
 from gpu_mlp.backends.cpu.pairs import scatter_tiles
-from gpu_mlp.backends.cpu.sweep import Data, Loops, Results, Scratch, sweep_blocks
+from gpu_mlp.backends.cpu.sweep import Results, Scratch, sweep_blocks
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.pairs import PAIR, TILE, Plan, Tiling, Wanted, plan_products
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
@@ -20,8 +17,6 @@ DUAL_BLOCK_ROWS = 128
 CACHED_BYTES = 2**23  # Reading back tapes up to this size beats computing them again.
 ENTRY_COST = 60  # Of one activation, or of scattering one sum, in multiply-adds.
 
-FLOAT64 = np.dtype(np.float64)
-LINK = np.dtype([(name, np.intp) for name in Link._fields])
 NO_PLAN = Plan(np.empty(0, PAIR), np.empty(0, TILE), np.empty(0, np.int32))
 
 
@@ -32,16 +27,8 @@ class CpuSweeper:
         self._setup = setup
         architecture, dtype = setup.architecture, setup.architecture.dtype
         self._layout = layout = TapeLayout.of(architecture, curvature=setup.curvature)
-        self._links = np.array(list(architecture.links), LINK)
-        hidden, output = architecture.activation.formula, architecture.output_activation.formula
-        loops = (
-            (value_loop, hidden),
-            (activation_loop, hidden),
-            (activation_loop, output),
-            (loss_loop, setup.loss.formula),
-        )
-        self._loops = Loops(*(compile_loop(*loop, dtype).address for loop in loops))
-        self._data = [self._data_for(network) for network in range(setup.n_networks)]
+        self._links, self._loops = bind_links(setup), bind_loops(setup)
+        self._data = [bind_data(setup, network) for network in range(setup.n_networks)]
 
         n_rows, row_bytes = len(setup.rows.inputs), layout.n_features * dtype.itemsize
         affordable = max(setup.tape_bytes // (THREADS.count * row_bytes), 8)
@@ -76,9 +63,9 @@ class CpuSweeper:
             index, run = divmod(task, n_runs)
             k = networks[index]
             results = Results(
-                _row_of(sweep.outputs, k, dtype, ndim=2),
-                _row_of(sweep.jacobian, k, dtype, ndim=2),
-                _row_of(residuals, k, FLOAT64, ndim=1),
+                row_of(sweep.outputs, k, dtype, ndim=2),
+                row_of(sweep.jacobian, k, dtype, ndim=2),
+                row_of(residuals, k, FLOAT64, ndim=1),
                 partials[k, run],
             )
             scratch = Scratch(self._tapes[k if self._resident else worker], self._sides[worker])
@@ -98,7 +85,7 @@ class CpuSweeper:
 
             def scatter(task: int, _worker: int) -> None:
                 k = networks[task // n_shares]
-                vector, matrix = sweep.vector[k], _row_of(sweep.matrix, k, FLOAT64, ndim=2)  # type: ignore[index]
+                vector, matrix = sweep.vector[k], row_of(sweep.matrix, k, FLOAT64, ndim=2)  # type: ignore[index]
                 scatter_tiles(partials[k], *plan, vector, matrix, task % n_shares, n_shares)
 
             THREADS.run(scatter, len(networks) * n_shares, n_threads)
@@ -140,33 +127,9 @@ class CpuSweeper:
             )
         return self._sums[wanted]
 
-    def _data_for(self, network: int) -> Data:
-        rows, dtype = self._setup.rows, self._setup.architecture.dtype
-        weights = rows.row_weights
-        arrays = (
-            rows.inputs,
-            _nothing(dtype, 2) if rows.targets is None else rows.targets,
-            _nothing(dtype, 1) if weights is None else weights[network % len(weights)],
-            _nothing(dtype, 2) if rows.output_weights is None else rows.output_weights,
-        )
-        # Numba would compile the kernel again for each mix of writable and read-only arrays.
-        views = [array.view() for array in arrays]
-        for view in views:
-            view.flags.writeable = False
-        return Data(*views)
-
 
 def _even_block(n_rows: int, longest: int) -> int:
     """A multiple of 8 rows that leaves little padding, and blocks that two threads share evenly."""
     n_blocks = -(-n_rows // longest)
     n_blocks += n_blocks % 2 if n_blocks > 1 else 0
     return -(-n_rows // (8 * n_blocks)) * 8
-
-
-@cache
-def _nothing(dtype: np.dtype, ndim: int) -> np.ndarray:
-    return np.empty((0,) * ndim, dtype)
-
-
-def _row_of(array: np.ndarray | None, network: int, dtype: np.dtype, ndim: int) -> np.ndarray:
-    return _nothing(dtype, ndim) if array is None else array[network]

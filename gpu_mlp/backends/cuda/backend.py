@@ -10,7 +10,9 @@ import numpy as np
 from gpu_mlp.backends.cuda.cholesky import make_cholesky
 from gpu_mlp.backends.cuda.device import Device
 from gpu_mlp.backends.cuda.sweeper import CudaSweeper
+from gpu_mlp.backends.cuda.trainer import CudaTrainer
 from gpu_mlp.backends.cuda.vectors import apply_to_records, map_vectors, sum_vectors
+from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.formulas.parsing import Formula
@@ -48,6 +50,9 @@ class CudaBackend:
 
     def sweeper(self, setup: SweepSetup) -> Sweeper:
         return CudaSweeper(self._device, setup)
+
+    def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
+        return CudaTrainer(self._device, setup, learner)
 
     def cholesky(self, n_networks: int, size: int) -> Cholesky:
         return make_cholesky(self._device, n_networks, size)

@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 from functools import cache
 
 from gpu_mlp.formulas.parsing import MATH, Formula, parse
+from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, number_names
 
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.USub: "-",
@@ -13,7 +14,11 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.And: "&&", ast.Or: "||", ast.Not: "!",
 }  # fmt: skip
 
-PRELUDE = "template <int N> struct Tuple { Real values[N]; };\n"
+PRELUDE = """
+template <int N> struct Tuple { Real values[N]; };
+template <int N> __device__ inline Tuple<N> as_tuple(Tuple<N> values) { return values; }
+__device__ inline Tuple<1> as_tuple(Real value) { return {{value}}; }
+"""
 
 
 @cache
@@ -31,6 +36,8 @@ class _Printer:
             for parameter, kind in inspect.get_annotations(formula, eval_str=True).items()
             if is_dataclass(kind)
         }
+        if is_rule(formula):
+            self.records["self"] = [*number_names(formula), *[""] * MOST_NUMBERS][:MOST_NUMBERS]
 
     def source(self) -> str:
         # Variables take a trailing underscore, so that none is a C++ keyword.

@@ -35,7 +35,7 @@ class Products:
         wanted: Wanted,
         tapes: Array,
     ) -> None:
-        self._device, self._tapes, self._n_weights = device, tapes, layout.n_weights
+        self._device, self._tapes = device, tapes
         self._pairs, self._tiles, self._order = _upload_plan(device, architecture, layout, wanted)
         self._n_tiles = len(self._tiles)
         self._n_blocks = blocks_for(self._n_tiles * WARP, PRODUCT_THREADS)
@@ -57,7 +57,7 @@ class Products:
         self._device.launch(
             self._scatter, (n_scatter_blocks, n_networks), SCATTER_THREADS,
             self._partials, self._pairs, self._tiles, self._order, sweep.where,
-            sweep.vector, sweep.matrix, self._n_tiles, self._n_splits, self._n_weights, add,
+            sweep.vector, sweep.matrix, self._n_tiles, self._n_splits, len(self._order), add,
         )  # fmt: skip
 
     def _choose_splits(self) -> int:

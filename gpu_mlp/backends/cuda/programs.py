@@ -1,5 +1,7 @@
 """The source of each CUDA program: constants, printed formulas and hand-written kernel files."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -22,6 +24,7 @@ TILING = Tiling(n_left=32, n_right=64, padded=True)
 PRODUCT_THREADS = 128
 PRODUCT_BLOCKS = 2
 
+INCLUDE = re.compile(r'#include "(.+)"')
 C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
@@ -33,23 +36,33 @@ class Program:
     kernel: str
     real: str = "double"
     formulas: tuple[tuple[str, Formula], ...] = ()
+    constants: tuple[tuple[str, int], ...] = ()
 
     def source(self) -> str:
-        """The whole translation unit. NVRTC is given no include path, so the files are joined."""
+        """The whole translation unit. Headers are pasted in, so that CuPy's cache sees them."""
         constants = {
             "TILE_LEFT": TILING.n_left,
             "TILE_RIGHT": TILING.n_right,
             "PRODUCT_THREADS": PRODUCT_THREADS,
             "PRODUCT_BLOCKS": PRODUCT_BLOCKS,
+            **dict(self.constants),
         }
         for kind in (Plane, Stage, Destination):
             constants |= {f"{kind.__name__.upper()}_{each.name}": each.value for each in kind}
         parts = [f"using Real = {self.real};\n", PRELUDE]
         parts += [f"#define {name} {value}\n" for name, value in constants.items()]
         parts += [device_function(name, formula) for name, formula in self.formulas]
-        for name in ("warp_tile.cuh", "tape.cuh", self.file):
-            parts.append(f'#line 1 "{name}"\n{read_kernel_file(name)}')
-        return "".join(parts)
+        return "".join([*parts, *_with_headers(self.file, set())])
+
+
+def _with_headers(name: str, seen: set[str]) -> Iterator[str]:
+    """A file after the headers that it includes, each of them once."""
+    if name not in seen:
+        seen.add(name)
+        text = read_kernel_file(name)
+        for header in INCLUDE.findall(text):
+            yield from _with_headers(header, seen)
+        yield f'#line 1 "{name}"\n{INCLUDE.sub("", text)}'
 
 
 @cache

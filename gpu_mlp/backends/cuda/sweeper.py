@@ -1,20 +1,19 @@
 """Launchers for kernels/sweep.cu, jacobian.cu and dual.cu."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
-from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.cuda.device import Device, blocks_for
 from gpu_mlp.backends.cuda.products import Products
 from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
+from gpu_mlp.backends.cuda.row_block import UNITS_PER_WARP, pass_formulas, stride_of, upload_table
 from gpu_mlp.backends.cuda.vectors import map_vectors, sum_vectors
 from gpu_mlp.backends.pairs import Wanted
 from gpu_mlp.backends.protocol import Array, Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.arithmetic import unchanged
 
-UNITS_PER_WARP = 16
 MOST_WARPS = 16
 LONG_BLOCK = 2  # Chunks. Long blocks reuse each weight; short ones spread few rows over the GPU.
 DUAL_TILE = 32
@@ -27,7 +26,7 @@ class CudaSweeper:
         self._device, self._setup = device, setup
         architecture, n_networks = setup.architecture, setup.n_networks
         self._layout = layout = TapeLayout.of(architecture, curvature=setup.curvature)
-        self._table = _upload_table(device, architecture, layout)
+        self._table = upload_table(device, architecture, layout)
         self._real = C_TYPES[architecture.dtype]
 
         n_chunks = blocks_for(len(setup.rows.inputs), CHUNK_ROWS)
@@ -43,14 +42,6 @@ class CudaSweeper:
         shape = n_networks, self._pass_blocks * self._block_chunks, *block_shape[1:]
         self._tapes = device.cupy.empty(shape, architecture.dtype)
 
-        formulas = (
-            ("hidden_formula", architecture.activation.formula),
-            ("output_formula", architecture.output_activation.formula),
-            ("loss_formula", setup.loss.formula),
-        )
-        self._kernel = Program(
-            "sweep.cu", f"sweep_rows<{self._block_chunks}>", self._real, formulas
-        )
         widest = max(architecture.sizes[1:])
         self._threads = WARP * min(blocks_for(widest, UNITS_PER_WARP), MOST_WARPS)
         self._products: dict[Wanted, Products] = {}
@@ -66,16 +57,19 @@ class CudaSweeper:
         direction = self._narrow("direction", sweep.direction)
         losses = None if sweep.loss is None else self._block_losses
         residuals = sweep.residuals if sweep.pull is None else sweep.pull
+        hessian = "false" if sweep.hessian_product is None else "true"
+        name = f"sweep_rows<{self._block_chunks}, {hessian}>"
+        kernel = Program("sweep.cu", name, self._real, pass_formulas(self._setup))
 
         for first_block in range(0, self._n_blocks, self._pass_blocks):
             n_blocks = min(self._pass_blocks, self._n_blocks - first_block)
             self._device.launch(
-                self._kernel, (n_blocks, n_networks), self._threads,
+                kernel, (n_blocks, n_networks), self._threads,
                 self._tapes, self._table, weights, direction,
                 rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
                 sweep.where, sweep.outputs, losses, residuals,
                 n_rows, first_block, tape_chunks,
-                _stride(rows.row_weights), _stride(rows.output_weights), stages,
+                stride_of(rows.row_weights), stride_of(rows.output_weights), stages,
             )  # fmt: skip
             if sweep.vector is not None:
                 n_chunks = n_blocks * self._block_chunks
@@ -119,13 +113,3 @@ class CudaSweeper:
         if not unchanged_since:
             map_vectors(self._device, unchanged, vectors, out=self._narrowed[name], where=None)
         return self._narrowed[name]
-
-
-def _stride(matrix: Array | None) -> int:
-    """The step between a matrix's rows, which is 0 if its one row is shared."""
-    return 0 if matrix is None or len(matrix) == 1 else matrix.shape[1]
-
-
-@lru_cache(maxsize=32)
-def _upload_table(device: Device, architecture: Architecture, layout: TapeLayout) -> Array:
-    return device.cupy.asarray(np.concatenate([layout, *architecture.links], dtype=np.int32))

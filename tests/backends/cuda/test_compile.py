@@ -44,7 +44,7 @@ def sweep_program(real, hidden, output="identity", loss=squared_error, chunks=1)
         ("output_formula", ACTIVATIONS[output].formula),
         ("loss_formula", loss),
     )
-    return Program("sweep.cu", f"sweep_rows<{chunks}>", real, formulas)
+    return Program("sweep.cu", f"sweep_rows<{chunks}, false>", real, formulas)
 
 
 @pytest.fixture(scope="module")

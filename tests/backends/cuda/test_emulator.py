@@ -33,7 +33,7 @@ def test_the_kernels_pass_as_they_are(machine):
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [
-        ("sweep.cu", "visit(first);\n        __syncthreads();", "visit(first);"),
+        ("row_block.cuh", "visit(first);\n        __syncthreads();", "visit(first);"),
         ("cholesky.cu", "[threadIdx.x]);\n    __syncthreads();", "[threadIdx.x]);"),
         ("warp_tile.cuh", "= value;\n    __syncthreads();", "= value;"),
         ("vectors.cu", "if (i >= length ||", "if (i > length + 1 ||"),

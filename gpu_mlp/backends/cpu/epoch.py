@@ -1,0 +1,103 @@
+"""Batches of an epoch in one compiled call: the twin of kernels/epoch.cu."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_mlp.backends.architecture import NO_BIASES
+from gpu_mlp.backends.cpu.binding import Data, Loops
+from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
+from gpu_mlp.backends.cpu.least_squares import (
+    BoundLeastSquares,
+    read_residuals,
+    update_least_squares,
+)
+from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, matrix_at, multiply
+from gpu_mlp.backends.cpu.passes import (
+    DELTA,
+    VALUE,
+    forward,
+    link_matrix,
+    propagate_back,
+    sensitivities,
+    units,
+)
+from gpu_mlp.backends.cpu.sweep import apply_loss, transpose_in
+from gpu_mlp.backends.cpu.updates import Updater, update
+
+
+class Workspace(NamedTuple):
+    """One thread's working memory."""
+
+    tape: np.ndarray
+    sides: np.ndarray  # (2, n_outputs, block_rows)
+    block: Data  # A block's rows, gathered.
+    gradient: np.ndarray
+
+
+@kernel
+def run_batches(
+    layout: Any, links: Any, loops: Loops, data: Data, order: Any, factors: Any, updater: Updater,
+    squares: BoundLeastSquares | None, work: Workspace, batch_size: int, mean_weight: float,
+    count: float,
+) -> float:  # fmt: skip
+    """Update after each batch of `order`, and return the loss. `count` updates came before."""
+    tape, weights, loss = work.tape, updater.weights, 0.0
+    for row in range(tape.shape[1]):
+        tape[layout.n_features - 1, row] = 1
+    for begin in range(0, len(order), batch_size):
+        end = min(begin + batch_size, len(order))
+        for start in range(begin, end, tape.shape[1]):
+            n_rows = min(tape.shape[1], end - start)
+            gather(data, order, factors, start, n_rows, work.block)
+            transpose_in(
+                work.block.inputs, n_rows, matrix_at(tape, 0, layout.n_inputs, tape.shape[1])
+            )
+            forward(tape, layout, links, weights, loops, True)
+            loss += apply_loss(tape, layout, loops.loss, work.block, 0, n_rows, work.sides)
+            if squares is not None:  # Numba compiles this only where it is used.
+                read_residuals(tape, layout, n_rows, squares)
+                sensitivities(tape, layout, links, weights)
+            propagate_back(tape, layout, links, weights, DELTA)
+            sum_gradient(tape, layout, links, work.gradient, start > begin)
+            if squares is not None:
+                update_least_squares(tape, layout, n_rows, squares, weights)
+        count += 1
+        if len(updater.rule.values):
+            update(
+                layout, links, updater, work.gradient, 1 / (mean_weight * (end - begin)), count, 0.0
+            )
+    return loss
+
+
+@subroutine
+def gather(data: Data, order: Any, factors: Any, start: int, n_rows: int, block: Data) -> None:
+    """Copy whole rows, one after another, so that their cache misses overlap."""
+    for row in range(n_rows):
+        n = np.uintp(order[start + row])
+        for i in range(data.inputs.shape[1]):
+            block.inputs[row, i] = data.inputs[n, i]
+        for m in range(data.targets.shape[1]):
+            block.targets[row, m] = data.targets[n, m]
+        weight = data.row_weights[n] if len(data.row_weights) else 1.0
+        block.row_weights[row] = weight * factors[start + row] if len(factors) else weight
+        for m in range(data.output_weights.shape[1]):
+            block.output_weights[row, m] = data.output_weights[
+                min(np.intp(n), len(data.output_weights) - 1), m
+            ]
+
+
+@summing_subroutine
+def sum_gradient(tape: Any, layout: Any, links: Any, gradient: Any, add: bool) -> None:
+    """Write or `add` the gradient over a block's rows: for each link, deltas times inputs."""
+    for link in links:
+        deltas = units(tape, layout, DELTA, link.target, link.n_out)
+        inputs = units(tape, layout, VALUE, link.source, link.n_in)
+        multiply(
+            deltas, PLAIN, inputs, TRANSPOSED, link_matrix(gradient, link), 1.0, 1.0 if add else 0.0
+        )
+        for j in range(0 if link.biases == NO_BIASES else link.n_out):
+            total = gradient[link.biases + j] if add else gradient.dtype.type(0)
+            for row in range(deltas.shape[1]):
+                total += deltas[j, row]
+            gradient[link.biases + j] = total

@@ -1,0 +1,102 @@
+"""One update of the weights from a batch's gradient: the twin of kernels/updates.cuh."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_mlp.backends.cpu.jit import kernel, subroutine
+from gpu_mlp.backends.cpu.native import call_loop
+
+
+class BoundRule(NamedTuple):
+    """One network's share of a `Rule`. If there is none, `values` is empty."""
+
+    loop: int
+    numbers: np.ndarray  # Its own copy: the first two are written here.
+    values: np.ndarray
+    memory: np.ndarray
+    previous: np.ndarray  # Scratch, like `values`.
+
+
+class Updater(NamedTuple):
+    """One network's share of a `Learner`."""
+
+    weights: np.ndarray
+    rule: BoundRule
+    gains: BoundRule
+    decay: np.ndarray
+    mask: np.ndarray
+    gain_gradient: np.ndarray
+    gain_mask: np.ndarray
+
+
+@subroutine
+def apply_rule(rule: BoundRule, gradient: Any, mask: Any, t: float, loss_rose: float) -> None:
+    values, previous = rule.values, rule.previous
+    for i in range(len(mask)):
+        previous[i] = values[i]
+    rule.numbers[0], rule.numbers[1] = t, loss_rose
+    call_loop(rule.loop, len(values), (rule.numbers, values, gradient, rule.memory))
+    for i in range(len(mask)):
+        values[i] = values[i] if mask[i] else previous[i]
+
+
+@subroutine
+def weight_index(link: Any, unit: int, position: int) -> int:
+    """Where a unit's weight lies in the parameter vector; its bias comes last."""
+    return (
+        link.weights + unit * link.n_in + position if position < link.n_in else link.biases + unit
+    )
+
+
+@subroutine
+def update(
+    layout: Any,
+    links: Any,
+    updater: Updater,
+    gradient: Any,
+    scale: float,
+    t: float,
+    loss_rose: float,
+) -> None:
+    """`scale` turns `gradient`, a sum over rows, into a mean."""
+    weights, decay, raw = updater.weights, updater.decay, updater.rule.values
+    gains, narrow_scale = updater.gains.values, gradient.dtype.type(scale)
+    for i in range(len(gradient)):
+        gradient[i] *= narrow_scale
+    for i in range(len(decay)):
+        gradient[i] += decay[i] * weights[i]
+    if len(gains) == 0:
+        apply_rule(updater.rule, gradient, updater.mask, t, loss_rose)
+        return
+
+    for link in links[: layout.n_layers - 1]:
+        for j in range(link.n_out):
+            unit, by_gain, all_free = link.target + j - layout.n_inputs, 0.0, True
+            for position in range(link.n_in + 1):
+                i = weight_index(link, j, position)
+                by_gain += raw[i] * gradient[i]
+                gradient[i] *= gains[unit]
+                all_free &= len(updater.mask) == 0 or updater.mask[i] != 0
+            updater.gain_gradient[unit], updater.gain_mask[unit] = by_gain, all_free
+    apply_rule(updater.rule, gradient, updater.mask, t, loss_rose)
+    apply_rule(updater.gains, updater.gain_gradient, updater.gain_mask, t, loss_rose)
+    for i in range(len(weights)):
+        weights[i] = raw[i]
+    for link in links[: layout.n_layers - 1]:
+        for j in range(link.n_out):
+            for position in range(link.n_in + 1):
+                weights[weight_index(link, j, position)] *= gains[link.target + j - layout.n_inputs]
+
+
+@kernel
+def update_once(
+    layout: Any,
+    links: Any,
+    updater: Updater,
+    gradient: Any,
+    scale: float,
+    t: float,
+    loss_rose: float,
+) -> None:
+    update(layout, links, updater, gradient, scale, t, loss_rose)

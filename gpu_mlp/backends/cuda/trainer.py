@@ -1,0 +1,116 @@
+"""The launcher for kernels/epoch.cu."""
+
+import numpy as np
+
+from gpu_mlp.backends.cuda.device import Device, blocks_for
+from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
+from gpu_mlp.backends.cuda.row_block import UNITS_PER_WARP, pass_formulas, stride_of, upload_table
+from gpu_mlp.backends.cuda.vectors import sum_vectors
+from gpu_mlp.backends.learner import Learner, Rule
+from gpu_mlp.backends.protocol import Array, SweepSetup
+from gpu_mlp.backends.tape import TapeLayout
+from gpu_mlp.formulas.arithmetic import unchanged
+from gpu_mlp.formulas.rules import MOST_NUMBERS, n_memories
+
+MOST_WARPS = 8
+ROUNDS_ALONE = 2  # A block would sooner take this many rounds of rows than wait for other blocks.
+
+
+def no_rule(self: None, w: float, g: float) -> float:
+    return w
+
+
+class CudaTrainer:
+    def __init__(self, device: Device, setup: SweepSetup, learner: Learner) -> None:
+        self._device, self._setup, self._learner = device, setup, learner
+        architecture, n_networks, cupy = setup.architecture, setup.n_networks, device.cupy
+        least_squares, dtype = learner.least_squares, architecture.dtype
+        layout = TapeLayout.of(architecture, curvature=least_squares is not None)
+        self._table = upload_table(device, architecture, layout)
+
+        n_chunks = blocks_for(learner.batch_size, CHUNK_ROWS)
+        team_warps = min(blocks_for(max(architecture.sizes[1:]), UNITS_PER_WARP), MOST_WARPS)
+        n_teams = min(n_chunks, MOST_WARPS if least_squares else MOST_WARPS // team_warps)
+        self._team_threads = WARP * (MOST_WARPS // n_teams)
+        self._threads = n_teams * self._team_threads
+
+        n_rounds = blocks_for(n_chunks, n_teams)
+        self._alone = learner.gains is not None or least_squares is not None
+        affordable = setup.tape_bytes // (n_networks * layout.n_weights * dtype.itemsize)
+        n_parts = min(n_rounds, device.n_multiprocessors // n_networks, affordable)
+        self._n_parts = 1 if self._alone or n_rounds <= ROUNDS_ALONE else max(n_parts, 1)
+        shape = n_networks, self._n_parts
+        self._tapes = cupy.empty((*shape, n_teams, layout.n_features, CHUNK_ROWS), dtype)
+        self._partials = cupy.empty((*shape, layout.n_weights), dtype)
+        self._losses = cupy.empty(shape)
+        self._counters = cupy.empty((n_networks, 2), np.uint64)
+        self._scratch = None
+        if least_squares is not None:
+            n_residuals = learner.batch_size * layout.n_outputs
+            self._scratch = cupy.empty(
+                n_residuals * (2 * len(least_squares.members) + 2 + n_residuals)
+            )
+        self._kernel = self._program()
+
+    def run_epoch(self, order: Array, factors: Array | None, loss: Array, where: Array) -> None:
+        self._losses.fill(0)
+        self._counters.fill(0)
+        self._launch(self._n_parts, order, factors, self._partials, where)
+        sum_vectors(self._device, unchanged, self._losses, out=loss[None], where=where)
+
+    def update(self, gradient: Array, where: Array) -> None:
+        n_parts = 1 if self._alone else blocks_for(gradient.shape[1], self._threads)
+        self._launch(n_parts, None, None, gradient, where)
+
+    def _program(self) -> Program:
+        learner = self._learner
+        rule, gain_rule = (
+            each.formula if each else no_rule for each in (learner.rule, learner.gains)
+        )
+        options = ", ".join(
+            "true" if each else "false" for each in (learner.gains, learner.least_squares)
+        )
+        return Program(
+            "epoch.cu",
+            f"run_epoch<{options}>",
+            C_TYPES[self._tapes.dtype],
+            (*pass_formulas(self._setup), ("rule_formula", rule), ("gain_formula", gain_rule)),
+            (
+                ("MOST_NUMBERS", MOST_NUMBERS),
+                ("N_MEMORIES", n_memories(rule)),
+                ("N_GAIN_MEMORIES", n_memories(gain_rule)),
+            ),
+        )
+
+    def _launch(
+        self,
+        n_parts: int,
+        order: Array | None,
+        factors: Array | None,
+        partials: Array,
+        where: Array,
+    ) -> None:
+        rows, learner, squares = self._setup.rows, self._learner, self._learner.least_squares
+        least_squares: tuple[Array, ...] = None, None, None, 0
+        if squares is not None:
+            least_squares = (
+                squares.members,
+                squares.covariances,
+                squares.numbers,
+                len(squares.members),
+            )
+        self._device.launch(
+            self._kernel, (n_parts, self._setup.n_networks), self._threads,
+            self._table, rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
+            order, factors, len(rows.inputs),
+            stride_of(rows.row_weights), stride_of(rows.output_weights),
+            learner.weights, learner.batch_size, learner.mean_weights, learner.counts,
+            learner.loss_rose, learner.decay, learner.masks,
+            *_arrays_of(learner.rule), *_arrays_of(learner.gains), *least_squares,
+            where, self._tapes, partials, self._losses, self._counters, self._scratch,
+            self._team_threads,
+        )  # fmt: skip
+
+
+def _arrays_of(rule: Rule | None) -> tuple[Array, ...]:
+    return (None, None, None) if rule is None else (rule.numbers, rule.values, rule.memory)

@@ -1,0 +1,54 @@
+"""Carrying a solver's state from one call of `train` to the next."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU, gpu_holding
+from gpu_mlp.backends.protocol import Backend
+from gpu_mlp.model.arrays import move
+from gpu_mlp.solvers.base import Run, Solver
+
+
+@dataclass(frozen=True)
+class SolverState:
+    """Where one network's run left off, on the host."""
+
+    settings: dict[str, Any]
+    weights: np.ndarray  # In float64, which a float32 network would round.
+    mask: np.ndarray | None
+    memory: dict[str, Any]
+
+    def fits(self, solver: Solver, weights: np.ndarray, mask: np.ndarray | None) -> bool:
+        """Whether a new run starts just where this one ended."""
+        return (
+            self.settings == settings_of(solver)
+            and np.array_equal(self.weights.astype(weights.dtype), weights)
+            and np.array_equal(self.mask, mask)  # type: ignore[arg-type]
+        )
+
+
+def settings_of(solver: Solver) -> dict[str, Any]:
+    """The settings that a state depends on. The rate may change from call to call."""
+    return {**vars(solver), "name": solver.name, "learning_rate": None}
+
+
+def save_memories(run: Run, n_networks: int) -> list[dict[str, Any]]:
+    """Each network's share of the run's memory."""
+    memory = {
+        name: np.array(move(value, CPU)) if hasattr(value, "ndim") else value
+        for name, value in run.memory.items()
+    }
+    if not run.stacked:
+        return [memory]
+    return [{name: value[k] for name, value in memory.items()} for k in range(n_networks)]
+
+
+def restore_memory(run: Run, network: int, memory: dict[str, Any], backend: Backend) -> None:
+    for name, value in memory.items():
+        if run.stacked:
+            place = run.memory[name]
+            place[network] = value if gpu_holding(place) is None else move(value, backend)
+        else:
+            run.memory[name] = move(value, backend) if isinstance(value, np.ndarray) else value
