@@ -25,6 +25,10 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     for form, n_rows in (("primal", 45), ("dual", 15)):
         result = train(network, X[:n_rows], Y[:n_rows], max_iter=2, weight_decay=0.01)
         yield f"{form} LM steps", result.loss_curve
+    yield "Hessian product", network.hessian_product(X, Y, np.ones(network.n_weights))
+    for solver in ("adam", "adaptive_gain", "igls"):
+        result = train(network, X, Y, solver, batch_size=9, max_iter=2, random_state=0)
+        yield f"{solver} epochs", result.loss_curve
 
 
 def check_against_cpu(device: str) -> bool:

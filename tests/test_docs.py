@@ -30,3 +30,12 @@ def test_the_example_fits_a_spreadsheets_csv(tmp_path, monkeypatch, capsys, rng)
     runpy.run_path(ROOT / "examples" / "fit_table.py")
 
     assert float(re.search(r"Test RMSE: (\S+)", capsys.readouterr().out)[1]) < 0.01
+
+
+def test_the_error_surface_is_drawn_and_every_path_ends_at_the_minimum(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.chdir(tmp_path)
+    panels = runpy.run_path(ROOT / "examples" / "error_surface.py")["panels"]
+    assert (tmp_path / "error_surface.png").exists()
+    for panel in panels.flat:
+        assert panel.lines[0].get_xydata()[-1] == pytest.approx([0.8, 1.5], abs=0.02)

@@ -23,12 +23,12 @@ from gpu_mlp.estimators.splitting import Sample, canonical_sample, hold_out
 from gpu_mlp.formulas.activations import find_activation
 from gpu_mlp.model.arrays import as_array, as_weights, check_finite, move
 from gpu_mlp.model.network import Network
-from gpu_mlp.solvers import Solver
+from gpu_mlp.solvers import LM, Solver
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.train import train
 
 LEAST_UNITS_TO_HOLD_OUT = 50  # With fewer, a hold-out is too small to trust and too dear to spare.
-LEAST_PATIENCE = 15  # Steps. The validation loss often rises for a while as LM's damping falls.
+LM_PATIENCE = 15  # Steps. The validation loss often rises for a while as the damping falls.
 
 
 class BaseMLP(MLPParameters, ABC):
@@ -245,8 +245,8 @@ class BaseMLP(MLPParameters, ABC):
                 * total_weight
                 / n_rows
             )
-        if patience == "auto":
-            patience = max(solver.n_iter_no_change, LEAST_PATIENCE)
+        if patience == "auto" and isinstance(solver, LM):
+            patience = LM_PATIENCE
         result = train(
             self.network_, sample.inputs, sample.targets, solver,
             loss=self._loss_and_output()[0], loss_scale=self.loss_scale, mask=self._mask(),

@@ -45,7 +45,7 @@ PARAMETERS = """
         so from 50 distinct rows, or groups, on. `X_val`, if given, serves instead.
     validation_fraction : float, default=0.15
     n_iter_no_change : int or "auto", default="auto"
-        Steps to wait for a better validation loss; "auto" is 15, or more for slow solvers.
+        Steps to wait for a better validation loss; "auto" is 15 for LM, and more for the rest.
     scaling : bool or "whiten", default=True
         Standardise the inputs, and a regressor's targets. "whiten" decorrelates the inputs too.
     shortcut : bool, default=False

@@ -23,7 +23,6 @@ class AdaptiveBP(StepwiseSolver):
     most_rise: float = 1.04
     name = "adaptive_bp"
     monotone = False
-    n_iter_no_change = 100
 
     def check(self) -> None:
         for name in ("learning_rate", "growth", "most_rise"):
@@ -33,6 +32,9 @@ class AdaptiveBP(StepwiseSolver):
 
     def default_max_iter(self, n_batches: int) -> int:
         return 3000
+
+    def default_patience(self, n_batches: int) -> int:
+        return 300
 
     def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
         rate, momentum = (

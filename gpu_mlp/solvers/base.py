@@ -59,7 +59,6 @@ class Solver(BaseEstimator, ABC):
     side_by_side: ClassVar[bool] = False  # One run can hold many networks.
     monotone: ClassVar[bool] = True  # No step raises the loss.
     takes_weight_decay: ClassVar[bool] = True
-    n_iter_no_change: ClassVar[int] = 20
 
     @property
     def modes(self) -> tuple[str, ...]:
@@ -82,6 +81,10 @@ class Solver(BaseEstimator, ABC):
 
     def default_max_iter(self, n_batches: int) -> int:
         return 200
+
+    def default_patience(self, n_batches: int) -> int:
+        """Iterations to wait for a better validation loss."""
+        return 20
 
     def for_early_stopping(self, total_weight: float) -> "Solver":
         """Settings whose path passes through smooth fits first, on standardised data."""

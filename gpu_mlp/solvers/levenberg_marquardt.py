@@ -48,13 +48,15 @@ class LM(Solver):
 
     name = "lm"
     side_by_side = True
-    n_iter_no_change = 6
 
     def check(self) -> None:
         check_choice("schedule", self.schedule, SCHEDULES)
         check_choice("geodesic", self.geodesic, (True, False))
         if self.damping is not None:
             check_number("damping", self.damping, positive=True)
+
+    def default_patience(self, n_batches: int) -> int:
+        return 6
 
     def for_early_stopping(self, total_weight: float) -> "LM":
         # From the usual damping, the very first step can overfit. This one is above nearly all the

@@ -14,8 +14,6 @@ LEAST_STEADY_BATCH = 100
 class FullBatchRule(PerWeightSolver):
     """A rule that a batch's noise would mislead."""
 
-    n_iter_no_change = 100
-
     @property
     def modes(self) -> tuple[str, ...]:
         return (FULL_BATCH,)

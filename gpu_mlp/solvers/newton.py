@@ -1,10 +1,11 @@
 """Newton's method and Gauss-Newton: undamped steps from a whole matrix of curvature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, isfinite
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.checks import check_fraction
 from gpu_mlp.model.landscape import Landscape, Point, hessian_objection
 from gpu_mlp.model.problem import Problem
 from gpu_mlp.solvers.base import Solver
@@ -71,17 +72,26 @@ class GaussNewton(DenseCurvature, StepwiseSolver):
 
     Parameters
     ----------
-    cutoff : float, default=1e-7
+    cutoff : float, optional
         Singular values of J under this share of the largest count as zero. They come from J^T J, whose
         rounding hides any under about 1e-7 in float64, and 1e-3 in float32.
+        The default is 1e-7, or under an estimator's hold-out 1e-2.
     """
 
-    cutoff: float = 1e-7
+    cutoff: float | None = None
     name = "gauss_newton"
+    takes_weight_decay = False  # Undamped, a step would send the decayed weights straight to zero.
+
+    def check(self) -> None:
+        if self.cutoff is not None:
+            check_fraction("cutoff", self.cutoff)
+
+    def for_early_stopping(self, total_weight: float) -> "GaussNewton":
+        return replace(self, cutoff=self.cutoff or 1e-2)
 
     def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
         matrix = landscape.gauss_newton_matrix(point.weights)
-        step = shortest_solution(landscape, matrix, point.gradient, self.cutoff**2)
+        step = shortest_solution(landscape, matrix, point.gradient, (self.cutoff or 1e-7) ** 2)
         if step is None:
             return None
         origin = Trial(0, -dot(step, point.gradient), point)

@@ -84,7 +84,10 @@ class EpochSolver(Solver):
         return n_rows if MINI_BATCH not in self.modes else min(max(n_rows // 200, 32), 256)
 
     def default_max_iter(self, n_batches: int) -> int:
-        return max(3000 // n_batches, 200)
+        return min(max(10_000 // n_batches, 200), 3000)
+
+    def default_patience(self, n_batches: int) -> int:
+        return min(max(2000 // n_batches, 20), 300)  # Plateaus last for updates, not for epochs.
 
     @abstractmethod
     def equip(self, learner: Learner, objective: Objective) -> Learner:

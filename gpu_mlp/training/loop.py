@@ -71,7 +71,7 @@ class TrainingLoop:
         self._reports, self._times = [self._progress.download()], [0.0]
         n_batches = -(-len(problem.rows.inputs) // plan.batching.batch_size)
         self._max_iter = _or_default(plan.settings.max_iter, solver.default_max_iter(n_batches))
-        self._rules = Records(backend, self._first_rules(problem.architecture.dtype))
+        self._rules = Records(backend, self._first_rules(problem.architecture.dtype, n_batches))
 
     def run(self) -> list[TrainingResult]:
         plan = self._plan
@@ -134,7 +134,7 @@ class TrainingLoop:
             for name, value in (("running", 0), ("moved", 0), ("stop_reason", reason)):
                 self._progress[name][network] = report[name][network] = value
 
-    def _first_rules(self, dtype: np.dtype) -> list[Rules]:
+    def _first_rules(self, dtype: np.dtype, n_batches: int) -> list[Rules]:
         settings, losses = self._plan.settings, self._reports[0]["loss"]
         held_out = np.zeros(len(losses))
         if self._validation is not None:
@@ -147,7 +147,7 @@ class TrainingLoop:
             gradient_tol=_or_default(settings.gradient_tol, GRADIENT_TOL[dtype]),
             loss_goal=settings.loss_goal,
             n_iter_no_change=_or_default(
-                settings.n_iter_no_change, self._plan.solver.n_iter_no_change
+                settings.n_iter_no_change, self._plan.solver.default_patience(n_batches)
             ),
         )
         return [
@@ -172,8 +172,8 @@ class TrainingLoop:
         memories = save_memories(self._run, len(weights))
         unfinished = np.isin(self._reports[-1]["stop_reason"], (MAX_ITER, MAX_TIME, CALLBACK))
         return [
-            SolverState(settings if resumable else {}, *parts)
-            for resumable, *parts in zip(unfinished, weights, self._masks, memories, strict=True)
+            SolverState(settings if unfinished[k] else {}, weights[k], self._masks[k], memories[k])
+            for k in range(len(weights))
         ]
 
 

@@ -31,3 +31,11 @@ def test_compiled_formulas_hold_far_into_the_tails(device, name, dtype):
     np.testing.assert_allclose(
         network.predict(v)[:, 0], expected, rtol=500 * np.finfo(dtype).eps, atol=1e-36
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "odd"), [("tanh", True), ("lecun_tanh", True), ("sine", True), ("logistic", False)]
+)
+def test_which_activations_are_odd(name, odd):
+    formula = ACTIVATIONS[name].formula
+    assert (formula(-0.7)[0] == -formula(0.7)[0]) is odd

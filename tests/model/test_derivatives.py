@@ -154,3 +154,39 @@ def test_threshold_units_compute_xor(device, unit, output_layer, expected):
     network = Network([2, 2, 1], unit, unit, device=device)
     network.weights = [1, 1, 1, 1, -1.5, -0.5, *output_layer]
     assert network.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("activation", "output", "loss"),
+    [
+        ("tanh", "identity", "squared_error"),
+        ("silu", "tanh", "squared_error"),
+        ("tanh", "logistic", "cross_entropy"),
+        ("tanh", "softmax", "cross_entropy"),
+        ("tanh", "logistic", "huber"),
+        ("tanh", "logistic", "cauchy"),
+    ],
+)
+def test_hessian_products_match_differences_of_the_gradient(device, rng, activation, output, loss):
+    network = Network(
+        [3, 18, 4, 2], activation, output, shortcut=True, device=device, random_state=0
+    )
+    X, Y = make_data(network, 19, rng)
+    options = {
+        "loss": loss,
+        "loss_scale": 0.25,
+        "weight_decay": 0.01,
+        "sample_weight": rng.uniform(size=19),
+    }
+    weights, (p, q) = network.weights, rng.normal(size=(2, network.n_weights))
+
+    def gradient(weights):
+        return reference.derivative(lambda w: reference.loss(network, w, X, Y, **options), weights)
+
+    product = network.hessian_product(X, Y, p, **options)
+
+    assert_close(network.loss_and_gradient(X, Y, **options)[1], gradient(weights), 1e-7)
+    assert_close(
+        product, (gradient(weights + 1e-4 * p) - gradient(weights - 1e-4 * p)) / 2e-4, 1e-5
+    )
+    assert q @ product == pytest.approx(p @ network.hessian_product(X, Y, q, **options), rel=1e-11)

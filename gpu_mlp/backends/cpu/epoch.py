@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
 from gpu_mlp.backends.cpu.binding import Data, Loops
+from gpu_mlp.backends.cpu.counters import fetch_and_add, wait_until
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
 from gpu_mlp.backends.cpu.least_squares import (
     BoundLeastSquares,
@@ -25,6 +26,8 @@ from gpu_mlp.backends.cpu.passes import (
 from gpu_mlp.backends.cpu.sweep import apply_loss, transpose_in
 from gpu_mlp.backends.cpu.updates import Updater, update
 
+DRAWN, SUMMED, UPDATED = 0, 16, 32  # Counters, a cache line or more apart.
+
 
 class Workspace(NamedTuple):
     """One thread's working memory."""
@@ -32,49 +35,79 @@ class Workspace(NamedTuple):
     tape: np.ndarray
     sides: np.ndarray  # (2, n_outputs, block_rows)
     block: Data  # A block's rows, gathered.
-    gradient: np.ndarray
+
+
+class Sums(NamedTuple):
+    """What one network's threads share. The losses and the counters start at zero."""
+
+    gradients: np.ndarray  # (parts, n_weights)
+    losses: np.ndarray  # (parts,)
+    counters: np.ndarray
 
 
 @kernel
 def run_batches(
     layout: Any, links: Any, loops: Loops, data: Data, order: Any, factors: Any, updater: Updater,
-    squares: BoundLeastSquares | None, work: Workspace, batch_size: int, mean_weight: float,
-    count: float,
-) -> float:  # fmt: skip
-    """Update after each batch of `order`, and return the loss. `count` updates came before."""
-    tape, weights, loss = work.tape, updater.weights, 0.0
+    squares: BoundLeastSquares | None, work: Workspace, sums: Sums, batch_size: int,
+    mean_weight: float, count: float,
+) -> None:  # fmt: skip
+    """Update after each batch of `order`. `count` updates came before.
+
+    Any number of threads may call it at once. They draw the batches' parts in order, and whoever
+    finishes a batch's last part updates the weights. So the result depends on the parts alone.
+    """
+    tape, weights, n_parts = work.tape, updater.weights, len(sums.losses)
     for row in range(tape.shape[1]):
         tape[layout.n_features - 1, row] = 1
-    for begin in range(0, len(order), batch_size):
-        end = min(begin + batch_size, len(order))
-        for start in range(begin, end, tape.shape[1]):
+    while True:
+        batch, part = divmod(fetch_and_add(sums.counters, DRAWN, 1), n_parts)
+        batch_rows = min(batch_size, len(order) - batch * batch_size)
+        if batch_rows <= 0:
+            return
+        wait_until(sums.counters, UPDATED, batch)
+        begin = batch * batch_size + part * batch_rows // n_parts
+        end = batch * batch_size + (part + 1) * batch_rows // n_parts
+        # Even an empty part takes one block, of padding, which zeroes its gradient.
+        for start in range(begin, max(end, begin + 1), tape.shape[1]):
             n_rows = min(tape.shape[1], end - start)
             gather(data, order, factors, start, n_rows, work.block)
             transpose_in(
                 work.block.inputs, n_rows, matrix_at(tape, 0, layout.n_inputs, tape.shape[1])
             )
             forward(tape, layout, links, weights, loops, True)
-            loss += apply_loss(tape, layout, loops.loss, work.block, 0, n_rows, work.sides)
+            sums.losses[part] += apply_loss(
+                tape, layout, loops.loss, work.block, 0, n_rows, work.sides
+            )
             if squares is not None:  # Numba compiles this only where it is used.
                 read_residuals(tape, layout, n_rows, squares)
                 sensitivities(tape, layout, links, weights)
             propagate_back(tape, layout, links, weights, DELTA)
-            sum_gradient(tape, layout, links, work.gradient, start > begin)
+            sum_gradient(tape, layout, links, sums.gradients[part], start > begin)
             if squares is not None:
                 update_least_squares(tape, layout, n_rows, squares, weights)
-        count += 1
-        if len(updater.rule.values):
-            update(
-                layout, links, updater, work.gradient, 1 / (mean_weight * (end - begin)), count, 0.0
-            )
-    return loss
+        if (fetch_and_add(sums.counters, SUMMED, 1) + 1) % n_parts == 0:
+            gradient = sums.gradients[0]
+            for other in range(1, n_parts):
+                for i in range(len(gradient)):
+                    gradient[i] += sums.gradients[other, i]
+            if len(updater.rule.values):
+                update(
+                    layout,
+                    links,
+                    updater,
+                    gradient,
+                    1 / (mean_weight * batch_rows),
+                    count + batch + 1,
+                    0.0,
+                )
+            fetch_and_add(sums.counters, UPDATED, 1)
 
 
 @subroutine
 def gather(data: Data, order: Any, factors: Any, start: int, n_rows: int, block: Data) -> None:
     """Copy whole rows, one after another, so that their cache misses overlap."""
     for row in range(n_rows):
-        n = np.uintp(order[start + row])
+        n = order[start + row]
         for i in range(data.inputs.shape[1]):
             block.inputs[row, i] = data.inputs[n, i]
         for m in range(data.targets.shape[1]):
@@ -82,9 +115,7 @@ def gather(data: Data, order: Any, factors: Any, start: int, n_rows: int, block:
         weight = data.row_weights[n] if len(data.row_weights) else 1.0
         block.row_weights[row] = weight * factors[start + row] if len(factors) else weight
         for m in range(data.output_weights.shape[1]):
-            block.output_weights[row, m] = data.output_weights[
-                min(np.intp(n), len(data.output_weights) - 1), m
-            ]
+            block.output_weights[row, m] = data.output_weights[n % len(data.output_weights), m]
 
 
 @summing_subroutine

@@ -54,6 +54,7 @@ def _fortran(library: str, name: str, kinds: str, prefixes: str = "d") -> Any:
 
 # These take one tuple of arguments, in Fortran's order and for column-major matrices.
 gemm = _fortran("blas", "gemm", "cciiiraiairai", "sd")
+gemv = _fortran("blas", "gemv", "ciiraiairai", "sd")
 syrk = _fortran("blas", "syrk", "cciirairai")
 trsm = _fortran("blas", "trsm", "cccciiraiai")
 trsv = _fortran("blas", "trsv", "ccciaiai")
@@ -66,12 +67,18 @@ def multiply(a: Any, a_form: int, b: Any, b_form: int, out: Any, alpha: float, b
 
     A form is PLAIN or TRANSPOSED. Every argument must have the same dtype.
     """
-    depth = a.shape[1] if a_form == PLAIN else a.shape[0]
     size = out.itemsize
-    gemm((
-        b_form, a_form, out.shape[1], out.shape[0], depth,
-        alpha, b, b.strides[0] // size, a, a.strides[0] // size, beta, out, out.strides[0] // size,
-    ))  # fmt: skip
+    a_step, b_step, out_step = a.strides[0] // size, b.strides[0] // size, out.strides[0] // size
+    if out.shape[0] == 1:  # gemm is several times slower than gemv on a single row or column.
+        step = 1 if a_form == PLAIN else a_step
+        gemv((b_form, b.shape[1], b.shape[0], alpha, b, b_step, a, step, beta, out, 1))
+    elif out.shape[1] == 1:
+        form, step = TRANSPOSED if a_form == PLAIN else PLAIN, b_step if b_form == PLAIN else 1
+        gemv((form, a.shape[1], a.shape[0], alpha, a, a_step, b, step, beta, out, out_step))
+    else:
+        depth = a.shape[1] if a_form == PLAIN else a.shape[0]
+        n, m = out.shape
+        gemm((b_form, a_form, m, n, depth, alpha, b, b_step, a, a_step, beta, out, out_step))
 
 
 @intrinsic

@@ -1,9 +1,11 @@
-"""Runs each network's epoch on a thread of its own."""
+"""Shares an epoch's networks, and the rows of large batches, among the threads."""
+
+from functools import partial
 
 import numpy as np
 
 from gpu_mlp.backends.cpu.binding import Data, bind_data, bind_links, bind_loops, nothing, row_of
-from gpu_mlp.backends.cpu.epoch import Workspace, run_batches
+from gpu_mlp.backends.cpu.epoch import UPDATED, Sums, Workspace, run_batches
 from gpu_mlp.backends.cpu.least_squares import BoundLeastSquares
 from gpu_mlp.backends.cpu.loops import compile_loop, rule_loop
 from gpu_mlp.backends.cpu.threads import THREADS
@@ -13,6 +15,8 @@ from gpu_mlp.backends.protocol import SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
 BLOCK_ROWS = 256
+LEAST_PART_WORK = 150_000  # Weights times rows that repay a thread's wait for the others.
+LEAST_PART_ROWS = 16
 CALL_WORK = 2**28  # Weights times rows in one compiled call, during which Ctrl-C must wait.
 
 
@@ -28,7 +32,16 @@ class CpuTrainer:
         self._data = [bind_data(setup, network) for network in networks]
         self._updaters = [self._updater(network) for network in networks]
         self._squares = self._least_squares()
-        self._workspaces = [self._workspace() for _ in range(min(THREADS.count, setup.n_networks))]
+        worthwhile = learner.batch_size * self._layout.n_weights // LEAST_PART_WORK
+        n_parts = min(
+            THREADS.count // setup.n_networks, worthwhile, learner.batch_size // LEAST_PART_ROWS
+        )
+        self._n_parts = 1 if learner.least_squares else max(n_parts, 1)
+        self._gradients = np.empty(
+            (setup.n_networks, self._n_parts, self._layout.n_weights), self._dtype
+        )
+        n_threads = min(THREADS.count, setup.n_networks * self._n_parts)
+        self._workspaces = [self._workspace() for _ in range(n_threads)]
 
     def run_epoch(
         self, order: np.ndarray, factors: np.ndarray | None, loss: np.ndarray, where: np.ndarray
@@ -39,19 +52,25 @@ class CpuTrainer:
             row_work += len(self._squares.covariances) * self._layout.n_outputs
         length = max(CALL_WORK // (row_work * learner.batch_size), 1) * learner.batch_size
         factors = nothing(self._dtype, 1) if factors is None else factors
-        loss[networks] = 0
+        losses = np.zeros((len(networks), self._n_parts))
+
+        def advance(rows: slice, counters: np.ndarray, task: int, worker: int) -> None:
+            index = task // self._n_parts
+            k = networks[index]
+            run_batches(
+                self._layout, self._links, self._loops, self._data[k], order[rows], factors[rows],
+                self._updaters[k], self._squares, self._workspaces[worker],
+                Sums(self._gradients[k], losses[index], counters[index]), learner.batch_size,
+                learner.mean_weights[k], learner.counts[k] + rows.start // learner.batch_size,
+            )  # fmt: skip
+
+        n_threads = THREADS.for_work(3 * len(networks) * len(order) * row_work)
         for start in range(0, len(order), length):
-
-            def advance(index: int, worker: int, start: int = start) -> None:
-                k, rows = networks[index], slice(start, start + length)
-                loss[k] += run_batches(
-                    self._layout, self._links, self._loops, self._data[k], order[rows], factors[rows],
-                    self._updaters[k], self._squares, self._workspaces[worker], learner.batch_size,
-                    learner.mean_weights[k], learner.counts[k] + start // learner.batch_size,
-                )  # fmt: skip
-
-            n_threads = THREADS.for_work(3 * len(networks) * len(order) * row_work)
-            THREADS.run(advance, len(networks), n_threads)
+            counters = np.zeros((len(networks), 2 * UPDATED), np.int64)
+            THREADS.run(
+                partial(advance, slice(start, start + length), counters), losses.size, n_threads
+            )
+        loss[networks] = losses.sum(axis=1)
 
     def update(self, gradient: np.ndarray, where: np.ndarray) -> None:
         learner = self._learner
@@ -94,14 +113,13 @@ class CpuTrainer:
             self._learner.batch_size * self._layout.n_outputs,
             squares.members.view(MEMBER)[:, 0],
         )
-        shapes = n, (n, len(members)), (n, len(members)), (n, n)
-        return BoundLeastSquares(
-            members, squares.covariances, squares.numbers, *map(np.empty, shapes)
-        )
+        scratch = np.empty(n), *np.empty((2, n, len(members))), np.empty((n, n))
+        return BoundLeastSquares(members, squares.covariances, squares.numbers, *scratch)
 
     def _workspace(self) -> Workspace:
-        layout, batch_size = self._layout, self._learner.batch_size
-        n_rows = -(-batch_size // -(-batch_size // BLOCK_ROWS))
+        layout, part_rows = self._layout, -(-self._learner.batch_size // self._n_parts)
+        n_blocks = -(-part_rows // BLOCK_ROWS)
+        n_rows = -(-part_rows // n_blocks)
         weighted_rows = 0 if self._setup.rows.output_weights is None else n_rows
 
         def empty(*shape: int) -> np.ndarray:
@@ -114,8 +132,5 @@ class CpuTrainer:
             empty(weighted_rows, layout.n_outputs),
         )
         return Workspace(
-            empty(layout.n_features, n_rows),
-            empty(2, layout.n_outputs, n_rows),
-            block,
-            empty(layout.n_weights),
+            empty(layout.n_features, n_rows), empty(2, layout.n_outputs, n_rows), block
         )

@@ -60,3 +60,10 @@ def test_data_on_the_gpu_never_visits_the_host(machine, rng, interface):
 
     assert isinstance(model.predict(X), xp.ndarray)
     assert machine.counts["bytes downloaded"] < 900
+
+
+def test_an_epoch_is_one_launch_however_many_batches_it_has(machine):
+    few, many = (counts_of_a_tick(machine, 64, solver="adam", batch_size=size) for size in (32, 2))
+    assert few == many
+    assert few["synchronisations"] == 1
+    assert "bytes uploaded" not in few

@@ -1,0 +1,35 @@
+"""Counters by which kernels on different threads wait for one another: the twin of counters.cuh."""
+
+import ctypes
+import sys
+from typing import Any
+
+from llvmlite import binding
+from numba import types
+from numba.extending import intrinsic
+
+from gpu_mlp.backends.cpu.jit import subroutine
+
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
+binding.add_symbol("gpu_mlp_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
+yield_core = types.ExternalFunction("gpu_mlp_yield", types.int32())
+
+
+@intrinsic
+def fetch_and_add(typing_context: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Add atomically to an int64, and return what it was. All earlier stores become visible."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(counters)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [values[1]]), values[2], "seq_cst")
+
+    return types.int64(counters, types.intp, types.int64), generate
+
+
+@subroutine
+def wait_until(counters: Any, index: int, count: int) -> None:
+    while fetch_and_add(counters, index, 0) < count:
+        yield_core()  # If there are more threads than cores, the awaited one needs this core.

@@ -1,0 +1,111 @@
+"""`partial_fit`, warm starts, frozen layers, and the options that only some solvers need."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
+
+from gpu_mlp import MLPClassifier, MLPRegressor
+from tests.reference import assert_close
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.uniform(-2, 2, size=(200, 2))
+    return X, np.sin(X[:, 0]) * X[:, 1]
+
+
+@pytest.mark.parametrize("solver", ["auto", "lrls", "lbfgs"])
+def test_partial_fits_equal_one_long_fit_even_through_pickle(data, solver):
+    options = {"hidden_layer_sizes": 5, "shuffle": False, "random_state": 0, "tol": 0}
+    whole = MLPRegressor(
+        solver=solver.replace("auto", "adam"), max_iter=4, early_stopping=False, **options
+    ).fit(*data)
+    model = MLPRegressor(solver=solver, **options)
+    for _ in range(4):
+        model = pickle.loads(pickle.dumps(model.partial_fit(*data)))
+    assert_close(model.predict(data[0]), whole.predict(data[0]), 1e-9)
+    assert len(model.loss_curve_) == 4
+
+
+def test_lrls_learns_a_row_at_a_time_and_keeps_the_first_scaling(data):
+    X, y = data
+    model = MLPRegressor(12, solver="lrls", random_state=0).partial_fit(X[:20], y[:20])
+    for row in range(20, 200):
+        model.partial_fit(X[row : row + 1], y[row : row + 1])
+    assert model.score(X, y) > 0.9
+    assert_close(model.input_scaling_.offset, X[:20].mean(axis=0), 1e-13)
+
+
+def test_a_classifier_is_told_its_classes_first():
+    X, y = load_iris(return_X_y=True)
+    model = MLPClassifier(learning_rate_init=0.02, random_state=0)
+    with pytest.raises(ValueError, match="classes must be passed"):
+        model.partial_fit(X, y)
+    model.partial_fit(X[:100], y[:100], classes=[0, 1, 2])
+    for _ in range(30):
+        model.partial_fit(X, y)
+    assert model.score(X, y) > 0.9
+    with pytest.raises(ValueError, match=r"no classes \[3\]"):
+        model.partial_fit(X, y + 1)
+
+
+def test_frozen_layers_recalibrate_the_rest(data):
+    X, y = data
+    model = MLPRegressor(12, warm_start=True, early_stopping=False, random_state=0).fit(X, y)
+    hidden = model.coefs_[0]
+    model.set_params(frozen_layers=[0]).fit(X[:40], 2 * y[:40] + 1)
+    assert np.array_equal(model.coefs_[0], hidden)
+    assert model.score(X, 2 * y + 1) > 0.999
+
+
+def test_a_warm_start_refuses_another_shape_and_keeps_the_model(data):
+    model = MLPRegressor(3, warm_start=True, max_iter=2, random_state=0).fit(*data)
+    expected = model.predict(data[0])
+    with pytest.raises(ValueError, match="warm_start=False"):
+        model.set_params(hidden_layer_sizes=4).fit(*data)
+    assert np.array_equal(model.predict(data[0]), expected)
+
+
+def test_whitening_decorrelates_drops_twins_and_folds_away(data):
+    X = np.column_stack([data[0] @ [[1, 5], [0, 0.1]] + 50, 3 * data[0][:, 0]])
+    model = MLPRegressor(4, scaling="whiten", max_iter=3, random_state=0).fit(X, data[1])
+    white = model.input_scaling_.apply(X, np.dtype(float))
+    assert_close(np.cov(white.T, bias=True), np.eye(2), 1e-9)
+    assert abs(white.mean(axis=0)).max() < 1e-9
+    hidden = np.tanh(X @ model.coefs_[0] + model.intercepts_[0])
+    assert_close((hidden @ model.coefs_[1] + model.intercepts_[1])[:, 0], model.predict(X), 1e-10)
+
+
+def test_squared_error_classifiers_aim_short_of_the_asymptotes():
+    X, y = np.eye(3), [0, 1, 2]
+    model = MLPClassifier((), loss="squared_error", alpha=0, random_state=0).fit(X, y)
+    assert_close(
+        model.network_.predict(model.input_scaling_.apply(X, np.dtype(float))), 0.1 + 0.8 * X, 1e-4
+    )
+    assert_close(model.predict_proba(X), X, 1e-3)
+
+
+@pytest.mark.parametrize("loss", ["huber", "cauchy"])
+def test_a_robust_loss_beats_squared_error_on_outliers(data, loss):
+    X, y = data
+    spoilt = y + 8 * (np.arange(200) % 15 == 0)
+    robust, plain = (
+        MLPRegressor(12, loss=each, random_state=0).fit(X, spoilt).score(X, y)
+        for each in (loss, "auto")
+    )
+    assert plain < 0.8 < 0.97 < robust
+
+
+def test_divergence_is_announced(data):
+    with pytest.warns(ConvergenceWarning, match="diverged.*learning_rate_init"):
+        model = MLPRegressor(solver="sgd", learning_rate_init=50, random_state=0).fit(*data)
+    assert model.stop_reason_ == "diverged"
+    assert model.score(*data) > -10
+
+
+def test_a_rate_for_a_solver_without_one_is_refused(data):
+    with pytest.raises(ValueError, match="'lm' solver has no learning rate"):
+        MLPRegressor(learning_rate_init=0.1).fit(*data)
