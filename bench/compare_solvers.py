@@ -1,6 +1,7 @@
 """`python -m bench.compare_solvers`: every solver, at its defaults, on one identification task.
 
-It draws docs/solvers.png, and prints the passes over the data that each needs to reach three errors.
+It draws docs/solvers.png, and prints the passes over the data that each needs to reach three
+errors.
 """
 
 from pathlib import Path
@@ -23,7 +24,7 @@ FAMILIES = {
 
 
 def plant_record(n_samples=500):
-    """y(t + 1) = y(t) / (1 + y(t)^2) + u(t)^3, driven by u uniform on [-1.5, 1.5]; inputs standardised."""
+    """y(t + 1) = y(t) / (1 + y(t)^2) + u(t)^3, for a random u. The inputs are standardised."""
     u, y = np.random.default_rng(0).uniform(-1.5, 1.5, n_samples), np.zeros(n_samples + 1)
     for t in range(n_samples):
         y[t + 1] = y[t] / (1 + y[t] ** 2) + u[t] ** 3

@@ -1,4 +1,4 @@
-"""Mini-batch Adam in float32. Our time includes shuffling; the peers are handed a shuffled order."""
+"""Mini-batch Adam in float32. Our time includes shuffling; the peers are handed an order."""
 
 from statistics import median
 

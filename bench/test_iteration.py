@@ -40,7 +40,7 @@ def peer_seconds(peer, case, device, X, Y):
 
 def test_one_network(benchmark, report, case, device):
     X, Y = case.data()
-    n_iter = 50 if device == "cuda" or case is SMALL else 20
+    n_iter = 50 if case is SMALL else 20  # Much later, the wide case has nothing left to fit.
     results = []
 
     def fit(max_iter=n_iter):

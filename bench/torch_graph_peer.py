@@ -38,7 +38,7 @@ def make_adam_epoch(network, X, Y, batch_size):
         for memory in adam.state[parameter].values():
             memory.zero_()
 
-    def epoch(order):
+    def epoch(order, _captured=step):  # The graph points into tensors that only `step` keeps alive.
         total.zero_()
         for batch in order.split(batch_size):
             rows.copy_(batch)

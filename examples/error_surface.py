@@ -12,7 +12,7 @@ from gpu_mlp import Network, train
 network, free = Network([1, 1, 1], device="cpu"), [True, False, True, False]
 x = np.linspace(-2, 2, 21)
 y = 1.5 * np.tanh(0.8 * x)
-w, v = np.meshgrid(np.linspace(-0.5, 3.5, 200), np.linspace(-1.5, 2.5, 200))
+w, v = np.meshgrid(np.linspace(-0.5, 5.5, 200), np.linspace(-1.5, 2.5, 200))
 surface = np.mean((v[..., None] * np.tanh(w[..., None] * x) - y) ** 2, axis=-1) / 2
 
 figure, panels = plt.subplots(

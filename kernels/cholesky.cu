@@ -73,7 +73,10 @@ __global__ void __launch_bounds__(4 * WARP) factorise(
     unsigned long long* counters,         // Tickets drawn, then the progress of each row of tiles.
     int size, int n_networks) {
     __shared__ unsigned long long ticket;
-    __shared__ double panel[TILE][2 * TILE + 1];  // [column][row], padded against bank conflicts.
+    __shared__ int finished_columns;
+    // Both are padded against bank conflicts.
+    __shared__ Two staged[2 * TILE][(TILE + GROUP) / 2];
+    __shared__ double panel[TILE][2 * TILE + 1];  // [column][row]
     __shared__ double scales[TILE];
     if (threadIdx.x == 0) ticket = atomicAdd(counters, 1ull);
     __syncthreads();
@@ -102,29 +105,47 @@ __global__ void __launch_bounds__(4 * WARP) factorise(
         tile.sum[m][n][h] = -(inverse ? double(row == column) : entry);
     });
 
-    const double* mine = factor + (long long)(first_row + lane_row()) * padded + lane_column();
-    const double* pivots = factor + (long long)(j * TILE + lane_row()) * padded + lane_column();
-    unsigned long long ready = 0;
-    for (int k = inverse ? i : 0; k < j; k++) {
-        if (ready <= launch * n_tiles + k) {
-            // Even lanes watch one row of tiles, and odd lanes the other, in a single load.
-            do ready = observe(progress + (threadIdx.x % 2 ? j : tile_row));
-            while (ready <= launch * n_tiles + k);
-            ready = min(__shfl_sync(ALL_LANES, ready, 0), __shfl_sync(ALL_LANES, ready, 1));
-            __syncwarp();  // Each lane's loads must follow both observations.
+    // Row j of F and row i pass through shared memory a tile at a time, since all warps need both.
+    constexpr int PER_THREAD = TILE * TILE / (4 * WARP);  // Twos, from the two tiles.
+    Two fetched[PER_THREAD];
+    const int fetch_row = threadIdx.x / (TILE / 2), fetch_column = threadIdx.x % (TILE / 2) * 2;
+    auto fetch = [&](int k) {
+#pragma unroll
+        for (int n = 0; n < PER_THREAD; n++) {
+            const int row = (n < PER_THREAD / 2 ? j : i - 1) * TILE + n * GROUP + fetch_row;
+            fetched[n] =
+                load_shared_result(factor + (long long)row * padded + k * TILE + fetch_column);
+        }
+    };
+    for (int k = 0, n_ready = 0; k < j; k++) {
+        if (k == n_ready) {
+            if (warp ==
+                0) {  // Even lanes watch one row, and odd lanes the other, in a single load.
+                unsigned long long count;
+                do count = observe(progress + (threadIdx.x % 2 ? j : i));
+                while (count <= launch * n_tiles + k);
+                count = min(count, __shfl_xor_sync(ALL_LANES, count, 1));
+                if (threadIdx.x == 0) finished_columns = count - launch * n_tiles;
+            }
+            __syncthreads();
+            n_ready = min(finished_columns, j);
+            fetch(k);
         }
 #pragma unroll
-        for (int step = 0; step < TILE / GROUP; step++) {
-            const int column = k * TILE + step * GROUP;
-            Two a[2], b[TILE / GROUP];
+        for (int n = 0; n < PER_THREAD; n++)
+            staged[n * GROUP + fetch_row][fetch_column / 2] = fetched[n];
+        __syncthreads();
+        if (k + 1 < n_ready) fetch(k + 1);
+        if (!inverse || k >= i) {
+            auto operand = [&](int group, int step) {
+                return staged[group * GROUP + lane_row()][(step + lane_column()) / 2];
+            };
 #pragma unroll
-            for (int m = 0; m < 2; m++)
-                a[m] = load_shared_result(mine + m * GROUP * padded + column);
-#pragma unroll
-            for (int n = 0; n < TILE / GROUP; n++)
-                b[n] = load_shared_result(pivots + n * GROUP * padded + column);
-            tile.add(a, b);
+            for (int step = 0; step < TILE; step += GROUP)
+                tile.add({operand(2 * warp, step), operand(2 * warp + 1, step)},
+                         {operand(0, step), operand(1, step), operand(2, step), operand(3, step)});
         }
+        __syncthreads();
     }
 
     // Eliminate the 64 x 32 panel column by column. The square roots can wait until the end.

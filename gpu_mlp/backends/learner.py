@@ -1,4 +1,4 @@
-"""What a fused epoch works on: weights that change after every batch, and the rules that change them.
+"""What a fused epoch works on: the weights, and the rules that change them after every batch.
 
 Arrays are on the device, in the network's dtype unless marked, with a leading axis of networks.
 """
@@ -10,8 +10,8 @@ import numpy as np
 
 from gpu_mlp.formulas.parsing import Formula
 
-# One weight under recursive least squares: its index; the tape's features whose product is its entry
-# in J; its block's first member and size; and where its row of the block's P starts.
+# One weight under recursive least squares: its index; the tape's features whose product is its
+# entry in J; its block's first member and size; and where its row of the block's P starts.
 MEMBER = np.dtype(
     [(name, np.int32) for name in ("weight", "unit", "input", "first", "size", "row")]
 )

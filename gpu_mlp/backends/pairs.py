@@ -128,7 +128,7 @@ class _Product:
         down, across = -(-n_left // tiling.n_left), -(-n_right // tiling.n_right)
         if tiling.padded:
             n_left, n_right = down * tiling.n_left, across * tiling.n_right
-        pairs_formed = self.terms * n_left * across + n_right * down
+        pairs_formed = n_left * (across + self.terms - 1) + n_right * down
         return self.repeats * (n_left * n_right + PAIR_COST * pairs_formed)
 
 

@@ -69,7 +69,7 @@ class Sweep:
     gradient: Array | None = None  # Vectors: J^T u.
     matrix: Array | None = None  # (K, W, W): the lower triangle of J^T J.
     diagonal: Array | None = None  # Vectors: the diagonal of J^T J. Not with `gradient`.
-    # (K, 2 W), zeroed once: its halves add up to the exact Hessian times `velocity`. It comes alone.
+    # (K, 2 W), zeroed once: its halves add up to the Hessian times `velocity`. It comes alone.
     hessian_product: Array | None = None
 
     @property

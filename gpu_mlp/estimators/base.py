@@ -110,7 +110,7 @@ class BaseMLP(MLPParameters, ABC):
     def _default_alpha(self, validated: bool) -> float: ...
 
     def _change(self, X: Any, y: Any, change: Callable[[Self, Backend], None]) -> Self:
-        """Make the change to a copy, on the device that holds X, and keep it only if it succeeds."""
+        """Change a copy, on the device that holds X, and keep it only if that succeeds."""
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -183,8 +183,8 @@ class BaseMLP(MLPParameters, ABC):
         """Keep the scalings and the weights, and return the sample scaled."""
         if self._wanted_shape() != self._shape:
             raise ValueError(
-                "The layers, activation, shortcut or kind of output changed since the last fit, so it "
-                "cannot carry on. Restore them, or call fit with warm_start=False."
+                "The layers, activation, shortcut or kind of output changed since the last fit, "
+                "so it cannot carry on. Restore them, or call fit with warm_start=False."
             )
         self.network_ = deepcopy(self.network_)
         self.network_.device = self.device
@@ -273,8 +273,8 @@ class BaseMLP(MLPParameters, ABC):
             return solver
         if not hasattr(solver, "learning_rate"):
             raise ValueError(
-                f"The {solver.name!r} solver has no learning rate. Drop learning_rate_init, or choose "
-                "a solver that has one, such as 'adam' or 'sgd'."
+                f"The {solver.name!r} solver has no learning rate. Drop learning_rate_init, or "
+                "choose a solver that has one, such as 'adam' or 'sgd'."
             )
         return copy(solver).set_params(learning_rate=self.learning_rate_init)
 

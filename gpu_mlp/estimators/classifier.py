@@ -26,7 +26,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     """
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows. The first call fixes the scaling, so make it typical.
+        """Train for one epoch on these rows. The first call fixes the scaling.
 
         `classes` lists every label that will ever come. The first call needs it.
         """

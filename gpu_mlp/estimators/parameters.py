@@ -17,11 +17,11 @@ PARAMETERS = """
     activation : str or Activation, default="tanh"
         As for `Network`.
     solver : str or Solver, default="auto"
-        A name in `gpu_mlp.solvers.SOLVERS`, or an object such as ``LM(geodesic=False)``. "auto" is LM
-        while its step is affordable, and else Adam; under `partial_fit` it is Adam.
+        A name in `gpu_mlp.solvers.SOLVERS`, or an object such as ``LM(geodesic=False)``. "auto" is
+        LM while its step is affordable, and else Adam; under `partial_fit` it is Adam.
     loss : str, default="auto"
-        For a regressor "squared_error" (the default), or "huber" or "cauchy" against outliers. For a
-        classifier "cross_entropy" (the default) or "squared_error".
+        For a regressor "squared_error" (the default), or "huber" or "cauchy" against outliers. For
+        a classifier "cross_entropy" (the default) or "squared_error".
     loss_scale : float, default=0.1
         Where "huber" and "cauchy" stop being quadratic, in units of the scaled target.
     alpha : float or "auto", default="auto"
@@ -37,7 +37,8 @@ PARAMETERS = """
     warm_start : bool, default=False
         Make `fit` carry on from the fitted weights, scaling and solver state.
     frozen_layers : sequence of int, default=()
-        Layers whose weights stay as they are, from 0 for the first hidden layer to -1 for the outputs.
+        Layers whose weights stay as they are, from 0 for the first hidden layer to -1 for the
+        outputs.
     tol : float, default=1e-6
         Stop when 5 steps running each change the loss by at most this fraction.
     early_stopping : bool or "auto", default="auto"

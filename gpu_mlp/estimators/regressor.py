@@ -22,7 +22,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     """
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows. The first call fixes the scaling, so make it typical."""
+        """Train for one epoch on these rows. The first call fixes the scaling."""
         return self._change(
             X, y, lambda model, home: model._fit_one_epoch(home, X, y, sample_weight)
         )

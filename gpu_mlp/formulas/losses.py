@@ -75,7 +75,7 @@ def reweighted(
     bend: float,
     weight: float,
 ) -> Terms:
-    """A robust loss, as squared error times a `share` whose logarithm has the slope `log_change`."""
+    """Squared error times a `share`, whose logarithm has the slope `log_change`."""
     root = sqrt(weight * share)
     return weight * loss, root * error, root * slope, root * (bend + slope * slope * log_change)
 

@@ -1,9 +1,9 @@
 """The form of a per-weight update rule.
 
-A rule is a formula written as a method, ``update(self, w, g, *memory)``. From a weight, its gradient
-and up to three remembered values, it returns the new weight and the new memories. It may read numbers
-from `self`: the solver's settings, and two that the kernels supply, `t` (this update's number, from 1)
-and `loss_rose` (1 if the last full-batch step raised the loss).
+A rule is a formula written as a method, ``update(self, w, g, *memory)``. From a weight, its
+gradient and up to three remembered values, it returns the new weight and the new memories. It may
+read numbers from `self`: the solver's settings, and two that the kernels supply, `t` (this update's
+number, from 1) and `loss_rose` (1 if the last full-batch step raised the loss).
 """
 
 import ast

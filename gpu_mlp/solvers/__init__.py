@@ -14,14 +14,15 @@ from gpu_mlp.solvers.per_weight import PerWeightSolver
 from gpu_mlp.solvers.quasi_newton import BFGS, LBFGS, OSS
 
 __all__ = [
-    "BFGS", "CG", "IGLS", "LBFGS", "LM", "LRLS", "OSS", "SCG", "SGD", "SOLVERS", "Adam", "AdaptiveBP",
-    "AdaptiveGain", "DecoupledMomentum", "DeltaBarDelta", "ExtendedBP", "GaussNewton", "HessianFree",
-    "Nagata", "Newton", "PerWeightSolver", "Quickprop", "Rprop", "Solver", "SteepestDescent", "Trinary",
+    "BFGS", "CG", "IGLS", "LBFGS", "LM", "LRLS", "OSS", "SCG", "SGD", "SOLVERS", "Adam",
+    "AdaptiveBP", "AdaptiveGain", "DecoupledMomentum", "DeltaBarDelta", "ExtendedBP", "GaussNewton",
+    "HessianFree", "Nagata", "Newton", "PerWeightSolver", "Quickprop", "Rprop", "Solver",
+    "SteepestDescent", "Trinary",
 ]  # fmt: skip
 
 _KINDS: tuple[type[Solver], ...] = (
-    LM, GaussNewton, Newton, HessianFree, BFGS, LBFGS, OSS, CG, SCG, SteepestDescent, Quickprop, Rprop,
-    DeltaBarDelta, SGD, Nagata, DecoupledMomentum, AdaptiveBP, Trinary, AdaptiveGain, ExtendedBP, Adam,
-    LRLS, IGLS,
+    LM, GaussNewton, Newton, HessianFree, BFGS, LBFGS, OSS, CG, SCG, SteepestDescent, Quickprop,
+    Rprop, DeltaBarDelta, SGD, Nagata, DecoupledMomentum, AdaptiveBP, Trinary, AdaptiveGain,
+    ExtendedBP, Adam, LRLS, IGLS,
 )  # fmt: skip
 SOLVERS = {kind.name: kind for kind in _KINDS}

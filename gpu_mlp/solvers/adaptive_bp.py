@@ -11,9 +11,10 @@ from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver
 class AdaptiveBP(StepwiseSolver):
     """Try dw = momentum dw_prev - (1 - momentum) rate g, and adapt the rate to the outcome.
 
-    A step that raises the loss by more than the factor `most_rise` is discarded: the rate is multiplied
-    by `shrink`, and the next trial has no momentum. One that lowers it multiplies the rate by `growth`.
-    This is the project's definition of the method; the defaults are those of MATLAB's `traingdx`.
+    A step that raises the loss by more than the factor `most_rise` is discarded: the rate is
+    multiplied by `shrink`, and the next trial has no momentum. One that lowers it multiplies the
+    rate by `growth`. This is the project's definition of the method; the defaults are those of
+    MATLAB's `traingdx`.
     """
 
     learning_rate: float = 0.01

@@ -21,7 +21,8 @@ class AdaptiveGain(SGD):
 
         c <- clip(c + gain_momentum dc_prev - gain_rate (dE/dc + gain_decay), least_gain, 20)
 
-    The gains are folded into the weights, so the result is a plain network. The bounds are this project's.
+    The gains are folded into the weights, so the result is a plain network. The bounds are this
+    project's.
 
     Parameters
     ----------

@@ -23,7 +23,8 @@ LEFT_OUT = -1
 class RecursiveSolver(EpochSolver):
     """After each batch, with one P for each block of weights::
 
-        G = forgetting I + J P J^T;    dw = -P J^T G^-1 e;    P <- (P - P J^T G^-1 J P) / forgetting + noise I
+        G = forgetting I + J P J^T;    dw = -P J^T G^-1 e
+        P <- (P - P J^T G^-1 J P) / forgetting + noise I
 
     Parameters
     ----------
@@ -129,7 +130,8 @@ class LRLS(RecursiveSolver):
     Parameters
     ----------
     blocks : {"layer", "network", "neuron"}, default="layer"
-        Which weights share a P. Larger blocks learn in fewer rows, and cost their size squared per row.
+        Which weights share a P. Larger blocks learn in fewer rows, and cost their size squared per
+        row.
     variance, forgetting, noise
         See `RecursiveSolver`.
     """
@@ -153,8 +155,9 @@ class LRLS(RecursiveSolver):
 class IGLS(RecursiveSolver):
     """Recursive least squares for each output unit, and `SGD` for the hidden layers.
 
-    This is the project's definition. A non-linear output is linearised at each row. Least squares makes
-    the output weights large, hence the small rate. See `RecursiveSolver` for the other settings.
+    This is the project's definition. A non-linear output is linearised at each row. Least squares
+    makes the output weights large, hence the small rate. See `RecursiveSolver` for the other
+    settings.
     """
 
     learning_rate: float = 0.003

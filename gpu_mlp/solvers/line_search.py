@@ -23,8 +23,8 @@ def strong_wolfe(
 ) -> Trial | None:
     """Find a step that lowers the loss enough, and cuts the slope to `flatness` times the start's.
 
-    It doubles the `length` until the minimum is bracketed, then narrows by cubic interpolation. If the
-    trials run out it returns the best that lowered the loss enough, if any did.
+    It doubles the `length` until the minimum is bracketed, then narrows by cubic interpolation. If
+    the trials run out it returns the best that lowered the loss enough, if any did.
     """
     origin = low = Trial(0.0, dot(start.gradient, direction), start)
     high: Trial | None = None

@@ -29,9 +29,9 @@ class FullBatchRule(PerWeightSolver):
 class DeltaBarDelta(FullBatchRule):
     """Jacobs's delta-bar-delta: dw = -rate g, with a rate for each weight.
 
-    While g agrees in sign with its recent mean, the rate gains `increase`, up to 1; when it disagrees,
-    the rate loses the share `decrease`. The mean forgets by `smoothing`. The cap and the defaults are
-    this project's. It also takes mini-batches of 100 rows or more.
+    While g agrees in sign with its recent mean, the rate gains `increase`, up to 1; when it
+    disagrees, the rate loses the share `decrease`. The mean forgets by `smoothing`. The cap and the
+    defaults are this project's. It also takes mini-batches of 100 rows or more.
     """
 
     learning_rate: float = 0.05
@@ -62,8 +62,8 @@ class Rprop(FullBatchRule):
     Parameters
     ----------
     variant : {"irprop+", "irprop-", "rprop+", "rprop-"}, default="irprop+"
-        After a flip, "rprop-" steps on; "irprop-" waits, as PyTorch's does; "rprop+" undoes the last
-        step; and "irprop+" undoes it only if the loss rose.
+        After a flip, "rprop-" steps on; "irprop-" waits, as PyTorch's does; "rprop+" undoes the
+        last step; and "irprop+" undoes it only if the loss rose.
     """
 
     variant: str = "irprop+"
@@ -109,8 +109,9 @@ class Rprop(FullBatchRule):
 class Quickprop(FullBatchRule):
     """Fahlman's Quickprop: jump to the minimum of the parabola through the last two gradients.
 
-    A step is at most `most_growth` times the last one, and gains -learning_rate g while the slope still
-    falls along it. Capping steps at 1, and backward jumps at `most_growth`, is this project's addition.
+    A step is at most `most_growth` times the last one, and gains -learning_rate g while the slope
+    still falls along it. Capping steps at 1, and backward jumps at `most_growth`, is this project's
+    addition.
     """
 
     learning_rate: float = 0.1

@@ -1,7 +1,7 @@
 """Gradient descent with momentum, in its several forms, and Adam.
 
-Where a method has them, `rate_halving` = T gives update t the rate learning_rate / (1 + (t - 1) / T), and
-`momentum_halfway` = T gives it the momentum momentum * t / (t + T).
+Where a method has them, `rate_halving` = T gives update t the rate learning_rate / (1 + (t - 1) /
+T), and `momentum_halfway` = T gives it the momentum momentum * t / (t + T).
 """
 
 from dataclasses import dataclass
@@ -83,7 +83,9 @@ class Nagata(ScheduledSolver):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DecoupledMomentum(ScheduledSolver):
-    """Momentum that smooths the direction without lengthening it. This is the project's definition::
+    """Momentum that smooths the direction without lengthening it.
+
+    This is the project's definition::
 
         mean <- momentum mean + (1 - momentum) g;    dw = -rate mean
 
@@ -102,13 +104,15 @@ class DecoupledMomentum(ScheduledSolver):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Trinary(ScheduledSolver):
-    """Every update is +quantum, -quantum or 0, as in analogue hardware. This is the project's definition::
+    """Every update is +quantum, -quantum or 0, as in analogue hardware.
+
+    This is the project's definition::
 
         r <- r - rate g;    dw = quantum sign(r) where |r| >= quantum / 2
 
-    With `carry`, what is left of r, up to one quantum, waits for the next update; without it the method
-    is full-batch only, and wants about ``quantum=0.002, learning_rate=1``. The "auto" rate is 0.1, or
-    0.05 online. The quantum limits the accuracy.
+    With `carry`, what is left of r, up to one quantum, waits for the next update; without it the
+    method is full-batch only, and wants about ``quantum=0.002, learning_rate=1``. The "auto" rate
+    is 0.1, or 0.05 online. The quantum limits the accuracy.
     """
 
     quantum: float = 0.01

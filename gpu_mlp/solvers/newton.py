@@ -30,8 +30,8 @@ class DenseCurvature(Solver):
 class Newton(DenseCurvature, LineSearchSolver):
     """Search along -(H + t I)^-1 g, with the exact Hessian H, built from W products.
 
-    t is the first of 0, t0, 10 t0, ... that makes the matrix positive definite, and t0 is 1e-6 times
-    H's largest diagonal entry, or 1e-6 if that is under 1.
+    t is the first of 0, t0, 10 t0, ... that makes the matrix positive definite, and t0 is 1e-6
+    times H's largest diagonal entry, or 1e-6 if that is under 1.
 
     Parameters
     ----------
@@ -68,13 +68,13 @@ class Newton(DenseCurvature, LineSearchSolver):
 
 @dataclass(eq=False, repr=False)
 class GaussNewton(DenseCurvature, StepwiseSolver):
-    """Take the shortest p that solves J p = -e in least squares, halved until the loss falls enough.
+    """Take the shortest least-squares solution of J p = -e, halved until the loss falls enough.
 
     Parameters
     ----------
     cutoff : float, optional
-        Singular values of J under this share of the largest count as zero. They come from J^T J, whose
-        rounding hides any under about 1e-7 in float64, and 1e-3 in float32.
+        Singular values of J under this share of the largest count as zero. They come from J^T J,
+        whose rounding hides any under about 1e-7 in float64, and 1e-3 in float32.
         The default is 1e-7, or under an estimator's hold-out 1e-2.
     """
 

@@ -175,8 +175,8 @@ def bare_learner(objective: Objective, weights: Array, tally: Records, batch_siz
 class PerWeightSolver(EpochSolver):
     """A method that is one scalar rule. Subclass it as a dataclass, with a `name` and an `update`.
 
-    ``update(self, w, g, *memory)`` returns the new weight and up to three memories, which start at 0.
-    Both backends compile it, so it is a formula: see `gpu_mlp.formulas.rules`.
+    ``update(self, w, g, *memory)`` returns the new weight and up to three memories, which start at
+    0. Both backends compile it, so it is a formula: see `gpu_mlp.formulas.rules`.
     """
 
     side_by_side = True

@@ -1,4 +1,4 @@
-"""Choosing a solver, and refusing one that cannot do the job."""
+"""Choosing a solver and sizing its work, and refusing a solver that cannot do the job."""
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_choice
@@ -10,11 +10,14 @@ AFFORDABLE_ITERATION = 1e11
 # Up to this many weights it does so whatever the rows, since Adam's cost grows with them too.
 ALWAYS_AFFORDABLE_WEIGHTS = 2000
 
+TYPICAL_ITERATIONS = 50
+LEAST_GPU_BATCH = 10**5  # Weights times rows in one update.
+
 
 def find_solver(
     solver: str | Solver, architecture: Architecture, n_rows: int, batch_size: int | str
 ) -> Solver:
-    """Look a name up; pass a `Solver` through. The choice for "auto" is the same on every device."""
+    """Look a name up; pass a `Solver` through. "auto" chooses alike on every device."""
     if isinstance(solver, Solver):
         return solver
     check_choice("solver", solver, ("auto", *SOLVERS))
@@ -28,22 +31,30 @@ def find_solver(
     return LM() if affordable and not in_batches else Adam()
 
 
+def gpu_work(
+    solver: Solver, architecture: Architecture, n_networks: int, n_rows: int, batch_size: int | str
+) -> float:
+    """The multiply-adds of a typical fit that a GPU would speed up, for device="auto"."""
+    rows = _rows_per_batch(solver, n_rows, batch_size)
+    if rows < n_rows and n_networks * rows * architecture.n_weights < LEAST_GPU_BATCH:
+        return 0  # A GPU is no faster at a chain of small batches, however long it is.
+    return TYPICAL_ITERATIONS * n_networks * solver.iteration_cost(architecture, n_rows)
+
+
 def resolve_batch_size(solver: Solver, problem: Problem, batch_size: int | str) -> int:
     """The rows in a batch. If the solver cannot take the job, the error names those that can."""
     n_rows = len(problem.rows.inputs)
 
-    def size_for(candidate: Solver) -> int:
-        return min(
-            candidate.default_batch_size(n_rows) if batch_size == "auto" else int(batch_size),
-            n_rows,
-        )
+    def objection_of(candidate: Solver) -> str | None:
+        return candidate.objection(problem, _rows_per_batch(candidate, n_rows, batch_size))
 
-    if (objection := solver.objection(problem, size_for(solver))) is not None:
-        others = (kind() for kind in SOLVERS.values())
-        able = [
-            repr(other.name) for other in others if not other.objection(problem, size_for(other))
-        ]
-        raise ValueError(
-            f"The {solver.name!r} solver cannot take {objection}. These can: {', '.join(able)}."
-        )
-    return size_for(solver)
+    if (objection := objection_of(solver)) is not None:
+        able = ", ".join(repr(name) for name, kind in SOLVERS.items() if not objection_of(kind()))
+        raise ValueError(f"The {solver.name!r} solver cannot take {objection}. These can: {able}.")
+    return _rows_per_batch(solver, n_rows, batch_size)
+
+
+def _rows_per_batch(solver: Solver, n_rows: int, batch_size: int | str) -> int:
+    return min(
+        solver.default_batch_size(n_rows) if batch_size == "auto" else int(batch_size), n_rows
+    )

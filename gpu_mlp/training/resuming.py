@@ -29,6 +29,16 @@ class SolverState:
         )
 
 
+def states_for(resume: Any, n_networks: int) -> list[SolverState | None]:
+    """The `resume` keyword, as a state or None for each network."""
+    states = list(resume) if isinstance(resume, list | tuple) else [resume] * n_networks
+    if len(states) != n_networks or not all(
+        isinstance(each, SolverState | None) for each in states
+    ):
+        raise ValueError("resume must hold, for each network, the `state` of an earlier result.")
+    return states
+
+
 def settings_of(solver: Solver) -> dict[str, Any]:
     """The settings that a state depends on. The rate may change from call to call."""
     return {**vars(solver), "name": solver.name, "learning_rate": None}

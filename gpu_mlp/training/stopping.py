@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from gpu_mlp.solvers.base import Progress
 
 STOP_REASONS = (
-    "", "non_finite", "diverged", "loss_goal", "gradient", "stalled", "early_stopping", "no_descent",
-    "max_iter", "max_time", "callback",
+    "", "non_finite", "diverged", "loss_goal", "gradient", "stalled", "early_stopping",
+    "no_descent", "max_iter", "max_time", "callback",
 )  # fmt: skip
 (
     _, NON_FINITE, DIVERGED, LOSS_GOAL, GRADIENT, STALLED, EARLY_STOPPING, NO_DESCENT,

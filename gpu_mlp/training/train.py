@@ -15,14 +15,12 @@ from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import LossSettings, Problem, pose_problem
 from gpu_mlp.model.surgery import remove_idle_units
 from gpu_mlp.solvers import Solver
-from gpu_mlp.training.choice import find_solver, resolve_batch_size
+from gpu_mlp.training.choice import find_solver, gpu_work, resolve_batch_size
 from gpu_mlp.training.history import TrainingResult
 from gpu_mlp.training.loop import Plan, TrainingLoop
-from gpu_mlp.training.resuming import SolverState
+from gpu_mlp.training.resuming import states_for
 from gpu_mlp.training.settings import TrainingSettings
 
-TYPICAL_ITERATIONS = 50  # For judging whether a fit repays starting the GPU.
-LEAST_GPU_BATCH = 10**5  # Weights times rows in one update.
 LARGEST_GROUP = 4096  # Networks. It fills any GPU, and is within the limits of a CUDA grid.
 
 
@@ -42,8 +40,7 @@ def train(
         The loss (`gpu_mlp.model.problem.LossSettings`): ``loss``, ``sample_weight``,
         ``output_weight``, ``weight_decay`` and ``mask``. The run
         (`gpu_mlp.training.settings.TrainingSettings`): ``max_iter``, ``batch_size``, ``tol``,
-        ``loss_goal``,
-        ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``verbose``, ``memory_limit`` and more.
+        ``loss_goal``, ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``resume`` and more.
     """
     return train_together([network], X, Y, solver, **settings)[0]
 
@@ -62,23 +59,15 @@ def train_together(
             "Pass at least one network, all with the same layers, activations, dtype and device. "
             "Train others in a call of their own."
         )
-    states = (
-        options.resume if isinstance(options.resume, Sequence) else [options.resume] * len(networks)
-    )
-    if len(states) != len(networks) or not all(
-        isinstance(each, SolverState | None) for each in states
-    ):
-        raise ValueError("resume must hold, for each network, the `state` of an earlier result.")
+    states = states_for(options.resume, len(networks))
     architecture = networks[0].architecture
     inputs = as_table("X", X, architecture.n_inputs, "inputs")
     solver = find_solver(solver, architecture, len(inputs), options.batch_size)
     solver.check()
     problem, validation = _pose(networks, inputs, Y, solver, options)
+    batch_size = resolve_batch_size(solver, problem, options.batch_size)
     seed = int(np.random.default_rng(options.random_state).integers(2**63))
-    batching = Batching(
-        resolve_batch_size(solver, problem, options.batch_size), options.shuffle, seed
-    )
-    plan, results = Plan(solver, batching, options, started), []
+    plan, results = Plan(solver, Batching(batch_size, options.shuffle, seed), options, started), []
 
     with problem.backend.activate():
         group_size, tape_bytes = _share_memory(problem, plan)
@@ -89,7 +78,7 @@ def train_together(
                 Objective(problem.group(group), tape_bytes),
                 None if validation is None else Objective(validation.group(group), tape_bytes),
                 np.stack([network.weights for network in networks[group]]),
-                list(states[group]),
+                states[group],
                 first,
             )
             try:
@@ -99,11 +88,15 @@ def train_together(
                     network.weights = weights
             del loop  # The next group needs its memory.
     for network, result in zip(networks, results, strict=True):
-        # The gains describe the last weights, which early stopping may not have kept.
-        at_end = np.array_equal(result.state.weights.astype(architecture.dtype), network.weights)
-        if at_end and (spare := solver.spare_units(result.state.memory)):
-            remove_idle_units(network, spare)
+        _remove_spare_units(network, solver, result)
     return results
+
+
+def _remove_spare_units(network: Network, solver: Solver, result: TrainingResult) -> None:
+    spare, last_weights = solver.spare_units(result.state.memory), result.state.weights
+    # They are spare in the last weights, which early stopping may not have kept.
+    if spare and np.array_equal(last_weights.astype(network.weights.dtype), network.weights):
+        remove_idle_units(network, spare)
 
 
 def _pose(
@@ -111,17 +104,7 @@ def _pose(
 ) -> tuple[Problem, Problem | None]:
     """The training problem and the validation problem, on the device that suits them."""
     architecture, n_networks = networks[0].architecture, len(networks)
-    work = TYPICAL_ITERATIONS * n_networks * solver.iteration_cost(architecture, len(inputs))
-    # A GPU is no faster at a chain of small batches, however long it is.
-    batch_size = (
-        options.batch_size
-        if options.batch_size != "auto"
-        else solver.default_batch_size(len(inputs))
-    )
-    if n_networks * int(batch_size) * architecture.n_weights < LEAST_GPU_BATCH and int(
-        batch_size
-    ) < len(inputs):
-        work = 0
+    work = gpu_work(solver, architecture, n_networks, len(inputs), options.batch_size)
     backend = select_backend(networks[0].device, data=inputs, multiply_adds=work)
     with backend.activate():
         problem = pose_problem(backend, architecture, inputs, Y, options, n_networks=n_networks)

@@ -47,3 +47,16 @@ def test_the_plan_needs_a_fraction_of_the_explicit_arithmetic(sizes, most):
     tiles = pairs.plan_products(architecture, layout, wanted, pairs.Tiling(512, 512, False)).tiles
     multiply_adds = np.sum(tiles["n_left"] * tiles["n_right"] * tiles["repeats"])
     assert multiply_adds < most * sizes[-1] * architecture.n_weights**2
+
+
+@pytest.mark.parametrize("way", ["many splits", "several spans"])
+def test_however_the_gpu_shares_out_the_rows(cuda, rng, monkeypatch, fresh_plans, way):
+    monkeypatch.setattr(pairs, "_cheapest", lambda products, tiling: products[0])
+    if way == "many splits":
+        monkeypatch.setattr(products.Products, "_choose_splits", lambda *_: 35)
+    else:
+        monkeypatch.setattr("gpu_mlp.model.network.tape_budget", lambda free: 2**16)
+    network = Network([2, 21, 2], device=cuda, random_state=0)
+    X, Y = make_data(network, 99, rng)
+    jacobian = network.jacobian(X)
+    assert_close(network.normal_equations(X, Y)[0], jacobian.T @ jacobian, 1e-13)

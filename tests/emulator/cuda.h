@@ -75,7 +75,6 @@ T atomicAdd(T* place, T value) {
     return std::exchange(*place, *place + value);
 }
 
-inline void __syncwarp() { __shfl_sync(~0u, 0, 0); }
 template <class T>
 T __ldcg(const T* place) {
     return *place;

@@ -12,8 +12,8 @@ from tests.emulator.kernels import RawModule
 from tests.emulator.machine import MACHINE
 
 LIKE_NUMPY = [
-    "arange", "argsort", "bincount", "concatenate", "cumsum", "eye", "searchsorted", "stack", "flatnonzero", "isfinite", "log",
-    "maximum", "ones", "setdiff1d", "sqrt", "where", "zeros",
+    "arange", "argsort", "bincount", "concatenate", "cumsum", "eye", "searchsorted", "stack",
+    "flatnonzero", "isfinite", "log", "maximum", "ones", "setdiff1d", "sqrt", "where", "zeros",
 ]  # fmt: skip
 globals().update({name: on_device(getattr(np, name)) for name in LIKE_NUMPY})
 

@@ -37,7 +37,8 @@ def test_cuda_agrees_with_the_cpu_and_both_honour_the_mask(cuda, name, batch_siz
         small_run(each, name, batch_size, mask=mask) for each in (cuda, "cpu")
     )
     assert (result.device, result.n_iter) == ("cuda:0", 3)
-    assert_close(change, expected, 1e-5 if name == "gauss_newton" else 1e-8)
+    # These two solve ill-conditioned systems inexactly, which amplifies rounding.
+    assert_close(change, expected, 1e-5 if name in ("gauss_newton", "hessian_free") else 1e-8)
     assert_close(result.loss_curve, on_cpu.loss_curve, 1e-6)
     assert not np.any(change[~mask]) and not np.any(expected[~mask])  # noqa: PT018
     assert np.any(change[mask])

@@ -18,8 +18,8 @@ def bias_path(device, solver, n_steps, curvature=0, start=0.0, scale=1):
     options = {"loss": "huber", "loss_scale": 1} if curvature == 0 else {}
     train(
         network, [0], [0 if curvature else -1e9], solver, output_weight=[scale * (curvature or 1)],
-        max_iter=n_steps, tol=0, gradient_tol=0, callback=lambda step: path.append(step.get_weights()[1]),
-        **options,
+        max_iter=n_steps, tol=0, gradient_tol=0,
+        callback=lambda step: path.append(step.get_weights()[1]), **options,
     )  # fmt: skip
     return np.array(path)
 
@@ -240,7 +240,7 @@ def test_a_users_rule_runs_on_every_backend(device):
     ],
 )
 def test_rprop_matches_proben1(reference_data, name, hidden, published, spread):
-    """Prechelt (1994): squared error percentages on the test rows, for networks without shortcuts."""
+    """Prechelt (1994): squared error percentages on the test rows, without shortcuts."""
     path = reference_data(f"proben1/{name}.dt")
     counts = [int(line.partition("=")[2]) for line in path.read_text().splitlines()[:7]]
     X, Y = np.hsplit(np.loadtxt(path, skiprows=7), [counts[0] + counts[1]])
@@ -278,7 +278,7 @@ def elliott(v):
 
 
 def proben1_stop():
-    """Every 5 epochs: stop if validation is 5% above its best, or training gains under 1 in 10,000."""
+    """Every 5 epochs: stop if validation is 5% above its best, or training has stalled."""
     losses, validation_losses = [], []
 
     def stop(step):

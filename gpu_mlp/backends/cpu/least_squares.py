@@ -1,4 +1,4 @@
-"""One step of recursive least squares: the twin of kernels/least_squares.cuh, which has the algebra."""
+"""One step of recursive least squares: the twin of kernels/least_squares.cuh."""
 
 from typing import Any, NamedTuple
 

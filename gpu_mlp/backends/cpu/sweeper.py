@@ -85,7 +85,8 @@ class CpuSweeper:
 
             def scatter(task: int, _worker: int) -> None:
                 k = networks[task // n_shares]
-                vector, matrix = sweep.vector[k], row_of(sweep.matrix, k, FLOAT64, ndim=2)  # type: ignore[index]
+                vector = row_of(sweep.vector, k, FLOAT64, ndim=1)
+                matrix = row_of(sweep.matrix, k, FLOAT64, ndim=2)
                 scatter_tiles(partials[k], *plan, vector, matrix, task % n_shares, n_shares)
 
             THREADS.run(scatter, len(networks) * n_shares, n_threads)

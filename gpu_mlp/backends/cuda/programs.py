@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gpu_mlp.backends.cuda.printer import PRELUDE, device_function
-from gpu_mlp.backends.pairs import Destination, Tiling
+from gpu_mlp.backends.pairs import Destination
 from gpu_mlp.backends.protocol import Stage
 from gpu_mlp.backends.tape import Plane
 from gpu_mlp.formulas.parsing import Formula
@@ -18,11 +18,6 @@ from gpu_mlp.formulas.parsing import Formula
 WARP = 32
 CHUNK_ROWS = 8
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # The second is for lambdas.
-
-# A float64 tile fills 128 of a thread's registers, so a multiprocessor has room for 8 warps.
-TILING = Tiling(n_left=32, n_right=64, padded=True)
-PRODUCT_THREADS = 128
-PRODUCT_BLOCKS = 2
 
 INCLUDE = re.compile(r'#include "(.+)"')
 C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
@@ -40,13 +35,7 @@ class Program:
 
     def source(self) -> str:
         """The whole translation unit. Headers are pasted in, so that CuPy's cache sees them."""
-        constants = {
-            "TILE_LEFT": TILING.n_left,
-            "TILE_RIGHT": TILING.n_right,
-            "PRODUCT_THREADS": PRODUCT_THREADS,
-            "PRODUCT_BLOCKS": PRODUCT_BLOCKS,
-            **dict(self.constants),
-        }
+        constants = dict(self.constants)
         for kind in (Plane, Stage, Destination):
             constants |= {f"{kind.__name__.upper()}_{each.name}": each.value for each in kind}
         parts = [f"using Real = {self.real};\n", PRELUDE]

@@ -100,7 +100,7 @@ class CudaSweeper:
         wanted = Wanted.by(sweep)
         if wanted not in self._products:
             self._products[wanted] = Products(
-                self._device, self._setup.architecture, self._layout, wanted, self._tapes
+                self._device, self._setup, self._layout, wanted, self._tapes
             )
         return self._products[wanted]
 

@@ -8,6 +8,7 @@ import pytest
 
 from gpu_mlp.__main__ import exercise
 from gpu_mlp.backends.cuda import cholesky
+from gpu_mlp.backends.cuda.products import pairs_program
 from gpu_mlp.backends.cuda.programs import OPTIONS, Program
 from gpu_mlp.backends.cuda.sweeper import LONG_BLOCK
 from gpu_mlp.formulas.activations import ACTIVATIONS
@@ -97,9 +98,15 @@ def test_every_formula_compiles_and_float32_stays_float32(name):
     assert set(re.findall(r"\b(add|sub|mul|fma|div|sqrt|mma)\.\S*f64", ptx)) <= allowed
 
 
-@pytest.mark.parametrize("kernel", [("pairs.cu", "multiply_pairs"), ("dual.cu", "dual_matrix")])
-def test_float32_products_use_tensor_cores_and_no_float64(kernel):
-    ptx = compile_program(Program(*kernel, "float"), 86)[1]
-    (body,) = (entry for entry in ptx.split(".entry")[1:] if kernel[1] in entry.partition("(")[0])
+@pytest.mark.parametrize(
+    "program",
+    [pairs_program("multiply_pairs", "float"), Program("dual.cu", "dual_matrix", "float")],
+    ids=["pairs", "dual"],
+)
+def test_float32_products_use_tensor_cores_and_no_float64(program):
+    ptx = compile_program(program, 86)[1]
+    (body,) = (
+        entry for entry in ptx.split(".entry")[1:] if program.kernel in entry.partition("(")[0]
+    )
     assert "mma.sync" in body
     assert not re.search(r"\b(add|sub|mul|fma|mma)\.\S*f64", body)

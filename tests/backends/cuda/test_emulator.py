@@ -37,7 +37,7 @@ def test_the_kernels_pass_as_they_are(machine):
         ("cholesky.cu", "[threadIdx.x]);\n    __syncthreads();", "[threadIdx.x]);"),
         ("warp_tile.cuh", "= value;\n    __syncthreads();", "= value;"),
         ("vectors.cu", "if (i >= length ||", "if (i > length + 1 ||"),
-        ("pairs.cu", "max(p, q)) * n_weights + min(p, q)", "p) * n_weights + q"),
+        ("pairs.cu", "max(p, q)) * length + min(p, q)", "p) * length + q"),
     ],
     ids=["layer barrier", "factor barrier", "sum barrier", "overrun", "index"],
 )
