@@ -16,6 +16,11 @@ constexpr int TILE_SIZE = TILE_LEFT * TILE_RIGHT;
 // In float64 few warps fit, so each looks ahead: it loads its next chunk during a product, and
 // prefetches a later one. In float32, those registers do more good as further warps.
 constexpr bool LOAD_EARLY = sizeof(Real) == 8;
+#if __CUDA_ARCH__ >= 900
+constexpr int RESIDENT_BLOCKS = PRODUCT_BLOCKS;
+#else
+constexpr int RESIDENT_BLOCKS = 2;  // With the registers of three, it would spill.
+#endif
 constexpr int LINE_BYTES = 128, CHUNKS_AHEAD = 3;
 
 __device__ inline void prefetch(const void* address) {
@@ -84,7 +89,7 @@ struct Side {
 // straight from the cached tape, so that no warp waits for another. A left side of several terms
 // takes its first factors from `summed`, and its second are 1. Launch: a grid of (tiles / warps per
 // block, splits, networks).
-__global__ void __launch_bounds__(PRODUCT_THREADS, PRODUCT_BLOCKS) multiply_pairs(
+__global__ void __launch_bounds__(PRODUCT_THREADS, RESIDENT_BLOCKS) multiply_pairs(
     const Real* __restrict__ tapes,   // (networks, tape_chunks, n_features, 8)
     const Real* __restrict__ summed,  // As sum_terms left it, or null.
     const int* __restrict__ table,    // The layout and the links.
