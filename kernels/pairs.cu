@@ -13,8 +13,8 @@ struct Tile {
 
 constexpr int LEFT_GROUPS = TILE_LEFT / GROUP, RIGHT_GROUPS = TILE_RIGHT / GROUP;
 constexpr int TILE_SIZE = TILE_LEFT * TILE_RIGHT;
-// In float64 few warps fit, so each looks ahead: it loads its next chunk during a product, and
-// prefetches a later one. In float32, those registers do more good as further warps.
+// In float64 few warps fit, so each loads its next chunk during a product. In float32, those
+// registers do more good as further warps.
 constexpr bool LOAD_EARLY = sizeof(Real) == 8;
 #if __CUDA_ARCH__ >= 900
 constexpr int RESIDENT_BLOCKS = PRODUCT_BLOCKS;
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, RESIDENT_BLOCKS) multiply_pai
         for (int n_later = end - begin - 1; n_later >= 0; n_later--) {
             Two a[LEFT_GROUPS], b[RIGHT_GROUPS];
             left.multiply(a), right.multiply(b);
-            if (LOAD_EARLY && n_later > CHUNKS_AHEAD)
+            if (n_later > CHUNKS_AHEAD)
                 prefetch(chunk + (CHUNKS_AHEAD + 1LL) * chunk_bytes + wanted * FEATURE_BYTES);
             if (n_later > 0) chunk += chunk_bytes, left_firsts += left_bytes;
             if (!LOAD_EARLY) product.add(a, b);

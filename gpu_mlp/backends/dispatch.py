@@ -12,7 +12,7 @@ from gpu_mlp.backends.protocol import Backend
 CPU: Backend = CpuBackend()
 
 # "auto" takes the GPU from this many multiply-adds on. See docs/performance.md.
-GPU_WORTHY = 2e9
+GPU_WORTHY = 7e9
 
 DLPACK_CUDA = 2
 

@@ -10,6 +10,7 @@ TILE = 32
 THREADS = 128
 
 # Our kernel trades arithmetic for latency, which pays for longer where float64 is fast.
+# The limit for slow float64 is an estimate.
 LARGEST_TILED = {True: 3072, False: 512}
 
 FACTORISE = Program("cholesky.cu", "factorise")
