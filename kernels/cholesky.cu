@@ -184,10 +184,11 @@ __global__ void __launch_bounds__(4 * WARP) factorise(
                 panel[c][TILE + lane] * scales[c];
 }
 
-// out = (one triangle of a matrix) vector. Launch: a warp per row, in a grid of (rows, networks).
+// out = (one triangle of a matrix) vector; with no vector, each row times itself.
+// Launch: a warp per row, in a grid of (rows, networks).
 __global__ void multiply_triangle(
     const double* __restrict__ matrices,  // (networks, padded, padded)
-    const double* __restrict__ vectors,   // (networks, size)
+    const double* __restrict__ vectors,   // (networks, size), or null.
     const double* __restrict__ where,     // (networks,)
     double* __restrict__ out,             // (networks, size)
     int size, int padded, int upper) {
@@ -196,10 +197,11 @@ __global__ void multiply_triangle(
     if (row >= size || !where[network]) return;
     const double* entries = matrices + (network * padded + row) * padded;
     const int end = upper ? size : row + 1;
+    const double* vector = vectors ? vectors + network * size : entries;
     double total = 0;
 #pragma unroll 16
     for (int k = (upper ? row : 0) + threadIdx.x % WARP; k < end; k += WARP)
-        total += entries[k] * vectors[network * size + k];
+        total += entries[k] * vector[k];
     total = warp_sum(total);
     if (threadIdx.x % WARP == 0) out[network * size + row] = total;
 }

@@ -1,7 +1,7 @@
 #include "tape.cuh"
 
 // The dual matrix J S J^T without J. With Z a link's sensitivities and a its inputs, the entry for
-// two residuals is the sum over links of (Z . Z') (shrink a . a' + 1).
+// two residuals is the sum over links of (Z . Z') (s a . a' + s_bias).
 //
 // Residuals are numbered (chunk, output, row in the chunk), so each group of 8 has one chunk and
 // one output. Launch: blocks of 4 warps in a grid of (tiles, tiles, networks), for tiles of 32
@@ -9,7 +9,7 @@
 __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
     const Real* __restrict__ tapes,     // (networks, tape_chunks, n_features, 8)
     const int* __restrict__ table,      // The layout and the links.
-    const double* __restrict__ shrink,  // (networks,)
+    const double* __restrict__ shrink,  // (networks, n_links, 2): s and s_bias.
     const double* __restrict__ where,   // (networks,)
     double* __restrict__ matrix,        // (networks, size, size): the lower triangle is written.
     int tape_chunks) {
@@ -41,12 +41,15 @@ __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
         WarpTile<2, 2> inputs, units;
         inputs.add_product(link.n_in, reader(row_group, link.source, false),
                            reader(column_group, link.source, false));
+        const double* shrinks = shrink + 2 * (network * layout.n_links + index);
+        const Real scale = shrinks[0], bias_term = link.has_biases() ? shrinks[1] : 0;
+        inputs.for_each([&](int, int, int m, int n, int h) {
+            inputs.sum[m][n][h] = scale * inputs.sum[m][n][h] + bias_term;
+        });
         units.add_product(link.n_out, reader(row_group, link.target, true),
                           reader(column_group, link.target, true));
-        const Real scale = link.has_biases() ? Real(shrink[network]) : Real(1);
         total.for_each([&](int, int, int m, int n, int h) {
-            total.sum[m][n][h] +=
-                units.sum[m][n][h] * (scale * inputs.sum[m][n][h] + link.has_biases());
+            total.sum[m][n][h] += units.sum[m][n][h] * inputs.sum[m][n][h];
         });
     }
     total.for_each([&](int i, int j, int m, int n, int h) {

@@ -53,11 +53,12 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
     const int* __restrict__ table, const Real* __restrict__ inputs,
     const Real* __restrict__ targets, const Real* __restrict__ row_weights,
     const Real* __restrict__ output_weights, const int* __restrict__ order,
-    const Real* __restrict__ factors, int n_rows, int row_weight_stride, int output_weight_stride,
+    const Real* __restrict__ factors, int n_rows, int row_weight_stride, int output_table_stride,
+    int output_weight_stride,
     // The Learner.
     Real* weights, int batch_size, const double* __restrict__ mean_weights,
     const double* __restrict__ counts, const double* __restrict__ loss_rose,
-    const Real* __restrict__ decay, const Real* __restrict__ masks,
+    const Real* __restrict__ decay, const Real* __restrict__ push, const Real* __restrict__ masks,
     const Real* __restrict__ rule_numbers, Real* rule_values, Real* rule_memory,
     const Real* __restrict__ gain_numbers, Real* gain_values, Real* gain_memory,
     const int* __restrict__ members, double* covariances,
@@ -81,6 +82,7 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
         {rule_numbers, rule_values, rule_memory, layout.n_weights, network},
         {gain_numbers, gain_values, gain_memory, layout.n_units - layout.n_outputs, network},
         decay ? decay + offset : nullptr,
+        push ? push + offset : nullptr,
         masks ? masks + offset : nullptr,
         Real(loss_rose[network])};
     const int n_parts = gridDim.x, n_teams = blockDim.x / team_threads,
@@ -107,9 +109,10 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
                            updater.weights,
                            int(threadIdx.x) % team_threads,
                            team_threads};
-    const Targets own_targets{targets,
-                              row_weights ? row_weights + network * row_weight_stride : nullptr,
-                              output_weights, output_weight_stride};
+    const Targets own_targets{
+        targets, row_weights ? row_weights + network * row_weight_stride : nullptr,
+        output_weights ? output_weights + network * output_table_stride : nullptr,
+        output_weight_stride};
     Real* sums = partials + offset * n_parts;
 
     auto sum_rows = [&](int begin, int end, int part) {

@@ -11,13 +11,13 @@ __global__ void __launch_bounds__(512, 1)
                const Real* __restrict__ inputs,          // (n_rows, n_inputs)
                const Real* __restrict__ targets,         // (n_rows, n_outputs), or null.
                const Real* __restrict__ row_weights,     // (networks or 1, n_rows), or null.
-               const Real* __restrict__ output_weights,  // (n_rows or 1, n_outputs), or null.
+               const Real* __restrict__ output_weights,  // (networks or 1, n_rows or 1, n_outputs).
                const double* __restrict__ where,         // (networks,), or null.
                Real* __restrict__ outputs,               // (networks, n_rows, n_outputs), or null.
                double* __restrict__ losses,              // (networks, all row blocks), or null.
                double* __restrict__ residuals,  // (networks, all chunks, n_outputs, 8), or null.
                int n_rows, int first_block, int tape_chunks, int row_weight_stride,
-               int output_weight_stride, int stages) {
+               int output_table_stride, int output_weight_stride, int stages) {
     constexpr int ROWS = RowBlock<CHUNKS>::ROWS;
     const long long network = blockIdx.y;
     if (where && !where[network]) return;
@@ -36,7 +36,8 @@ __global__ void __launch_bounds__(512, 1)
         double loss_sum = 0;
         rows.finish_outputs(
             {targets, row_weights ? row_weights + network * row_weight_stride : nullptr,
-             output_weights, output_weight_stride},
+             output_weights ? output_weights + network * output_table_stride : nullptr,
+             output_weight_stride},
             source, [](int) { return Real(1); },
             [&](long long n, int output, Real y, Real loss) {
                 loss_sum += loss;

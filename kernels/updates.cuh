@@ -41,7 +41,7 @@ struct Updater {
     Real* weights;
     Rule<N_MEMORIES> rule;
     Rule<N_GAIN_MEMORIES> gains;
-    const Real *decay, *mask;
+    const Real *decay, *push, *mask;
     Real loss_rose;
 
     // `partials` is (n_partials, n_weights). Thread `first` of `stride` threads does its share;
@@ -54,7 +54,8 @@ struct Updater {
 #pragma unroll 8
             for (int part = 0; part < n_partials; part++)
                 total += partials[(long long)part * rule.length + i];
-            return scale * total + (decay ? decay[i] * weights[i] : Real(0));
+            return scale * total + (decay ? decay[i] * weights[i] : Real(0)) +
+                   (push ? push[i] : Real(0));
         };
         auto is_free = [&](int i) { return !mask || mask[i]; };
         auto step = [&](int i, Real g) {

@@ -51,6 +51,7 @@ class Learner:
     loss_rose: Any  # Float64 (K,): passed to the rule.
     rule: Rule | None = None
     decay: Any | None = None  # (K, W): the gradient gains decay * w.
+    push: Any | None = None  # (K, W): the gradient gains this.
     masks: Any | None = None  # (K, W): the rule leaves weights alone where this is 0.
     gains: Rule | None = None  # One per hidden unit. A unit with a masked weight keeps its gain.
     least_squares: LeastSquares | None = None

@@ -30,7 +30,7 @@ class Rows:
     inputs: Array  # (N, n_inputs)
     targets: Array | None = None  # (N, M)
     row_weights: Array | None = None  # (K or 1, N)
-    output_weights: Array | None = None  # (N or 1, M)
+    output_weights: Array | None = None  # (K or 1, N or 1, M)
 
 
 class Stage(IntFlag):
@@ -64,8 +64,9 @@ class Sweep:
     # Results.
     outputs: Array | None = None  # (K, N, M), in the network's dtype: y, or given targets its loss.
     jacobian: Array | None = None  # (K, N M, W), in the network's dtype.
+    input_jacobian: Array | None = None  # (K, N M, n_inputs), likewise.
     loss: Array | None = None  # Scalars: twice the weighted sum of the rows' losses.
-    residuals: Array | None = None  # (K, n_residuals): u, in the backend's own order.
+    residuals: Array | None = None  # (K, n_residuals): u, in the order of `Sweeper.block_rows`.
     gradient: Array | None = None  # Vectors: J^T u.
     matrix: Array | None = None  # (K, W, W): the lower triangle of J^T J.
     diagonal: Array | None = None  # Vectors: the diagonal of J^T J. Not with `gradient`.
@@ -86,7 +87,7 @@ class Sweep:
         if self.hessian_product is not None:
             return int(Stage.FORWARD | Stage.SLOPES | Stage.LOSS | Stage.HESSIAN)
         forward = not (self.repeat and resident)
-        curvature = (self.jacobian, self.matrix, self.diagonal)
+        curvature = (self.jacobian, self.input_jacobian, self.matrix, self.diagonal)
         sensitivities = self.keep or any(result is not None for result in curvature)
         deltas = self.gradient is not None
         needed = {
@@ -119,6 +120,7 @@ class Sweeper(Protocol):
     """Runs sweeps over one set of rows, and owns their working memory."""
 
     n_residuals: int  # N M and padding, which has zero weight.
+    block_rows: int  # Residuals lie in the order (block, output, row in the block).
 
     def run(self, sweep: Sweep) -> None:
         """Fill the sweep's results."""
@@ -126,7 +128,7 @@ class Sweeper(Protocol):
     def dual_matrix(self, shrink: Array, out: Array, where: Array) -> None:
         """Write the lower triangle of J S J^T, from the tape that a sweep with `keep` left.
 
-        S is diagonal: the scalars `shrink` for the layers' weights, and 1 for the rest.
+        S is diagonal. `shrink`, (K, 2 n_links), has its entry for each link's matrix, then biases.
         """
 
 
@@ -143,6 +145,9 @@ class Cholesky(Protocol):
 
     def solve(self, right_side: Array, out: Array, where: Array) -> None:
         """Solve with the last factors. `out` is not `right_side`."""
+
+    def inverse_diagonal(self, out: Array, where: Array) -> None:
+        """Write the diagonal of the inverse of the matrix last factorised."""
 
 
 class Backend(Protocol):

@@ -23,6 +23,7 @@ from gpu_mlp.estimators.splitting import Sample, canonical_sample, hold_out
 from gpu_mlp.formulas.activations import find_activation
 from gpu_mlp.model.arrays import as_array, as_weights, check_finite, move
 from gpu_mlp.model.network import Network
+from gpu_mlp.model.surgery import merge
 from gpu_mlp.solvers import LM, Solver
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.train import train
@@ -63,7 +64,7 @@ class BaseMLP(MLPParameters, ABC):
             raise ValueError("X_val only decides when to stop. Drop it, or allow early_stopping.")
 
         def fit_copy(model: Self, home: Backend) -> None:
-            fresh = not (model.warm_start and hasattr(model, "network_"))
+            fresh = not (model.warm_start and hasattr(model, "networks_"))
             sample = model._read_sample(home, X, y, sample_weight, fresh=fresh)
             check_consistent_length(sample.inputs, groups)
             sample = canonical_sample(sample, _group_numbers(groups, home), model._seed)
@@ -74,6 +75,11 @@ class BaseMLP(MLPParameters, ABC):
             model._train(sample, model.solver, model.max_iter, validation)
 
         return self._change(X, y, fit_copy)
+
+    @property
+    def network_(self) -> Network:
+        """The network, in scaled units. A committee's members are merged into a new, wider one."""
+        return merge(self.networks_)
 
     @property
     def coefs_(self) -> list[np.ndarray]:
@@ -124,7 +130,7 @@ class BaseMLP(MLPParameters, ABC):
         return self
 
     def _fit_one_epoch(self, home: Backend, X: Any, y: Any, sample_weight: Any) -> None:
-        fresh = not hasattr(self, "network_")
+        fresh = not hasattr(self, "networks_")
         sample = self._read_sample(home, X, y, sample_weight, fresh=fresh)
         sample = self._set_up(sample[sample.weights > 0]) if fresh else self._carry_on(sample)
         self._train(sample, "adam" if self.solver == "auto" else self.solver, 1, {})
@@ -162,10 +168,9 @@ class BaseMLP(MLPParameters, ABC):
         """Choose the scalings, start a new network, and return the sample scaled."""
         self.input_scaling_ = Scaling.fitted(self.scaling, sample.inputs, sample.weights)
         self.target_scaling_ = self._scale_targets(sample)
-        self._shape = self._wanted_shape()
-        hidden, activation, output, shortcut, *_ = self._shape
+        hidden, activation, output, shortcut, *_ = self._wanted_shape()
         natural_dtype = "float32" if sample.inputs.dtype == np.float32 else "float64"
-        self.network_ = Network(
+        network = Network(
             [self.input_scaling_.n_scaled, *hidden, sample.targets.shape[1]],
             activation,
             output,
@@ -175,9 +180,17 @@ class BaseMLP(MLPParameters, ABC):
             device=self.device,
             random_state=self._seed,
         )
+        ends = sample.inputs.min(axis=0), sample.inputs.max(axis=0)
+        self._adopt([network], np.array([move(end, CPU) for end in ends], np.float64))
+        return self._scaled(sample)
+
+    def _adopt(self, networks: list[Network], input_range: np.ndarray | None) -> None:
+        """Make these the fitted networks, with no history. The scalings are set apart."""
+        self.networks_, self.input_range_ = networks, input_range
+        self.n_features_in_ = len(self.input_scaling_.offset)
+        self._shape = self._wanted_shape()
         self._state: Any = None
         self.loss_curve_ = np.empty(0)
-        return self._scaled(sample)
 
     def _carry_on(self, sample: Sample) -> Sample:
         """Keep the scalings and the weights, and return the sample scaled."""
@@ -186,7 +199,7 @@ class BaseMLP(MLPParameters, ABC):
                 "The layers, activation, shortcut or kind of output changed since the last fit, "
                 "so it cannot carry on. Restore them, or call fit with warm_start=False."
             )
-        self.network_ = deepcopy(self.network_)
+        self.networks_ = deepcopy(self.networks_)
         self.network_.device = self.device
         return self._scaled(sample)
 

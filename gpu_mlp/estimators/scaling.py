@@ -13,12 +13,13 @@ from gpu_mlp.model.arrays import bands, move, namespace
 class Scaling:
     """scaled = (raw - offset) / scale, column by column, then times `rotation` if there is one.
 
-    It works on the device that holds the data.
+    With `log`, the logarithm of raw takes its place. It works on the device that holds the data.
     """
 
     offset: np.ndarray
     scale: np.ndarray
     rotation: np.ndarray | None = None
+    log: bool = False
 
     @property
     def n_scaled(self) -> int:
@@ -77,7 +78,7 @@ class Scaling:
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)
         for band in bands(table):
-            standard = (table[band] - offset) / scale
+            standard = ((xp.log(table[band]) if self.log else table[band]) - offset) / scale
             scaled[band] = (
                 standard if self.rotation is None else standard @ xp.asarray(self.rotation)
             )
@@ -85,4 +86,5 @@ class Scaling:
 
     def invert(self, scaled: Array) -> Array:
         xp = namespace(scaled)
-        return scaled * xp.asarray(self.scale) + xp.asarray(self.offset)
+        raw = scaled * xp.asarray(self.scale) + xp.asarray(self.offset)
+        return xp.exp(raw) if self.log else raw

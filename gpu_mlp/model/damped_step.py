@@ -22,7 +22,7 @@ def is_dual(problem: Problem) -> bool:
     """Whether to solve for residuals rather than weights. A mask would spoil that structure."""
     architecture = problem.architecture
     n_residuals = len(problem.rows.inputs) * architecture.n_outputs
-    return n_residuals < architecture.n_weights and problem.masks is None
+    return n_residuals < architecture.n_weights and problem.masks is None and not problem.sums_only
 
 
 def step_bytes(problem: Problem) -> int:
@@ -132,8 +132,14 @@ class DualStep(FactorisedStep):
         xp = self._backend.xp
         self._residuals = xp.zeros(self._right_side.shape)
         self._multipliers = xp.zeros(self._right_side.shape)
-        self._layer_ridge = xp.asarray(objective.layer_ridge[:, None])
-        self._shrink = xp.ones((objective.problem.n_networks, 1))
+        ridge = np.zeros(
+            (len(objective.layer_ridge), 2 * len(objective.problem.architecture.links))
+        )
+        ridge[:, : 2 * len(objective.problem.architecture.layers) : 2] = objective.layer_ridge[
+            :, None
+        ]
+        self._layer_ridge = xp.asarray(ridge)
+        self._shrink = xp.ones(ridge.shape)
         self._damping: Array = None
 
     def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
@@ -168,7 +174,7 @@ class DualStep(FactorisedStep):
             self._backend.map(shrunk, out, self._damping, ridge, out=out, where=where)
 
     def _factorise(self, changed: Array, where: Array) -> None:
-        self._sweeper.dual_matrix(self._shrink[:, 0], self._matrix, changed)
+        self._sweeper.dual_matrix(self._shrink, self._matrix, changed)
         self._cholesky.factorise(self._matrix, self._damping, None, None, where)
 
     def _pull_back(self, weights: Array, residuals: Array, where: Array, out: Array) -> None:

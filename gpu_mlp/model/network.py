@@ -103,6 +103,11 @@ class Network:
         """The outputs' derivatives by the weights, of shape (n_rows * n_outputs, n_weights)."""
         return self._sweep_inputs(X, "jacobian", self.n_weights)
 
+    def input_jacobian(self, X: Any) -> Array:
+        """The outputs' derivatives by the inputs, of shape (n_rows, n_outputs, n_inputs)."""
+        n_inputs, n_outputs = self.architecture.n_inputs, self.architecture.n_outputs
+        return self._sweep_inputs(X, "input_jacobian", n_inputs).reshape(-1, n_outputs, n_inputs)
+
     def loss_and_gradient(self, X: Any, Y: Any, **settings: Any) -> tuple[float, Array]:
         """The loss E and its float64 gradient. The keywords are those of `LossSettings`."""
         with self._objective(X, Y, settings, 3 * self.n_weights) as (objective, weights):
@@ -182,7 +187,7 @@ class Network:
     def _sweep_inputs(self, X: Any, result: str, n_columns: int) -> Array:
         """Run a sweep that needs no targets, for the `result` named as in `Sweep`."""
         architecture, dtype = self.architecture, self.architecture.dtype
-        curvature = result == "jacobian"
+        curvature = result != "outputs"
         with self._on_device(X, self.n_weights) as (backend, inputs, weights):
             n_rows = len(inputs) * (architecture.n_outputs if curvature else 1)
             free, needed = backend.free_bytes(), n_rows * n_columns * dtype.itemsize

@@ -40,7 +40,9 @@ class Objective:
         return self.backend.xp.zeros((self.problem.n_networks, self.problem.architecture.n_weights))
 
     def new_sweeper(self, *, curvature: bool, resident: bool = False) -> Sweeper:
-        return self.backend.sweeper(replace(self._setup, curvature=curvature, resident=resident))
+        return self.problem.new_sweeper(
+            replace(self._setup, curvature=curvature, resident=resident)
+        )
 
     def new_trainer(self, learner: Learner) -> Trainer:
         return self.backend.trainer(self._setup, learner)

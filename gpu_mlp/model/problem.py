@@ -1,12 +1,12 @@
 """What is to be minimised, checked and placed on one device."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
-from gpu_mlp.backends.protocol import Array, Backend, Rows
+from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
 from gpu_mlp.formulas.losses import Loss, find_loss
 from gpu_mlp.model.arrays import as_array, as_table, as_weights, place
 
@@ -55,9 +55,16 @@ class Problem:
     weight_decays: np.ndarray  # (K,)
     masks: Array | None  # (K, W)
 
+    # Whether the sweeper offers only the loss, the gradient, and J^T J or its diagonal.
+    sums_only: ClassVar[bool] = False
+
     @property
     def n_networks(self) -> int:
         return len(self.total_weights)
+
+    def new_sweeper(self, setup: SweepSetup) -> Sweeper:
+        """What sums over the rows. A problem with other residuals than y - target has its own."""
+        return self.backend.sweeper(setup)
 
     def group(self, networks: slice) -> "Problem":
         """The same problem for some of the networks."""
@@ -99,11 +106,14 @@ def pose_problem(
     def weights(name: str, data: Any, shape: tuple[int, int], dtype: np.typing.DTypeLike) -> Array:
         return None if data is None else as_weights(name, data, [shape[1:], shape], backend, dtype)
 
+    by_output = weights(
+        f"output_weight{suffix}", settings.output_weight, (n_rows, n_outputs), dtype
+    )
     rows = Rows(
         place(f"X{suffix}", inputs, backend, dtype),
         place(f"Y{suffix}", targets, backend, dtype),
         weights(f"sample_weight{suffix}", settings.sample_weight, (n_networks, n_rows), dtype),
-        weights(f"output_weight{suffix}", settings.output_weight, (n_rows, n_outputs), dtype),
+        None if by_output is None else by_output[None],
     )
     if loss.name == "cross_entropy":
         _check_probabilities(f"Y{suffix}", rows, architecture.output_activation.normalised)

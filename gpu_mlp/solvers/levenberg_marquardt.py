@@ -90,7 +90,8 @@ class LM(Solver):
         backend.apply(report_loss, state.table, progress.table)
 
         softmax = problem.architecture.output_activation.normalised
-        geodesic = self.geodesic and problem.loss.name == "squared_error" and not softmax
+        plain_squares = problem.loss.name == "squared_error" and not softmax
+        geodesic = self.geodesic and plain_squares and not problem.sums_only
         velocity, acceleration, trial = (objective.new_vectors() for _ in range(3))
         running, moved, damping = progress["running"], progress["moved"], state["damping"]
         measures = state.span("velocity_square", "descent")

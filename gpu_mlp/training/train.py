@@ -59,12 +59,24 @@ def train_together(
             "Pass at least one network, all with the same layers, activations, dtype and device. "
             "Train others in a call of their own."
         )
-    states = states_for(options.resume, len(networks))
     architecture = networks[0].architecture
     inputs = as_table("X", X, architecture.n_inputs, "inputs")
     solver = find_solver(solver, architecture, len(inputs), options.batch_size)
     solver.check()
     problem, validation = _pose(networks, inputs, Y, solver, options)
+    return train_posed(networks, problem, validation, solver, options, started)
+
+
+def train_posed(
+    networks: Sequence[Network],
+    problem: Problem,
+    validation: Problem | None,
+    solver: Solver,
+    options: TrainingSettings,
+    started: float,
+) -> list[TrainingResult]:
+    """Train on problems that are already on a device. `started` is by `time.perf_counter`."""
+    states = states_for(options.resume, len(networks))
     batch_size = resolve_batch_size(solver, problem, options.batch_size)
     seed = int(np.random.default_rng(options.random_state).integers(2**63))
     plan, results = Plan(solver, Batching(batch_size, options.shuffle, seed), options, started), []

@@ -12,7 +12,7 @@ def solve(request, backend, monkeypatch):
             pytest.skip("cuSOLVER is for CUDA")
         monkeypatch.setattr(cuda_cholesky, "LARGEST_TILED", {True: 0, False: 0})
 
-    def run(matrices, dampings, sides, ridges=None, masks=None, where=None):
+    def run(matrices, dampings, sides, ridges=None, masks=None, where=None, diagonal=False):
         where = np.ones(len(sides)) if where is None else where
         lower = np.where(np.tri(sides.shape[1]), matrices, np.nan)  # The rest must not be read.
         lower, dampings, sides, ridges, masks, where = (
@@ -22,7 +22,7 @@ def solve(request, backend, monkeypatch):
         factor, out = backend.cholesky(*sides.shape), backend.xp.zeros(sides.shape)
         factor.factorise(lower, 1 + dampings, ridges, masks, where)  # It must not leave a trace.
         factor.factorise(lower, dampings, ridges, masks, where)
-        factor.solve(sides, out, where)
+        factor.inverse_diagonal(out, where) if diagonal else factor.solve(sides, out, where)
         return backend.download(out)
 
     return run
@@ -35,10 +35,12 @@ def test_solutions_match_lapack(solve, rng, size):
     ridges, masks = rng.uniform(size=(2, size)), rng.uniform(size=(2, size)) < 0.9
 
     solutions = solve(matrices, dampings, sides, ridges, masks)
+    diagonals = solve(matrices, dampings, sides, ridges, masks, diagonal=True)
 
     for k in range(2):
         damped = matrices[k] * np.outer(masks[k], masks[k]) + np.diag(ridges[k] + dampings[k])
         assert_close(solutions[k], np.linalg.solve(damped, sides[k]), 1e-11)
+        assert_close(diagonals[k], np.linalg.inv(damped).diagonal(), 1e-11)
 
 
 @pytest.mark.parametrize("bad_pivot", [0, 70, 139])

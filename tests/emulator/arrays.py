@@ -18,6 +18,7 @@ METHODS = {
     "min",
     "reshape",
     "sum",
+    "transpose",
     "view",
 }
 PROPERTIES = {"dtype", "flags", "itemsize", "ndim", "shape", "size"}

@@ -190,3 +190,16 @@ def test_hessian_products_match_differences_of_the_gradient(device, rng, activat
         product, (gradient(weights + 1e-4 * p) - gradient(weights - 1e-4 * p)) / 2e-4, 1e-5
     )
     assert q @ product == pytest.approx(p @ network.hessian_product(X, Y, q, **options), rel=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "output", "shortcut"),
+    [([3, 2], "identity", True), ([1, 5, 1], "logistic", False), ([19, 5, 4, 3], "softmax", True)],
+)
+def test_the_input_jacobian_matches_finite_differences(device, rng, sizes, output, shortcut):
+    network = Network(sizes, "silu", output, shortcut=shortcut, device=device, random_state=0)
+    X, _ = reference.make_data(network, 43, rng)
+    expected = reference.derivative(
+        lambda shift: reference.outputs(network, network.weights, X + shift), np.zeros(sizes[0])
+    )
+    assert_close(network.input_jacobian(X), expected, 1e-8)

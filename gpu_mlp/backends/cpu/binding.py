@@ -48,12 +48,12 @@ def bind_loops(setup: SweepSetup) -> Loops:
 
 def bind_data(setup: SweepSetup, network: int) -> Data:
     rows, dtype = setup.rows, setup.architecture.dtype
-    weights = rows.row_weights
+    weights, by_output = rows.row_weights, rows.output_weights
     arrays = (
         rows.inputs,
         nothing(dtype, 2) if rows.targets is None else rows.targets,
         nothing(dtype, 1) if weights is None else weights[network % len(weights)],
-        nothing(dtype, 2) if rows.output_weights is None else rows.output_weights,
+        nothing(dtype, 2) if by_output is None else by_output[network % len(by_output)],
     )
     # Numba would compile a kernel again for each mix of writable and read-only arrays.
     views = [array.view() for array in arrays]

@@ -53,23 +53,8 @@ def advance_strip(factor: Any, panel: int, begin: int, end: int) -> None:
     strip = factor[begin]
     if panel >= 0:
         pivots, tile = factor[panel], strip[panel:]
-        gemm(
-            (
-                TRANSPOSED,
-                PLAIN,
-                PANEL,
-                n_rows,
-                panel,
-                -1.0,
-                pivots,
-                size,
-                strip,
-                size,
-                1.0,
-                tile,
-                size,
-            )
-        )
+        gemm((TRANSPOSED, PLAIN, PANEL, n_rows, panel,
+              -1.0, pivots, size, strip, size, 1.0, tile, size))  # fmt: skip
         trsm((LEFT, UPPER, TRANSPOSED, PLAIN, PANEL, n_rows, 1.0, pivots[panel:], size, tile, size))
         syrk((UPPER, TRANSPOSED, n_rows, PANEL, -1.0, tile, size, 1.0, strip[begin:], size))
     if begin == panel + PANEL and potrf((UPPER, n_rows, strip[begin:], size, 0)) != 0:
@@ -81,6 +66,22 @@ def substitute(factor: Any, vector: Any) -> None:
     size = len(factor)
     trsv((UPPER, TRANSPOSED, PLAIN, size, factor, size, vector, 1))
     trsv((UPPER, PLAIN, PLAIN, size, factor, size, vector, 1))
+
+
+@kernel
+def invert_strip(factor: Any, begin: int, end: int, out: Any) -> None:
+    """Write the squared lengths of columns `begin` to `end` of the factor's inverse."""
+    size, length, n_columns = len(factor), len(factor) - begin, end - begin
+    columns = np.zeros((n_columns, length))
+    for i in range(n_columns):
+        columns[i, i] = 1
+    corner = factor[begin][begin:]
+    trsm((LEFT, UPPER, TRANSPOSED, PLAIN, length, n_columns, 1.0, corner, size, columns, length))
+    for i in range(n_columns):
+        total = 0.0
+        for k in range(i, length):
+            total += columns[i, k] * columns[i, k]
+        out[begin + i] = total
 
 
 class CpuCholesky:
@@ -119,3 +120,13 @@ class CpuCholesky:
         for k in where.nonzero()[0]:
             out[k] = right_side[k]
             substitute(self._factors[k], out[k])
+
+    def inverse_diagonal(self, out: np.ndarray, where: np.ndarray) -> None:
+        networks = where.nonzero()[0]
+
+        def invert(task: int, _worker: int) -> None:
+            strip, index = divmod(task, len(networks))
+            invert_strip(self._factors[networks[index]], *self._strips[strip], out[networks[index]])
+
+        n_threads = THREADS.for_work(len(networks) * self._factors.shape[1] ** 3 / 6)
+        THREADS.run(invert, len(self._strips) * len(networks), n_threads)

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import NO_BIASES
 from gpu_mlp.backends.cpu.binding import Data, Loops
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
-from gpu_mlp.backends.cpu.native import call_loop
+from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, call_loop, multiply
 from gpu_mlp.backends.cpu.pairs import multiply_pairs
 from gpu_mlp.backends.cpu.passes import (
     BEND,
@@ -16,6 +16,7 @@ from gpu_mlp.backends.cpu.passes import (
     SLOPE,
     VALUE,
     forward,
+    link_matrix,
     output_units,
     propagate_back,
     propagate_hessian,
@@ -35,6 +36,7 @@ class Results(NamedTuple):
 
     outputs: np.ndarray  # (N, M)
     jacobian: np.ndarray  # (N M, W)
+    input_jacobian: np.ndarray  # (N M, n_inputs)
     residuals: np.ndarray  # (blocks, M, block_rows), flat.
     partials: np.ndarray  # This run's sums for the plan's tiles.
 
@@ -85,6 +87,9 @@ def sweep_blocks(
             write_jacobian(
                 tape, layout, links, n_rows, results.jacobian[first_row * layout.n_outputs :]
             )
+        if len(results.input_jacobian):
+            out = results.input_jacobian[first_row * layout.n_outputs :]
+            write_input_jacobian(tape, layout, links, weights, n_rows, scratch.sides[0], out)
         multiply_pairs(
             tape, layout.n_units, pairs, tiles, scratch.sides, results.partials, block > begin
         )
@@ -147,3 +152,19 @@ def write_jacobian(tape: Any, layout: Any, links: Any, n_rows: int, jacobian: An
                     out[i] = z[j, row] * a[i, row]
                 if link.biases != NO_BIASES:
                     jacobian[index, link.biases + j] = z[j, row]
+
+
+@subroutine
+def write_input_jacobian(
+    tape: Any, layout: Any, links: Any, weights: Any, n_rows: int, scratch: Any, jacobian: Any
+) -> None:
+    """Take the sensitivities one step further back, through the links that read the inputs."""
+    slopes = scratch[: layout.n_inputs]
+    for output in range(layout.n_outputs):
+        for index in range(0, layout.n_links, layout.n_layers):
+            link = links[index]
+            z = units(tape, layout, SENSITIVITY + output, link.target, link.n_out)
+            multiply(link_matrix(weights, link), TRANSPOSED, z, PLAIN, slopes, 1.0, min(index, 1.0))
+        for row in range(n_rows):
+            for i in range(layout.n_inputs):
+                jacobian[row * layout.n_outputs + output, i] = slopes[i, row]

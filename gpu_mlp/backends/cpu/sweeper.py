@@ -33,17 +33,17 @@ class CpuSweeper:
         n_rows, row_bytes = len(setup.rows.inputs), layout.n_features * dtype.itemsize
         affordable = max(setup.tape_bytes // (THREADS.count * row_bytes), 8)
         longest = DUAL_BLOCK_ROWS if setup.resident else min(BLOCK_ROWS, affordable)
-        self._block_rows = _even_block(n_rows, longest)
-        self._n_blocks = -(-n_rows // self._block_rows)
-        self.n_residuals = self._n_blocks * self._block_rows * layout.n_outputs
+        self.block_rows = _even_block(n_rows, longest)
+        self._n_blocks = -(-n_rows // self.block_rows)
+        self.n_residuals = self._n_blocks * self.block_rows * layout.n_outputs
 
         all_bytes = setup.n_networks * n_rows * row_bytes
         cached = setup.curvature and all_bytes <= min(CACHED_BYTES, setup.tape_bytes)
         self._resident = setup.resident or cached
         counts = (setup.n_networks, self._n_blocks) if self._resident else (THREADS.count, 1)
-        self._tapes = np.empty((*counts, layout.n_features, self._block_rows), dtype)
-        n_pairs = max(TILING.n_left, TILING.n_right, layout.n_outputs, DUAL_BLOCK_ROWS)
-        self._sides = np.empty((THREADS.count, 2, n_pairs, self._block_rows), dtype)
+        self._tapes = np.empty((*counts, layout.n_features, self.block_rows), dtype)
+        n_pairs = max(TILING.n_left, TILING.n_right, layout.n_inputs, layout.n_outputs)
+        self._sides = np.empty((THREADS.count, 2, n_pairs, self.block_rows), dtype)
         self._sums: dict[Wanted, tuple[Plan, np.ndarray]] = {}
 
     def run(self, sweep: Sweep) -> None:
@@ -65,6 +65,7 @@ class CpuSweeper:
             results = Results(
                 row_of(sweep.outputs, k, dtype, ndim=2),
                 row_of(sweep.jacobian, k, dtype, ndim=2),
+                row_of(sweep.input_jacobian, k, dtype, ndim=2),
                 row_of(residuals, k, FLOAT64, ndim=1),
                 partials[k, run],
             )
@@ -97,8 +98,8 @@ class CpuSweeper:
         def strip(task: int, worker: int) -> None:
             k = networks[task % len(networks)]
             block = self._n_blocks - 1 - task // len(networks)  # The longest strips go first.
-            squares = self._sides[worker].reshape(-1, self._block_rows, copy=False)
-            squares = squares[: 2 * self._block_rows].reshape(2, self._block_rows, -1)
+            squares = self._sides[worker].reshape(-1, self.block_rows, copy=False)
+            squares = squares[: 2 * self.block_rows].reshape(2, self.block_rows, -1)
             dual_strip(self._tapes[k], self._layout, self._links, shrink[k], block, squares, out[k])
 
         n_threads = THREADS.for_work(len(networks) * self.n_residuals**2 * self._layout.n_units)
@@ -107,7 +108,7 @@ class CpuSweeper:
     def _work(self, n_sums: int) -> int:
         """Roughly, one network's multiply-adds."""
         per_row = n_sums + self._layout.n_weights + ENTRY_COST * self._layout.n_units
-        return self._n_blocks * self._block_rows * per_row
+        return self._n_blocks * self.block_rows * per_row
 
     def _sums_for(self, sweep: Sweep) -> tuple[Plan, np.ndarray]:
         """The plan for this kind of sweep, and room for its sums: (networks, runs, sums)."""

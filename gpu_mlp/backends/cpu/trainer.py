@@ -89,6 +89,7 @@ class CpuTrainer:
             self._rule(learner.rule, network),
             gains,
             row_of(learner.decay, network, dtype, ndim=1),
+            row_of(learner.push, network, dtype, ndim=1),
             row_of(learner.masks, network, dtype, ndim=1),
             np.empty_like(gains.values),
             np.empty_like(gains.values),

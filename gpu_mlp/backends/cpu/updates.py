@@ -25,6 +25,7 @@ class Updater(NamedTuple):
     rule: BoundRule
     gains: BoundRule
     decay: np.ndarray
+    push: np.ndarray
     mask: np.ndarray
     gain_gradient: np.ndarray
     gain_mask: np.ndarray
@@ -66,6 +67,8 @@ def update(
         gradient[i] *= narrow_scale
     for i in range(len(decay)):
         gradient[i] += decay[i] * weights[i]
+    for i in range(len(updater.push)):
+        gradient[i] += updater.push[i]
     if len(gains) == 0:
         apply_rule(updater.rule, gradient, updater.mask, t, loss_rose)
         return

@@ -47,15 +47,19 @@ class TiledCholesky:
         )  # fmt: skip
 
     def solve(self, right_side: Array, out: Array, where: Array) -> None:
+        self._multiply(right_side, self._halfway, where, upper=False)
+        self._multiply(self._halfway, out, where, upper=True)
+
+    def inverse_diagonal(self, out: Array, where: Array) -> None:
+        self._multiply(None, out, where, upper=True)
+
+    def _multiply(self, vectors: Array | None, out: Array, where: Array, *, upper: bool) -> None:
+        """Multiply by the factor's inverse, or by its transpose, which is the `upper` one."""
         grid = blocks_for(self._size, THREADS // WARP), self._n_networks
-        for triangle, vector, result, upper in (
-            (self._inverses, right_side, self._halfway, False),
-            (self._factors, self._halfway, out, True),
-        ):
-            self._device.launch(
-                MULTIPLY_TRIANGLE, grid, THREADS,
-                triangle, vector, where, result, self._size, self._padded, upper,
-            )  # fmt: skip
+        self._device.launch(
+            MULTIPLY_TRIANGLE, grid, THREADS, self._factors if upper else self._inverses,
+            vectors, where, out, self._size, self._padded, upper,
+        )  # fmt: skip
 
 
 class LibraryCholesky:
@@ -91,15 +95,27 @@ class LibraryCholesky:
             )  # fmt: skip
 
     def solve(self, right_side: Array, out: Array, where: Array) -> None:
-        size = self._size
         self._solutions[...] = right_side
-        cusolver, handle = self._device.cusolver()
         for factor, solution in zip(self._factors, self._solutions, strict=True):
-            cusolver.dpotrs(
-                handle, self.LOWER, size, 1, factor.data.ptr, size,
-                solution.data.ptr, size, self._solve_status.data.ptr,
-            )  # fmt: skip
+            self._substitute(factor, solution[None])
+        self._accept(out, where)
+
+    def inverse_diagonal(self, out: Array, where: Array) -> None:
+        for factor, solution in zip(self._factors, self._solutions, strict=True):
+            inverse = self._device.cupy.eye(self._size)
+            self._substitute(factor, inverse)
+            solution[...] = inverse.diagonal()
+        self._accept(out, where)
+
+    def _substitute(self, factor: Array, sides: Array) -> None:
+        cusolver, handle = self._device.cusolver()
+        cusolver.dpotrs(
+            handle, self.LOWER, self._size, len(sides), factor.data.ptr, self._size,
+            sides.data.ptr, self._size, self._solve_status.data.ptr,
+        )  # fmt: skip
+
+    def _accept(self, out: Array, where: Array) -> None:
         self._device.launch(
             ACCEPT_SOLUTIONS, (self._n_networks,), THREADS,
-            self._solutions, self._failures, where, out, size,
+            self._solutions, self._failures, where, out, self._size,
         )  # fmt: skip

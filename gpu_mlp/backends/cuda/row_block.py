@@ -1,12 +1,13 @@
 """What the kernels built on kernels/row_block.cuh need from the host."""
 
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.cuda.device import Device
-from gpu_mlp.backends.protocol import Array, SweepSetup
+from gpu_mlp.backends.protocol import Array, Rows, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.parsing import Formula
 
@@ -21,9 +22,13 @@ def pass_formulas(setup: SweepSetup) -> tuple[tuple[str, Formula], ...]:
     )
 
 
-def stride_of(matrix: Array | None) -> int:
-    """The step between a matrix's rows, which is 0 if its one row is shared."""
-    return 0 if matrix is None or len(matrix) == 1 else matrix.shape[1]
+def weight_strides(rows: Rows) -> tuple[int, int, int]:
+    """The row weights' step by network; the output weights' steps by network and by row."""
+
+    def step(array: Array | None, axis: int) -> int:
+        return 0 if array is None or array.shape[axis] == 1 else prod(array.shape[axis + 1 :])
+
+    return step(rows.row_weights, 0), step(rows.output_weights, 0), step(rows.output_weights, 1)
 
 
 @lru_cache(maxsize=32)

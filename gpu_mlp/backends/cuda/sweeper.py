@@ -7,7 +7,12 @@ import numpy as np
 from gpu_mlp.backends.cuda.device import Device, blocks_for
 from gpu_mlp.backends.cuda.products import Products
 from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
-from gpu_mlp.backends.cuda.row_block import UNITS_PER_WARP, pass_formulas, stride_of, upload_table
+from gpu_mlp.backends.cuda.row_block import (
+    UNITS_PER_WARP,
+    pass_formulas,
+    upload_table,
+    weight_strides,
+)
 from gpu_mlp.backends.cuda.vectors import map_vectors, sum_vectors
 from gpu_mlp.backends.pairs import Wanted
 from gpu_mlp.backends.protocol import Array, Sweep, SweepSetup
@@ -21,6 +26,8 @@ DUAL_TILE = 32
 
 class CudaSweeper:
     """Sweeps in passes, each over as many rows as the tapes hold."""
+
+    block_rows = CHUNK_ROWS
 
     def __init__(self, device: Device, setup: SweepSetup) -> None:
         self._device, self._setup = device, setup
@@ -69,13 +76,20 @@ class CudaSweeper:
                 rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
                 sweep.where, sweep.outputs, losses, residuals,
                 n_rows, first_block, tape_chunks,
-                stride_of(rows.row_weights), stride_of(rows.output_weights), stages,
+                *weight_strides(rows), stages,
             )  # fmt: skip
             if sweep.vector is not None:
                 n_chunks = n_blocks * self._block_chunks
                 self._products_for(sweep).run(sweep, self._table, n_chunks, add=first_block > 0)
+            first_row = first_block * self._block_chunks * CHUNK_ROWS
+            if sweep.input_jacobian is not None:
+                self._device.launch(
+                    Program("jacobian.cu", "write_input_jacobian", self._real),
+                    (n_blocks * self._block_chunks, n_networks), 4 * WARP,
+                    self._tapes, self._table, weights, sweep.input_jacobian,
+                    n_rows, first_row, tape_chunks,
+                )  # fmt: skip
             if sweep.jacobian is not None:
-                first_row = first_block * self._block_chunks * CHUNK_ROWS
                 self._device.launch(
                     Program("jacobian.cu", "write_jacobian", self._real),
                     (min(tape_chunks * CHUNK_ROWS, n_rows - first_row), n_networks), 4 * WARP,

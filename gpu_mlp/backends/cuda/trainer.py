@@ -4,7 +4,12 @@ import numpy as np
 
 from gpu_mlp.backends.cuda.device import Device, blocks_for
 from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
-from gpu_mlp.backends.cuda.row_block import UNITS_PER_WARP, pass_formulas, stride_of, upload_table
+from gpu_mlp.backends.cuda.row_block import (
+    UNITS_PER_WARP,
+    pass_formulas,
+    upload_table,
+    weight_strides,
+)
 from gpu_mlp.backends.cuda.vectors import sum_vectors
 from gpu_mlp.backends.learner import Learner, Rule
 from gpu_mlp.backends.protocol import Array, SweepSetup
@@ -103,9 +108,9 @@ class CudaTrainer:
             self._kernel, (n_parts, self._setup.n_networks), self._threads,
             self._table, rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
             order, factors, len(rows.inputs),
-            stride_of(rows.row_weights), stride_of(rows.output_weights),
+            *weight_strides(rows),
             learner.weights, learner.batch_size, learner.mean_weights, learner.counts,
-            learner.loss_rose, learner.decay, learner.masks,
+            learner.loss_rose, learner.decay, learner.push, learner.masks,
             *_arrays_of(learner.rule), *_arrays_of(learner.gains), *least_squares,
             where, self._tapes, partials, self._losses, self._counters, self._scratch,
             self._team_threads,
