@@ -5,18 +5,28 @@ from gpu_mlp.backends.dispatch import DeviceError
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.model.hints import Invariant, Monotonic, Odd, Range
 from gpu_mlp.model.network import Network
+from gpu_mlp.model.penalties import Smoothness, WeightElimination
+from gpu_mlp.model.problem import EvidenceSettings
 from gpu_mlp.training.history import Iteration, TrainingResult
 from gpu_mlp.training.train import train, train_together
 
 __all__ = [
     "Activation",
     "DeviceError",
+    "EvidenceSettings",
+    "Invariant",
     "Iteration",
     "MLPClassifier",
     "MLPRegressor",
+    "Monotonic",
     "Network",
+    "Odd",
+    "Range",
+    "Smoothness",
     "TrainingResult",
+    "WeightElimination",
     "solvers",
     "train",
     "train_together",

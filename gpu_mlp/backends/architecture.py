@@ -71,6 +71,16 @@ class Architecture:
     def layers(self) -> tuple[Link, ...]:
         return self.links[: len(self.sizes) - 1]
 
+    def by_weight(self, by_part: np.ndarray) -> np.ndarray:
+        """Spread a value for each link's matrix, then its biases, over the parameter vector."""
+        sizes = [(link.n_in, link.fan_in - link.n_in) for link in self.links]
+        counts = np.array(sizes) * [[link.n_out] for link in self.links]
+        return np.repeat(by_part, counts.ravel())
+
+    def penalised_parts(self, *, biases: bool) -> np.ndarray:
+        """1 for each part, as `by_weight` takes them, that a penalty reaches: not the shortcut."""
+        return np.array([1.0, biases] * len(self.layers) + [0, 0] * self.shortcut)
+
     @cached_property
     def links(self) -> tuple[Link, ...]:
         """The layers, then the shortcut if there is one."""

@@ -9,6 +9,10 @@ def product(x: float, y: float) -> float:
     return x * y
 
 
+def total(x: float, y: float) -> float:
+    return x + y
+
+
 def difference(x: float, y: float) -> float:
     return x - y
 

@@ -19,10 +19,11 @@ LEAST_TAPE_ROWS = 32
 
 
 def is_dual(problem: Problem) -> bool:
-    """Whether to solve for residuals rather than weights. A mask would spoil that structure."""
+    """Whether to solve for residuals rather than weights. Masks and penalties spoil that form."""
     architecture = problem.architecture
     n_residuals = len(problem.rows.inputs) * architecture.n_outputs
-    return n_residuals < architecture.n_weights and problem.masks is None and not problem.sums_only
+    plain = problem.masks is None and not problem.penalties and not problem.sums_only
+    return plain and n_residuals < architecture.n_weights
 
 
 def step_bytes(problem: Problem) -> int:
@@ -42,11 +43,10 @@ def damped_step(objective: Objective) -> "DampedStep":
 class DampedStep(ABC):
     """Linearises the objective, and solves with the damped curvature."""
 
-    replayable = True
-
     def __init__(self, objective: Objective, *, resident: bool) -> None:
         self._objective, self._backend = objective, objective.backend
         self._sweeper = objective.new_sweeper(curvature=True, resident=resident)
+        self.replayable = not objective.terms
         self.gradient = objective.new_vectors()  # r, as of the last `solve`.
 
     def largest_curvatures(self, weights: Array) -> np.ndarray:
@@ -67,15 +67,29 @@ class DampedStep(ABC):
         A and mu are those of the last `solve`.
         """
 
+    @abstractmethod
+    def effective_weights(self, weights: Array, where: Array) -> Array:
+        """The trace of (A + ridge)^-1 A, for the A of the last `solve`."""
+
 
 class FactorisedStep(DampedStep):
     def __init__(self, objective: Objective, *, dual: bool) -> None:
         super().__init__(objective, resident=dual)
         problem = objective.problem
         size = self._sweeper.n_residuals if dual else problem.architecture.n_weights
-        self._matrix = self._backend.xp.empty((problem.n_networks, size, size))
+        self._matrix = self._backend.xp.zeros((problem.n_networks, size, size))
         self._cholesky = self._backend.cholesky(problem.n_networks, size)
         self._right_side = self._backend.xp.zeros((problem.n_networks, size))
+
+    def _token_damping(self) -> Array:
+        """Far under the ridge; it stands in for one where weights are exempt, as a shortcut is."""
+        share = 1e-3 if self._objective.problem.architecture.shortcut else 1e-9
+        return share * self._objective.ridge_by_part.max(axis=1)
+
+    def _trace_left(self, added: Array, where: Array) -> Array:
+        """The trace of (matrix + diag(added))^-1 matrix, that sum being the last factorised."""
+        self._cholesky.inverse_diagonal(self._right_side, where)
+        return (1 - added * self._right_side).sum(axis=1)
 
 
 class PrimalStep(FactorisedStep):
@@ -88,6 +102,7 @@ class PrimalStep(FactorisedStep):
         objective = self._objective
         self._sweeper.run(Sweep(weights, moved, gradient=self.gradient, matrix=self._matrix))
         objective.complete_gradient(weights, self.gradient, moved)
+        objective.complete_matrix(weights, self._matrix, moved)
         self._cholesky.factorise(
             self._matrix, damping, objective.ridge, objective.problem.masks, where
         )
@@ -99,6 +114,13 @@ class PrimalStep(FactorisedStep):
         )
         self._objective.apply_masks(self._right_side, where)
         self._cholesky.solve(self._right_side, out, where)
+
+    def effective_weights(self, weights: Array, where: Array) -> Array:
+        objective, damping = self._objective, self._token_damping()
+        self._cholesky.factorise(
+            self._matrix, damping, objective.ridge, objective.problem.masks, where
+        )
+        return self._trace_left(objective.ridge + damping[:, None], where)
 
 
 def shrinkage(damping: float, ridge: float) -> float:
@@ -132,14 +154,9 @@ class DualStep(FactorisedStep):
         xp = self._backend.xp
         self._residuals = xp.zeros(self._right_side.shape)
         self._multipliers = xp.zeros(self._right_side.shape)
-        ridge = np.zeros(
-            (len(objective.layer_ridge), 2 * len(objective.problem.architecture.links))
+        self._shrink = xp.ones(
+            (objective.problem.n_networks, 2 * len(objective.problem.architecture.links))
         )
-        ridge[:, : 2 * len(objective.problem.architecture.layers) : 2] = objective.layer_ridge[
-            :, None
-        ]
-        self._layer_ridge = xp.asarray(ridge)
-        self._shrink = xp.ones(ridge.shape)
         self._damping: Array = None
 
     def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
@@ -153,7 +170,9 @@ class DualStep(FactorisedStep):
             self._factorise(changed=moved, where=where)
             self._pull_back(weights, self._residuals, where, out)
             return
-        backend.map(shrinkage, damping, self._layer_ridge, out=self._shrink, where=where)
+        backend.map(
+            shrinkage, damping, self._objective.ridge_by_part, out=self._shrink, where=where
+        )
         self._factorise(changed=where, where=where)
         backend.map(decay_step, weights, damping, ridge, out=out, where=where)
         self._sweeper.run(
@@ -172,6 +191,13 @@ class DualStep(FactorisedStep):
         self._pull_back(weights, self._right_side, where, out)
         if (ridge := self._objective.ridge) is not None:
             self._backend.map(shrunk, out, self._damping, ridge, out=out, where=where)
+
+    def effective_weights(self, weights: Array, where: Array) -> Array:
+        damping = self._damping = self._token_damping()
+        ridges = self._objective.ridge_by_part
+        self._backend.map(shrinkage, damping, ridges, out=self._shrink, where=where)
+        self._factorise(changed=where, where=where)
+        return self._trace_left(damping[:, None], where)
 
     def _factorise(self, changed: Array, where: Array) -> None:
         self._sweeper.dual_matrix(self._shrink, self._matrix, changed)

@@ -1,5 +1,7 @@
 """The damped step of one network by conjugate gradients, without a matrix."""
 
+import numpy as np
+
 from gpu_mlp.backends.protocol import Array, Sweep
 from gpu_mlp.model.damped_step import DampedStep
 from gpu_mlp.model.objective import Objective
@@ -8,41 +10,56 @@ from gpu_mlp.model.objective import Objective
 class IterativeStep(DampedStep):
     """Preconditioned by the damped matrix's diagonal. Each iteration waits for the device."""
 
-    replayable = False
-
     def __init__(self, objective: Objective, max_products: int, forcing: float) -> None:
         super().__init__(objective, resident=False)
+        self.replayable = False
         self._max_products, self._forcing = max_products, forcing
         self._diagonal, self._product = objective.new_vectors(), objective.new_vectors()
-        self._shift: Array = None
+        self._damping: Array = None
+        self._linearised: Array = None
 
     def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
         objective = self._objective
         self._sweeper.run(Sweep(weights, moved, diagonal=self._diagonal))
         self._sweeper.run(Sweep(weights, moved, gradient=self.gradient))
         objective.complete_gradient(weights, self.gradient, moved)
-        self._shift = damping + (0 if objective.ridge is None else objective.ridge[0])
-        out[0] = self._conjugate_gradients(weights, self.gradient[0])
+        self._damping, self._linearised = damping, weights.copy()
+        out[0] = self._conjugate_gradients(self.gradient[0], damping)
 
     def accelerate(self, weights: Array, velocity: Array, where: Array, out: Array) -> None:
-        out[0] = self._conjugate_gradients(
-            weights, self._pull(weights, acceleration=velocity).copy()
-        )
+        pulled = self._objective.new_vectors()
+        self._sweeper.run(Sweep(weights, repeat=True, acceleration=velocity, gradient=pulled))
+        self._objective.apply_masks(pulled, None)
+        out[0] = self._conjugate_gradients(pulled[0], self._damping)
 
-    def _pull(self, weights: Array, **direction: Array) -> Array:
-        self._sweeper.run(Sweep(weights, repeat=True, gradient=self._product, **direction))
-        self._objective.apply_masks(self._product, None)
-        return self._product[0]
+    def effective_weights(self, weights: Array, where: Array) -> Array:
+        """Hutchinson's estimate. From one probe, its variance is at most twice the trace."""
+        objective, xp = self._objective, self._backend.xp
+        if not float(where[0]):
+            return xp.zeros(1)
+        probe = xp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], weights.shape))
+        objective.apply_masks(probe, None)
+        image = self._times(probe[0]) - objective.ridge[0] * probe[0]
+        token_damping = 1e-3 * objective.ridge.max()
+        return (probe[0] @ self._conjugate_gradients(image, token_damping))[None]
 
-    def _conjugate_gradients(self, weights: Array, residual: Array) -> Array:
-        scales = 1 / (self._diagonal[0] + self._shift)
+    def _times(self, direction: Array) -> Array:
+        """The undamped matrix times a vector."""
+        weights, product = self._linearised, self._product
+        self._sweeper.run(Sweep(weights, repeat=True, velocity=direction[None], gradient=product))
+        self._objective.complete_product(weights, direction[None], product)
+        return product[0]
+
+    def _conjugate_gradients(self, residual: Array, damping: Array) -> Array:
+        ridge = self._objective.ridge
+        scales = 1 / (self._diagonal[0] + damping + (0 if ridge is None else ridge[0]))
         solution, direction = 0 * residual, scales * residual
         size = float(residual @ direction)
         small_enough = self._forcing**2 * size
         for _ in range(self._max_products):
             if not size > small_enough:
                 break
-            product = self._pull(weights, velocity=direction[None]) + self._shift * direction
+            product = self._times(direction) + damping * direction
             length = size / (direction @ product)
             solution, residual = solution + length * direction, residual - length * product
             previous, size = size, float(residual @ (scales * residual))

@@ -30,13 +30,16 @@ class Landscape:
         return Point(weights, float(self._loss[0]) / (2 * self._total), gradient[0] / self._total)
 
     def hessian_product(self, weights: Array, direction: Array) -> Array:
-        """The exact Hessian times `direction`, in which masked weights count as zero."""
+        """The Hessian times `direction`, in which masked weights count as zero.
+
+        It is exact but for penalties other than decay, which give their Gauss-Newton part.
+        """
         objective, size = self._objective, len(weights)
         direction, halves = direction[None].copy(), self.xp.zeros((1, 2 * size))
         objective.apply_masks(direction, None)
         self._sweeper.run(Sweep(weights[None], velocity=direction, hessian_product=halves))
         product = halves[:, :size] + halves[:, size:]
-        objective.complete_gradient(direction, product, None)
+        objective.complete_product(weights[None], direction, product)
         return product[0] / self._total
 
     def gauss_newton_matrix(self, weights: Array) -> Array:

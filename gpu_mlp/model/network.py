@@ -119,7 +119,7 @@ class Network:
     def normal_equations(self, X: Any, Y: Any, **settings: Any) -> tuple[Array, Array]:
         """The Gauss-Newton matrix A = J^T J and r = J^T e, in float64.
 
-        Both are sums over rows, so r is N times the gradient; they include any weight decay, and
+        Both are sums over rows, so r is N times the gradient; they include any penalties, and
         are zero for masked weights. The keywords are those of `LossSettings`.
         """
         size = self.n_weights
@@ -141,6 +141,8 @@ class Network:
                 raise ValueError(
                     f"The Hessian is not available for {objection}. Use cross-entropy."
                 )
+            if objective.terms:
+                raise ValueError("The Hessian is not available with penalties. Leave them out.")
             vector = place(
                 "direction", self._as_vector("direction", direction), objective.backend, np.float64
             )

@@ -1,4 +1,4 @@
-"""The objective that solvers see. Row weights, decay and masks stop here.
+"""The objective that solvers see. Row weights, penalties and masks stop here.
 
 It works in sums, as Levenberg-Marquardt does: its loss is S = 2 N E and its gradient is
 r = N dE/dw, where N is the sum of the row weights. Arrays follow `gpu_mlp.backends.protocol`.
@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from gpu_mlp.backends.learner import Learner, Trainer
-from gpu_mlp.backends.protocol import Array, Sweep, Sweeper, SweepSetup
-from gpu_mlp.formulas.arithmetic import add_product, product
+from gpu_mlp.backends.protocol import Array, Rows, Sweep, Sweeper, SweepSetup
+from gpu_mlp.formulas.arithmetic import add_product, product, total, unchanged
 from gpu_mlp.model.problem import Problem
+from gpu_mlp.model.terms import terms_of
 
 
 def penalty(weight: float, ridge: float) -> float:
@@ -23,18 +24,28 @@ class Objective:
     """A problem, with working memory for it."""
 
     def __init__(self, problem: Problem, tape_bytes: int) -> None:
+        architecture, xp = problem.architecture, problem.backend.xp
+        if problem.balances_outputs:
+            problem = replace(problem, rows=_with_own_output_weights(problem))
         self.problem, self.backend = problem, problem.backend
         self._setup = SweepSetup(
-            problem.architecture, problem.rows, problem.loss, problem.n_networks, tape_bytes
+            architecture, problem.rows, problem.loss, problem.n_networks, tape_bytes
         )
-        # S gains layer_ridge * w**2 for each of the layers' weights.
-        self.layer_ridge = 2 * problem.total_weights * problem.weight_decays
-        self.ridge: Array | None = None  # The same, as vectors that are 0 for exempt weights.
-        if self.layer_ridge.any():
-            ridge = np.zeros((problem.n_networks, problem.architecture.n_weights))
-            for layer in problem.architecture.layers:
-                ridge[:, layer.matrix_slice] = self.layer_ridge[:, None]
-            self.ridge = self.backend.xp.asarray(ridge)
+        self.terms = terms_of(problem, tape_bytes)
+        # S gains ridge * w**2 for each weight. The same values, by part, serve the dual form.
+        self.first_ridge = 2 * problem.total_weights * problem.weight_decays
+        self.ridge: Array = None
+        self.ridge_by_part: Array = None
+        if self.first_ridge.any():
+            parts = architecture.penalised_parts(biases=problem.decay_biases)
+            self._parts, self.decayed = xp.asarray(parts), xp.asarray(architecture.by_weight(parts))
+            self.ridge = self.new_vectors()
+            self.ridge_by_part = xp.empty((problem.n_networks, len(parts)))
+            self.set_ridge(xp.asarray(self.first_ridge))
+
+    def set_ridge(self, ridges: Array) -> None:
+        self.ridge[...] = ridges[:, None] * self.decayed
+        self.ridge_by_part[...] = ridges[:, None] * self._parts
 
     def new_vectors(self) -> Array:
         return self.backend.xp.zeros((self.problem.n_networks, self.problem.architecture.n_weights))
@@ -63,11 +74,15 @@ class Objective:
 
     def row_losses(self, weights: Array) -> Array:
         """Each row's share of S, (K, N)."""
-        architecture = self.problem.architecture
-        shape = self.problem.n_networks, len(self.problem.rows.inputs), architecture.n_outputs
-        losses = self.backend.xp.empty(shape, architecture.dtype)
-        self._sweeper.run(Sweep(weights, outputs=losses))
-        return losses.sum(axis=2, dtype=np.float64)
+        return self._entry_losses(weights, None).sum(axis=2, dtype=np.float64)
+
+    def output_losses(self, weights: Array, where: Array) -> Array:
+        """Each output's share of S, (K, M)."""
+        if self.problem.architecture.n_outputs > 1:
+            return self._entry_losses(weights, where).sum(axis=1, dtype=np.float64)
+        loss = self.backend.xp.zeros(self.problem.n_networks)
+        self._sweeper.run(Sweep(weights, where, loss=loss))
+        return loss[:, None]
 
     def normal_equations(self, weights: Array, sweeper: Sweeper) -> tuple[Array, Array]:
         """One network's whole symmetric A, and r."""
@@ -75,6 +90,8 @@ class Objective:
         lower, gradient = self.backend.xp.zeros((1, size, size)), self.new_vectors()
         sweeper.run(Sweep(weights, gradient=gradient, matrix=lower))
         self.complete_gradient(weights, gradient, None)
+        self.complete_matrix(weights, lower, self.backend.xp.ones(1))
+        lower = self.backend.xp.tril(lower)
         matrix = self.backend.xp.ascontiguousarray(lower[0] + lower[0].T, np.float64)
         matrix.reshape(-1)[:: size + 1] = lower[0].diagonal() + (
             0 if self.ridge is None else self.ridge[0]
@@ -86,12 +103,29 @@ class Objective:
     def add_penalty(self, weights: Array, loss: Array, where: Array | None) -> None:
         if self.ridge is not None:
             self.backend.sum(penalty, weights, self.ridge, out=loss[None], where=where, add=True)
+        for term in self.terms:
+            self.backend.sum(unchanged, term.loss(weights), out=loss[None], where=where, add=True)
 
     def complete_gradient(self, weights: Array, gradient: Array, where: Array | None) -> None:
         """Turn the data's part of r into r."""
+        for term in self.terms:
+            self.backend.map(total, gradient, term.gradient(weights), out=gradient, where=where)
         if self.ridge is not None:
             self.backend.map(add_product, gradient, self.ridge, weights, out=gradient, where=where)
         self.apply_masks(gradient, where)
+
+    def complete_matrix(self, weights: Array, matrix: Array, where: Array) -> None:
+        """Turn the data's part of A into A, but for the ridge and the masks."""
+        for term in self.terms:
+            term.add_matrix(weights, matrix, where)
+
+    def complete_product(self, weights: Array, direction: Array, product: Array) -> None:
+        """Add the penalties' Gauss-Newton curvature times `direction`, and apply the masks."""
+        for term in self.terms:
+            product += term.product(weights, direction)
+        if self.ridge is not None:
+            product += self.ridge * direction
+        self.apply_masks(product, None)
 
     def apply_masks(self, vectors: Array, where: Array | None) -> None:
         if self.problem.masks is not None:
@@ -100,3 +134,20 @@ class Objective:
     @cached_property
     def _sweeper(self) -> Sweeper:
         return self.new_sweeper(curvature=False)
+
+    def _entry_losses(self, weights: Array, where: Array | None) -> Array:
+        architecture = self.problem.architecture
+        shape = self.problem.n_networks, len(self.problem.rows.inputs), architecture.n_outputs
+        losses = self.backend.xp.zeros(shape, architecture.dtype)
+        self._sweeper.run(Sweep(weights, where, outputs=losses))
+        return losses
+
+
+def _with_own_output_weights(problem: Problem) -> Rows:
+    """The rows, with a copy of the output weights for each network to change."""
+    rows, architecture = problem.rows, problem.architecture
+    ones = problem.backend.xp.ones(
+        (problem.n_networks, 1, architecture.n_outputs), architecture.dtype
+    )
+    given = rows.output_weights
+    return replace(rows, output_weights=ones if given is None else ones * given)

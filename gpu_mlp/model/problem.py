@@ -7,8 +7,17 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
+from gpu_mlp.checks import check_number
 from gpu_mlp.formulas.losses import Loss, find_loss
 from gpu_mlp.model.arrays import as_array, as_table, as_weights, place
+from gpu_mlp.model.penalties import (
+    OutputPenalty,
+    Penalty,
+    Smoothness,
+    Stencil,
+    WeightElimination,
+    as_penalties,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +25,8 @@ class LossSettings:
     """The keywords that define the loss E.
 
     E is the weighted mean of the rows' losses, plus ``weight_decay`` times the sum of the layers'
-    squared weights. With several networks, ``sample_weight``, ``weight_decay`` and ``mask`` may
-    have a leading axis with an entry for each.
+    squared weights, plus any ``penalties``. With several networks, ``sample_weight``,
+    ``weight_decay``, ``mask`` and a penalty's strength may have a leading axis, an entry for each.
 
     Parameters
     ----------
@@ -30,7 +39,10 @@ class LossSettings:
     output_weight : array of shape (n_outputs,) or (n_rows, n_outputs), optional
         Multiplies each output's loss; 0 leaves a target out. Not for softmax cross-entropy.
     weight_decay : float, default=0
-        Biases and the shortcut are exempt.
+        The shortcut is exempt, and so are the biases unless `decay_biases`.
+    decay_biases : bool, default=False
+    penalties : sequence, default=()
+        `WeightElimination`, `Smoothness`, and the hints `Invariant`, `Odd`, `Monotonic`, `Range`.
     mask : array of bool of shape (n_weights,), optional
         Weights marked False keep their values.
     """
@@ -40,7 +52,28 @@ class LossSettings:
     sample_weight: Any = None
     output_weight: Any = None
     weight_decay: Any = 0.0
+    decay_biases: bool = False
+    penalties: Any = ()
     mask: Any = None
+
+
+@dataclass(frozen=True)
+class EvidenceSettings:
+    """Departures from MacKay's estimate of the weight decay, for `train`'s `evidence`.
+
+    Parameters
+    ----------
+    factor : float, default=1
+        Multiplies each estimate. Evidence takes the network for linear, and so tends to overfit.
+    most_weight_decay : float, optional
+    """
+
+    factor: float = 1.0
+    most_weight_decay: float = np.inf
+
+    def __post_init__(self) -> None:
+        check_number("factor", self.factor, positive=True)
+        check_number("most_weight_decay", min(self.most_weight_decay, 1), positive=True)
 
 
 @dataclass(frozen=True)
@@ -54,6 +87,9 @@ class Problem:
     total_weights: np.ndarray  # (K,): each network's N, the sum of its row weights.
     weight_decays: np.ndarray  # (K,)
     masks: Array | None  # (K, W)
+    decay_biases: bool = False
+    penalties: tuple[Stencil | WeightElimination, ...] = ()  # Their strengths are (K,).
+    evidence: EvidenceSettings | None = None
 
     # Whether the sweeper offers only the loss, the gradient, and J^T J or its diagonal.
     sums_only: ClassVar[bool] = False
@@ -61,6 +97,15 @@ class Problem:
     @property
     def n_networks(self) -> int:
         return len(self.total_weights)
+
+    @property
+    def balances_outputs(self) -> bool:
+        """Whether evidence weights each output by its own noise."""
+        return (
+            self.evidence is not None
+            and self.loss.name != "cross_entropy"
+            and self.architecture.n_outputs > 1
+        )
 
     def new_sweeper(self, setup: SweepSetup) -> Sweeper:
         """What sums over the rows. A problem with other residuals than y - target has its own."""
@@ -76,6 +121,9 @@ class Problem:
             rows=rows,
             total_weights=self.total_weights[networks],
             weight_decays=self.weight_decays[networks],
+            penalties=tuple(
+                replace(each, strength=each.strength[networks]) for each in self.penalties
+            ),
             masks=None if self.masks is None else self.masks[networks],
         )
 
@@ -128,8 +176,28 @@ def pose_problem(
     masks = weights("mask", settings.mask, shape, np.float64)
     if masks is not None:
         masks = (masks != 0) * backend.xp.ones(shape)
-    decays = _weight_decays(settings.weight_decay, n_networks)
-    return Problem(backend, architecture, rows, loss, totals, decays, masks)
+    decays = _strengths("weight_decay", settings.weight_decay, n_networks)
+    penalties = tuple(
+        _resolve(each, rows.inputs, architecture, n_networks)
+        for each in as_penalties(settings.penalties)
+    )
+    return Problem(
+        backend, architecture, rows, loss, totals, decays, masks, settings.decay_biases, penalties
+    )
+
+
+def _resolve(
+    penalty: Penalty, inputs: Array, architecture: Architecture, n_networks: int
+) -> Stencil | WeightElimination:
+    kinked = architecture.activation.name == "relu" and len(architecture.layers) > 1
+    if kinked and isinstance(penalty, Smoothness) and penalty.order == 2:
+        raise ValueError("ReLU has no second derivative to smooth. Use order=1, or 'softplus'.")
+    posed: Any = (
+        penalty.stencil(inputs, architecture.n_outputs)
+        if isinstance(penalty, OutputPenalty)
+        else penalty
+    )
+    return replace(posed, strength=_strengths("strength", penalty.strength, n_networks))
 
 
 def _check_trainable(architecture: Architecture) -> None:
@@ -161,11 +229,10 @@ def _check_probabilities(name: str, rows: Rows, softmax: bool) -> None:
         )
 
 
-def _weight_decays(weight_decay: Any, n_networks: int) -> np.ndarray:
-    decays = as_array("weight_decay", weight_decay)
+def _strengths(name: str, given: Any, n_networks: int) -> np.ndarray:
+    decays = as_array(name, given)
     if decays.shape not in ((), (n_networks,)) or not np.all((decays >= 0) & (decays < np.inf)):
         raise ValueError(
-            "weight_decay must be a finite number of at least 0, or one for each network, "
-            f"not {weight_decay!r}."
+            f"{name} must be a finite number of at least 0, or one for each network, not {given!r}."
         )
     return np.full(n_networks, decays, np.float64)

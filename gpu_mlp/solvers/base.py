@@ -34,6 +34,8 @@ class Progress:
     improved: float = 0.0  # The last tick reached the best weights yet.
     stop_reason: float = 0.0
 
+    weight_decay: float = 0.0  # Evidence changes it.
+
 
 @dataclass(frozen=True)
 class Run:
@@ -46,10 +48,9 @@ class Run:
 
     tick: Callable[[], None]
     memory: dict[str, Any]
-    stacked: bool = (
-        True  # The memory is fixed arrays with an axis of networks, not one network's own.
-    )
+    stacked: bool = True  # The memory is fixed arrays with an axis of networks.
     replayable: bool = False  # The tick makes the same backend calls every time, and never waits.
+    begin: Callable[[], None] = lambda: None  # Called before the first tick, with memory filled in.
 
 
 class Solver(BaseEstimator, ABC):
@@ -58,7 +59,8 @@ class Solver(BaseEstimator, ABC):
     name: ClassVar[str]
     side_by_side: ClassVar[bool] = False  # One run can hold many networks.
     monotone: ClassVar[bool] = True  # No step raises the loss.
-    takes_weight_decay: ClassVar[bool] = True
+    takes_weight_decay: ClassVar[bool] = True  # And the other penalties.
+    takes_evidence: ClassVar[bool] = False
 
     @property
     def modes(self) -> tuple[str, ...]:
@@ -74,6 +76,10 @@ class Solver(BaseEstimator, ABC):
             return f"{mode} training (batch_size={batch_size})"
         if problem.weight_decays.any() and not self.takes_weight_decay:
             return "weight decay"
+        if problem.penalties and not self.takes_weight_decay:
+            return "penalties or hints"
+        if problem.evidence and not self.takes_evidence:
+            return "evidence"
         return None
 
     def default_batch_size(self, n_rows: int) -> int:

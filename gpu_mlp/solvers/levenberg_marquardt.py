@@ -10,6 +10,7 @@ from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.damped_step import DampedStep, damped_step, step_bytes
+from gpu_mlp.model.evidence import Evidence
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import Problem
 from gpu_mlp.solvers.base import Progress, Run, Solver
@@ -48,6 +49,7 @@ class LM(Solver):
 
     name = "lm"
     side_by_side = True
+    takes_evidence = True
 
     def check(self) -> None:
         check_choice("schedule", self.schedule, SCHEDULES)
@@ -86,20 +88,25 @@ class LM(Solver):
         step = self.new_step(objective)
         curvatures = step.largest_curvatures(weights).tolist()
         state = Records(backend, list(map(self._first_state, problem.total_weights, curvatures)))
-        objective.evaluate(weights, loss=state["loss_sum"])
-        backend.apply(report_loss, state.table, progress.table)
+
+        def report(where: Array | None) -> None:
+            objective.evaluate(weights, loss=state["loss_sum"], where=where)
+            backend.apply(report_loss, state.table, progress.table)
+
+        report(None)
 
         softmax = problem.architecture.output_activation.normalised
         plain_squares = problem.loss.name == "squared_error" and not softmax
         geodesic = self.geodesic and plain_squares and not problem.sums_only
         velocity, acceleration, trial = (objective.new_vectors() for _ in range(3))
         running, moved, damping = progress["running"], progress["moved"], state["damping"]
+        stale = moved if problem.evidence is None else moved.copy()  # To be linearised again.
         measures = state.span("velocity_square", "descent")
         lengths = state["velocity_square"], state["acceleration_square"]
         trial_sum, judge = state["trial_sum"], SCHEDULES[self.schedule]
 
         def tick() -> None:
-            step.solve(weights, damping, moved, running, out=velocity)
+            step.solve(weights, damping, stale, running, out=velocity)
             if geodesic:
                 step.accelerate(weights, velocity, running, out=acceleration)
             backend.sum(measure, velocity, acceleration, step.gradient, out=measures, where=running)
@@ -111,7 +118,23 @@ class LM(Solver):
             backend.map(unchanged, trial, out=weights, where=moved)
 
         memory = {name: state[name] for name in ("damping", "growth")}
-        return Run(tick, memory, replayable=step.replayable)
+        if problem.evidence is None:
+            return Run(tick, memory, replayable=step.replayable)
+        evidence = Evidence(objective, step, problem.evidence)
+        trial_step = backend.replayable(tick) if step.replayable else tick
+
+        def begin() -> None:
+            evidence.begin(weights)
+            report(None)
+
+        def tick_with_evidence() -> None:
+            trial_step()
+            changed = evidence.update(weights, running)
+            report(changed)
+            stale[...] = moved + changed > 0
+            progress["weight_decay"][...] = evidence.weight_decays()
+
+        return Run(tick_with_evidence, memory | evidence.memory, begin=begin)
 
     def _first_state(self, total_weight: float, curvature: float) -> "State":
         damping = self.damping or FIRST_DAMPING * (curvature if self.schedule == "nielsen" else 1)

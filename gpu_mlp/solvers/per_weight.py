@@ -121,12 +121,31 @@ class EpochSolver(Solver):
         memory = {"count": tally["count"], "loss_rose": tally["loss_rose"], "epochs": epochs}
         memory |= learner.memories()
 
+        def run_batch_by_batch(order: Array, factors: Array | None) -> None:
+            """The kernels know nothing of the terms, so their gradient is refreshed in between."""
+            counts, batch_loss = tally["count"].copy(), backend.xp.zeros(len(weights))
+            loss[...] = loss * (1 - running)
+            for start in range(0, n_rows, batching.batch_size):
+                batch, exact = (
+                    slice(start, start + batching.batch_size),
+                    learner.weights.astype(float),
+                )
+                pushes = sum(term.gradient(exact) for term in objective.terms)
+                learner.push[...] = pushes / tally["total_weight"][:, None]  # type: ignore[index]
+                own_factors = None if factors is None else factors[batch]
+                trainer.run_epoch(order[batch], own_factors, batch_loss, running)
+                loss[...] = loss + running * batch_loss
+                tally["count"][...] = tally["count"] + 1
+            tally["count"][...] = counts
+
         def epoch() -> None:
             rng = np.random.default_rng(epochs[0])
             epochs[:, 1] += 1
-            trainer.run_epoch(
-                *epoch_order(objective, weights, batching.shuffle, rng), loss, running
-            )
+            order, factors = epoch_order(objective, weights, batching.shuffle, rng)
+            if learner.push is None:
+                trainer.run_epoch(order, factors, loss, running)
+            else:
+                run_batch_by_batch(order, factors)
             backend.map(unchanged, learner.weights, out=weights, where=running)
             objective.add_penalty(weights, loss, running)
             # The loss has not yet seen the last update, which may have overflowed.
@@ -145,7 +164,9 @@ class EpochSolver(Solver):
         gradient, narrow_gradient = objective.new_vectors(), learner.weights.copy()
         objective.evaluate(weights, loss=loss, gradient=gradient if whole else None)
         backend.apply(report_start, tally.table, progress.table)
-        return Run(full_batch_step if whole else epoch, memory, replayable=whole)
+        return Run(
+            full_batch_step if whole else epoch, memory, replayable=whole and not objective.terms
+        )
 
     def _in_mode(self, mode: str) -> Self:
         solver: Any = copy(self)
@@ -156,10 +177,8 @@ class EpochSolver(Solver):
 
 def bare_learner(objective: Objective, weights: Array, tally: Records, batch_size: int) -> Learner:
     problem, dtype = objective.problem, objective.problem.architecture.dtype
-    decay = None
-    if objective.ridge is not None and batch_size < len(
-        problem.rows.inputs
-    ):  # Else the gradient has it.
+    decay, in_batches = None, batch_size < len(problem.rows.inputs)  # Else the gradient is whole.
+    if objective.ridge is not None and in_batches:
         decay = (objective.ridge / tally["total_weight"][:, None]).astype(dtype)
     return Learner(
         weights=weights.astype(dtype),
@@ -168,6 +187,7 @@ def bare_learner(objective: Objective, weights: Array, tally: Records, batch_siz
         counts=tally["count"],
         loss_rose=tally["loss_rose"],
         decay=decay,
+        push=objective.new_vectors().astype(dtype) if objective.terms and in_batches else None,
         masks=None if problem.masks is None else problem.masks.astype(dtype),
     )
 

@@ -30,7 +30,9 @@ class TrainingResult:
     loss_curve : ndarray of shape (n_iter,)
         E after each accepted step. In batches, the mean over an epoch, as each batch met it.
     validation_curve : ndarray of shape (n_iter,) or None
-        The validation rows' loss, without weight decay.
+        The validation rows' loss, without penalties.
+    decay_curve : ndarray of shape (n_iter,)
+        The weight decay, which evidence changes.
     times : ndarray of shape (n_iter,)
         Seconds from the start of training to each accepted step.
     initial_loss : float
@@ -47,6 +49,7 @@ class TrainingResult:
 
     loss_curve: np.ndarray
     validation_curve: np.ndarray | None
+    decay_curve: np.ndarray
     times: np.ndarray
     initial_loss: float
     n_trials: int
@@ -70,15 +73,16 @@ def collect_results(
     device: str,
 ) -> list[TrainingResult]:
     """Each network's result, from the fields of `Progress` at the start and after every tick."""
-    losses, validation_losses, n_iter, running = (
+    losses, validation_losses, decays, n_iter, running = (
         np.array([report[name] for report in reports]).T
-        for name in ("loss", "validation_loss", "n_iter", "running")
+        for name in ("loss", "validation_loss", "weight_decay", "n_iter", "running")
     )
     accepted, clock = np.diff(n_iter, prepend=0) > 0, np.array(times)
     return [
         TrainingResult(
             loss_curve=losses[k, steps],
             validation_curve=validation_losses[k, steps] if validated else None,
+            decay_curve=decays[k, steps],
             times=clock[steps],
             initial_loss=float(losses[k, 0]),
             n_trials=int(np.count_nonzero(running[k])),

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.model.batching import Batching
+from gpu_mlp.model.evidence import balanced_loss
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.solvers.base import Progress, Solver
 from gpu_mlp.training.history import Iteration, TrainingResult, collect_results
@@ -49,13 +50,15 @@ class TrainingLoop:
         self._plan, self._validation, self._first_network = plan, validation, first_network
         self._backend = backend = objective.backend
         solver, problem = plan.solver, objective.problem
+        self._balances_outputs = problem.balances_outputs
         self._masks = (
             [None] * len(weights) if problem.masks is None else backend.download(problem.masks)
         )
+        self._method = settings_of(solver) | {"evidence": problem.evidence is not None}
         resumed = {
             k: state
             for k, state in enumerate(states)
-            if state and state.fits(solver, weights[k], self._masks[k])
+            if state and state.fits(self._method, weights[k], self._masks[k])
         }
         exact_weights = [
             resumed[k].weights if k in resumed else each for k, each in enumerate(weights)
@@ -64,10 +67,13 @@ class TrainingLoop:
         self._tracks_best = validation is not None or not solver.monotone
         self._best_weights = self._weights.copy() if self._tracks_best else self._weights
 
-        self._progress = Records(backend, [Progress()] * len(weights))
+        self._progress = Records(
+            backend, [Progress(weight_decay=decay) for decay in problem.weight_decays]
+        )
         self._run = solver.start(objective, self._weights, self._progress, plan.batching)
         for k, state in resumed.items():
             restore_memory(self._run, k, state.memory, backend)
+        self._run.begin()
         self._reports, self._times = [self._progress.download()], [0.0]
         n_batches = -(-len(problem.rows.inputs) // plan.batching.batch_size)
         self._max_iter = _or_default(plan.settings.max_iter, solver.default_max_iter(n_batches))
@@ -108,8 +114,11 @@ class TrainingLoop:
         backend, progress = self._backend, self._progress
         self._run.tick()
         if self._validation is not None:
-            loss = self._rules["validation_sum"]
-            self._validation.evaluate(self._weights, loss=loss, where=progress["moved"])
+            loss, moved = self._rules["validation_sum"], progress["moved"]
+            if self._balances_outputs:
+                loss[...] = balanced_loss(self._validation, self._weights, moved)
+            else:
+                self._validation.evaluate(self._weights, loss=loss, where=moved)
         backend.apply(apply_rules, self._rules.table, progress.table)
         if self._tracks_best:
             backend.map(
@@ -167,12 +176,11 @@ class TrainingLoop:
         )
 
     def _states(self) -> list[SolverState]:
-        """A run that ended of itself leaves nothing to resume: its damping or steps are spent."""
-        weights, settings = self._backend.download(self._weights), settings_of(self._plan.solver)
+        weights, settings = self._backend.download(self._weights), self._method
         memories = save_memories(self._run, len(weights))
         unfinished = np.isin(self._reports[-1]["stop_reason"], (MAX_ITER, MAX_TIME, CALLBACK))
         return [
-            SolverState(settings if unfinished[k] else {}, weights[k], self._masks[k], memories[k])
+            SolverState(settings, weights[k], self._masks[k], memories[k], not unfinished[k])
             for k in range(len(weights))
         ]
 

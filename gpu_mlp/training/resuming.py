@@ -19,11 +19,13 @@ class SolverState:
     weights: np.ndarray  # In float64, which a float32 network would round.
     mask: np.ndarray | None
     memory: dict[str, Any]
+    spent: bool  # The run ended of itself, so its damping or its steps are no use to another.
 
-    def fits(self, solver: Solver, weights: np.ndarray, mask: np.ndarray | None) -> bool:
+    def fits(self, settings: dict[str, Any], weights: np.ndarray, mask: np.ndarray | None) -> bool:
         """Whether a new run starts just where this one ended."""
         return (
-            self.settings == settings_of(solver)
+            not self.spent
+            and self.settings == settings
             and np.array_equal(self.weights.astype(weights.dtype), weights)
             and np.array_equal(self.mask, mask)  # type: ignore[arg-type]
         )

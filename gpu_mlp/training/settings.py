@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu_mlp.checks import check_choice, check_count, check_number
 from gpu_mlp.model.batching import SHUFFLES
-from gpu_mlp.model.problem import LossSettings
+from gpu_mlp.model.problem import EvidenceSettings, LossSettings
 from gpu_mlp.training.history import Iteration
 
 
@@ -18,6 +18,9 @@ class TrainingSettings(LossSettings):
     ----------
     max_iter : int or "auto", default="auto"
         Accepted steps, or epochs. "auto" is the solver's own limit: 200 for LM.
+    evidence : bool or EvidenceSettings, default=False
+        Bayesian regularisation, for "lm" and "hessian_free": estimate the weight decay, and each
+        output's noise, as training goes. The biases decay too. `weight_decay` is where it starts.
     batch_size : int or "auto", default="auto"
         Rows per update: 1 is online, and the number of rows or more is full batch.
     shuffle : bool or str, default=True
@@ -50,6 +53,7 @@ class TrainingSettings(LossSettings):
     """
 
     max_iter: int | str = "auto"
+    evidence: bool | EvidenceSettings = False
     batch_size: int | str = "auto"
     shuffle: bool | str = True
     random_state: Any = None
@@ -72,6 +76,8 @@ class TrainingSettings(LossSettings):
         for name in ("max_iter", "batch_size", "n_iter_no_change"):
             if getattr(self, name) != "auto":
                 check_count(name, getattr(self, name))
+        if not isinstance(self.evidence, EvidenceSettings):
+            check_choice("evidence", self.evidence, (True, False))
         check_choice("shuffle", self.shuffle, SHUFFLES)
         for name in ("tol", "absolute_tol", "loss_goal"):
             check_number(name, getattr(self, name))

@@ -9,10 +9,11 @@ import numpy as np
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.model.arrays import as_table
 from gpu_mlp.model.batching import Batching
+from gpu_mlp.model.evidence import with_evidence
 from gpu_mlp.model.memory import available_bytes, require_memory, tape_budget
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import LossSettings, Problem, pose_problem
+from gpu_mlp.model.problem import EvidenceSettings, LossSettings, Problem, pose_problem
 from gpu_mlp.model.surgery import remove_idle_units
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.choice import find_solver, gpu_work, resolve_batch_size
@@ -38,9 +39,9 @@ def train(
         A name in `gpu_mlp.solvers.SOLVERS`, "auto", or an object with that method's own settings.
     **settings
         The loss (`gpu_mlp.model.problem.LossSettings`): ``loss``, ``sample_weight``,
-        ``output_weight``, ``weight_decay`` and ``mask``. The run
+        ``output_weight``, ``weight_decay``, ``penalties`` and ``mask``. The run
         (`gpu_mlp.training.settings.TrainingSettings`): ``max_iter``, ``batch_size``, ``tol``,
-        ``loss_goal``, ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``resume`` and more.
+        ``evidence``, ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``resume`` and more.
     """
     return train_together([network], X, Y, solver, **settings)[0]
 
@@ -120,6 +121,11 @@ def _pose(
     backend = select_backend(networks[0].device, data=inputs, multiply_adds=work)
     with backend.activate():
         problem = pose_problem(backend, architecture, inputs, Y, options, n_networks=n_networks)
+        if options.evidence:
+            given = options.evidence
+            problem = with_evidence(
+                problem, given if isinstance(given, EvidenceSettings) else EvidenceSettings()
+            )
         if options.X_val is None:
             return problem, None
         output_weight = options.output_weight_val

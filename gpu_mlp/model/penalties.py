@@ -1,0 +1,150 @@
+"""Penalties other than weight decay: what they are, apart from any device."""
+
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.checks import check_choice, check_number
+from gpu_mlp.model.arrays import as_table, move, place
+from gpu_mlp.model.memory import require_memory
+
+MOST_POINTS = 1024  # Taken from the training rows.
+MOST_DIFFERENCES = 8192  # Smoothness takes fewer rows where there are many directions.
+# Of each input's range, by order. Truncation and rounding then both err by about 1e-7 or less.
+DIFFERENCE_STEPS = {1: 1e-5, 2: 1e-4}
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """A term that is added to the loss E, times `strength`."""
+
+    _: KW_ONLY
+    strength: Any = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class WeightElimination(Penalty):
+    """The sum of u^2 / (1 + u^2), with u = w / scale: it removes small weights and spares large.
+
+    Parameters
+    ----------
+    scale : float, default=1
+    biases : bool, default=False
+        Penalise the biases too. The shortcut is always exempt.
+    strength : float, default=1e-4
+    """
+
+    scale: float = 1.0
+    biases: bool = False
+    _: KW_ONLY
+    strength: Any = 1e-4
+
+    def __post_init__(self) -> None:
+        check_number("scale", self.scale, positive=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Stencil(Penalty):
+    """Half the mean square of how far sums of outputs, at a few points each, lie outside bounds.
+
+    Every hint, and smoothness, comes down to one of these.
+    """
+
+    points: np.ndarray  # (n_sums, n_terms, n_inputs)
+    coefficients: np.ndarray  # (n_sums, n_terms)
+    bounds: np.ndarray  # (2, n_outputs)
+    logits: bool = False  # Sum the v of logistic or softmax outputs, rather than their y.
+
+
+@dataclass(frozen=True, eq=False)
+class OutputPenalty(Penalty, ABC):
+    """A penalty on what the network computes at some points, which need no targets."""
+
+    _: KW_ONLY
+    points: Any = None
+
+    @abstractmethod
+    def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
+        """This penalty, for a network that trains on `inputs`."""
+
+    def _given_points(self, inputs: Array) -> np.ndarray:
+        return place(
+            "points", as_table("points", self.points, inputs.shape[1], "inputs"), CPU, float
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothness(OutputPenalty):
+    """Half the mean of the squared first or second derivatives of the outputs by the inputs.
+
+    Logistic and softmax outputs are judged by their logits.
+
+    Parameters
+    ----------
+    order : {1, 2}, default=2
+    strength : float, default=1e-4
+    points : array of shape (n_points, n_inputs), optional
+        Where to take the mean. By default, up to 1,024 of the training rows.
+    """
+
+    order: int = 2
+    _: KW_ONLY
+    strength: Any = 1e-4
+
+    def __post_init__(self) -> None:
+        check_choice("order", self.order, DIFFERENCE_STEPS)
+
+    def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
+        n_inputs = inputs.shape[1]
+        n_directions = n_inputs if self.order == 1 else n_inputs * (n_inputs + 1) // 2
+        if self.points is None:
+            centres = some_rows(inputs, np.clip(MOST_DIFFERENCES // n_directions, 16, MOST_POINTS))
+        else:
+            centres = self._given_points(inputs)
+        require_memory(
+            64 * len(centres) * n_directions * n_inputs, CPU.free_bytes(), CPU,
+            f"Smoothness of order {self.order} in {n_inputs:,} inputs", "Pass fewer points.",
+        )  # fmt: skip
+        low, high = input_range(inputs)
+        steps = DIFFERENCE_STEPS[self.order] * np.where(high > low, high - low, 1)
+        axes = np.diag(steps)
+        if self.order == 1:
+            offsets, coefficients = np.stack([axes, -axes], 1), np.outer(0.5 / steps, [1, -1])
+        else:
+            i, j = np.tril_indices(n_inputs)
+            plus, minus = axes[i] + axes[j], axes[i] - axes[j]
+            offsets = np.stack([plus, -plus, minus, -minus], 1)
+            both_orders = np.sqrt(1 + (i != j))
+            coefficients = np.outer(both_orders / (4 * steps[i] * steps[j]), [1, 1, -1, -1])
+        return Stencil(
+            (centres[:, None, None] + offsets).reshape(-1, *offsets.shape[1:]),
+            np.tile(coefficients * np.sqrt(n_directions), (len(centres), 1)),  # Sum, not mean.
+            np.zeros((2, n_outputs)),
+            logits=True,
+            strength=self.strength,
+        )
+
+
+def as_penalties(given: Any) -> list[Penalty]:
+    """One penalty, several, or None."""
+    listed = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    for each in listed:
+        if not isinstance(each, Penalty):
+            raise TypeError(
+                f"{each!r} is not a penalty or a hint. Pass objects such as gpu_mlp.Monotonic(0)."
+            )
+    return listed
+
+
+def some_rows(table: Array, most: int) -> np.ndarray:
+    """Evenly spaced rows, in float64 on the host."""
+    return move(table[:: -(-len(table) // most)], CPU).astype(np.float64)
+
+
+def input_range(table: Array) -> np.ndarray:
+    """Each column's least value, and its greatest, in float64 on the host."""
+    return np.array([move(table.min(axis=0), CPU), move(table.max(axis=0), CPU)], np.float64)
