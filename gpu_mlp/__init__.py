@@ -3,23 +3,30 @@
 from gpu_mlp import solvers
 from gpu_mlp.backends.dispatch import DeviceError
 from gpu_mlp.estimators.classifier import MLPClassifier
+from gpu_mlp.estimators.cross_validated import MLPClassifierCV, MLPRegressorCV
+from gpu_mlp.estimators.diagnosis import Diagnosis, diagnose
 from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.estimators.resizing import grow, prune
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.hints import Invariant, Monotonic, Odd, Range
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import Smoothness, WeightElimination
 from gpu_mlp.model.problem import EvidenceSettings
+from gpu_mlp.selection.criteria import information_criteria, rows_needed
 from gpu_mlp.training.history import Iteration, TrainingResult
 from gpu_mlp.training.train import train, train_together
 
 __all__ = [
     "Activation",
     "DeviceError",
+    "Diagnosis",
     "EvidenceSettings",
     "Invariant",
     "Iteration",
     "MLPClassifier",
+    "MLPClassifierCV",
     "MLPRegressor",
+    "MLPRegressorCV",
     "Monotonic",
     "Network",
     "Odd",
@@ -27,6 +34,11 @@ __all__ = [
     "Smoothness",
     "TrainingResult",
     "WeightElimination",
+    "diagnose",
+    "grow",
+    "information_criteria",
+    "prune",
+    "rows_needed",
     "solvers",
     "train",
     "train_together",

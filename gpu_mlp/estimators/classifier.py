@@ -1,58 +1,68 @@
 """`MLPClassifier`."""
 
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils import Tags, assert_all_finite, check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from gpu_mlp.backends.dispatch import CPU, gpu_holding
+from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.checks import check_choice
+from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.estimators.splitting import Sample
 from gpu_mlp.model.arrays import as_array, move, namespace
+from gpu_mlp.model.network import Network
+from gpu_mlp.selection.splitting import Sample
 
 LEAST_SHARE = 1e-6
 
 
+@dataclass(eq=False, repr=False)
 class MLPClassifier(ClassifierMixin, BaseMLP):
-    """A multilayer perceptron fitted to raw data, with two or more classes.
+    """A multilayer perceptron fitted to raw data, with two or more classes, or several labels.
 
     {parameters}
+    class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows. "balanced" gives every class the same total.
+
+    {attributes}
     classes_ : ndarray
+    multilabel_ : bool
+        Whether y was a table of 0 and 1, with a column for each label.
     """
+
+    _: KW_ONLY
+    class_weight: Any = None
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows. The first call fixes the scaling.
 
         `classes` lists every label that will ever come. The first call needs it.
         """
-        fitted = hasattr(self, "network_")
+        fitted = hasattr(self, "networks_")
         if classes is None and not fitted:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None and fitted and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes differs from the first call's, {self.classes_.tolist()}.")
+        if self.class_weight == "balanced":
+            raise ValueError("One batch cannot balance the classes. Pass class_weight as a dict.")
 
         def fit_copy(model: Self, home: Backend) -> None:
-            model._promised_classes = classes
+            if not fitted:
+                model.classes_ = np.unique(classes)
             model._fit_one_epoch(home, X, y, sample_weight)
-            del model._promised_classes
 
         return self._change(X, y, fit_copy)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, of shape (n_rows, n_classes), in the order of `classes_`."""
-        outputs = self._outputs(X)
-        xp = namespace(outputs)
-        if self.target_scaling_.scale[0] != 1:  # Fitted to offset targets, by squared error.
-            shares = self.target_scaling_.invert(outputs).clip(LEAST_SHARE, 1 - LEAST_SHARE)
-            outputs = shares if len(self.classes_) == 2 else shares / shares.sum(axis=1)[:, None]
-        return (
-            xp.concatenate([1 - outputs, outputs], axis=1) if len(self.classes_) == 2 else outputs
-        )
+        with select_backend("auto", data=X).activate():
+            return self._probabilities(self._outputs(self._scaled_inputs(X)))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
@@ -62,32 +72,100 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class. Text labels come back on the host, wherever X is."""
-        winners = self.predict_proba(X).argmax(axis=1)
+        probabilities = self.predict_proba(X)
+        if self.multilabel_:
+            return (probabilities > 0.5).astype(np.int64)
+        winners = probabilities.argmax(axis=1)
         if self.classes_.dtype.kind in "biuf":
             return namespace(winners).asarray(self.classes_)[winners]
         return self.classes_[move(winners, CPU)]
 
-    def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> Array:
-        labels = column_or_1d(y if gpu_holding(y) is None else as_array("y", y).get(), warn=True)
+    def input_jacobian(self, X: Any) -> Array:
+        """The derivatives of `predict_proba` by the inputs, (n_rows, n_classes, n_features)."""
+        with select_backend("auto", data=X).activate():
+            inputs = self._scaled_inputs(X)
+            slopes = self.input_scaling_.chain(self._output_slopes(inputs), 1)
+            if self._has_offset_targets:
+                shares = self.target_scaling_.invert(self._outputs(inputs))[:, :, None]
+                kept = shares.clip(LEAST_SHARE, 1 - LEAST_SHARE)
+                slopes *= self.target_scaling_.scale[0] * (kept == shares)
+                if self._is_exclusive:
+                    total = kept.sum(axis=1)[:, None]
+                    slopes = (slopes - kept / total * slopes.sum(axis=1)[:, None]) / total
+            if self._is_binary:
+                return namespace(slopes).concatenate([-slopes, slopes], axis=1)
+            return slopes
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def _is_binary(self) -> bool:
+        """Two classes need only one logistic output."""
+        return len(self.classes_) == 2 and not self.multilabel_
+
+    @property
+    def _is_exclusive(self) -> bool:
+        return len(self.classes_) > 2 and not self.multilabel_
+
+    @property
+    def _has_offset_targets(self) -> bool:
+        return bool(self.target_scaling_.offset.any())
+
+    def _probabilities(self, outputs: Array) -> Array:
+        if self._has_offset_targets:
+            outputs = self.target_scaling_.invert(outputs).clip(LEAST_SHARE, 1 - LEAST_SHARE)
+            outputs = outputs / outputs.sum(axis=1)[:, None] if self._is_exclusive else outputs
+        if self._is_binary:
+            return namespace(outputs).concatenate([1 - outputs, outputs], axis=1)
+        return outputs
+
+    def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
+        labels = y if gpu_holding(y) is None else as_array("y", y).get()
+        labels = check_array(
+            labels, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y"
+        )
+        multilabel = labels.ndim == 2 and labels.shape[1] > 1
+        if reset:
+            self.multilabel_ = multilabel
+        if self.multilabel_:
+            return self._encode_labels(labels, home, reset=reset)
+        labels = column_or_1d(labels, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
-        if reset:
-            self.classes_ = np.unique(getattr(self, "_promised_classes", labels))
-            if len(self.classes_) < 2:
-                raise ValueError("y has only one class. A classifier needs rows of at least two.")
+        # Before any network exists, only partial_fit can have set the classes.
+        if reset and (hasattr(self, "networks_") or not hasattr(self, "classes_")):
+            self.classes_ = np.unique(labels)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class. A classifier needs rows of at least two.")
         if len(unseen := np.setdiff1d(labels, self.classes_)):
             raise ValueError(
                 f"The model has no classes {unseen.tolist()}. Drop those rows, or fit afresh."
             )
         codes = move(np.searchsorted(self.classes_, labels), home)
-        # Two classes need only one logistic output.
-        columns = home.xp.arange(1 if len(self.classes_) == 2 else 0, len(self.classes_))
-        return codes[:, None] == columns
+        columns = home.xp.arange(int(self._is_binary), len(self.classes_))
+        return {"targets": codes[:, None] == columns, "classes": codes}
 
-    def _loss_and_output(self) -> tuple[str, str]:
+    def _encode_labels(self, labels: np.ndarray, home: Backend, *, reset: bool) -> dict[str, Array]:
+        table = as_array("y", labels).reshape(len(labels), -1)
+        if reset:
+            self.classes_ = np.arange(table.shape[1])
+        known = ~np.isnan(table) if self.allow_missing else np.ones(table.shape, bool)
+        if table.shape[1] != len(self.classes_) or not np.isin(table[known], (0, 1)).all():
+            raise ValueError(
+                f"A multi-label y needs {len(self.classes_)} columns of 0 and 1. For NaN, set "
+                "allow_missing=True; for several targets with classes, use MultiOutputClassifier."
+            )
+        return {
+            "targets": move(table == 1, home),
+            "known": None if known.all() else move(known, home),
+        }
+
+    def _output_activation(self) -> str:
         check_choice("loss", self.loss, ("auto", "cross_entropy", "squared_error"))
-        exclusive = len(self.classes_) > 2 and self.loss != "squared_error"
-        return self.loss, "softmax" if exclusive else "logistic"
+        return "softmax" if self._is_exclusive and self.loss != "squared_error" else "logistic"
 
     def _scale_targets(self, sample: Sample) -> Scaling:
         ones = np.ones(sample.targets.shape[1])
@@ -102,9 +180,28 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _wanted_shape(self) -> tuple[Any, ...]:
         return *super()._wanted_shape(), self.loss == "squared_error"
 
-    def _classes_of(self, sample: Sample) -> Array:
-        return sample.targets[:, 0] if len(self.classes_) == 2 else sample.targets.argmax(axis=1)
+    def _scaled(self, sample: Sample) -> Sample:
+        scaled = super()._scaled(sample)
+        if self.class_weight is None:
+            return scaled
+        if sample.classes is None:
+            raise ValueError("class_weight is for classes. Weight labels with output_weight.")
+        factors = namespace(sample.weights).asarray(self._class_factors(sample))
+        return replace(scaled, weights=sample.weights * factors[sample.classes])
 
-    def _default_alpha(self, validated: bool) -> float:
-        # Squared error is far flatter than cross-entropy, so it needs less decay to hold it.
-        return (1.0 if validated else 1e-2) * (1e-2 if self.loss == "squared_error" else 1)
+    def _class_factors(self, sample: Sample) -> np.ndarray:
+        if isinstance(self.class_weight, Mapping):
+            for label, factor in self.class_weight.items():
+                check_choice("class in class_weight", label, self.classes_.tolist())
+                check_number("A class's weight", factor)
+            return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        check_choice("class_weight", self.class_weight, ("balanced",))
+        totals = np.bincount(move(sample.classes, CPU), move(sample.weights, CPU))
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+
+    def _error(self, network: Network, sample: Sample) -> float:
+        """The share of rows, or of labels, that are wrong."""
+        outputs = network.predict(sample.inputs)
+        if self._is_exclusive:
+            return sample.mean_of((outputs.argmax(axis=1) != sample.classes)[:, None])
+        return sample.mean_of((outputs > 0.5) != (sample.targets > 0.5))

@@ -21,7 +21,7 @@ def fold(
             ) / inputs.scale[:, None]
             biases[link.target] -= inputs.offset @ matrix
         matrices.append(matrix * targets.scale if link.target == output else matrix)
-    biases[output] = targets.invert(biases[output])
+    biases[output] = biases[output] * targets.scale + targets.offset
     for array in (*matrices, *biases.values()):
         array.flags.writeable = False
     return matrices, list(biases.values())

@@ -1,14 +1,18 @@
 """The parameters that both estimators take."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpu_mlp.checks import check_choice, check_count, check_fraction, check_number
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
+
+MOST_NETWORKS = 100_000
 
 PARAMETERS = """
     Parameters
@@ -18,7 +22,8 @@ PARAMETERS = """
         As for `Network`.
     solver : str or Solver, default="auto"
         A name in `gpu_mlp.solvers.SOLVERS`, or an object such as ``LM(geodesic=False)``. "auto" is
-        LM while its step is affordable, and else Adam; under `partial_fit` it is Adam.
+        LM while its step is affordable, and else "hessian_free" for a classifier of middling size,
+        or Adam; under `partial_fit` it is Adam.
     loss : str, default="auto"
         For a regressor "squared_error" (the default), or "huber" or "cauchy" against outliers. For
         a classifier "cross_entropy" (the default) or "squared_error".
@@ -26,7 +31,21 @@ PARAMETERS = """
         Where "huber" and "cauchy" stop being quadratic, in units of the scaled target.
     alpha : float or "auto", default="auto"
         Weight decay, on the scaled data: alpha / 2 times the squared weights is added to the loss
-        summed over rows. Biases are exempt.
+        summed over rows. Biases are exempt. "auto" is estimated by Bayesian evidence, biases
+        included, under "lm" and "hessian_free"; under other solvers it is 1e-4.
+    penalty : str, or one or more penalty objects, default="weight_decay"
+        "weight_elimination", "smoothness_1" or "smoothness_2" takes the decay's place, with `alpha`
+        as its strength. `WeightElimination` and `Smoothness` objects come on top of the decay.
+    hints : one or more of `Invariant`, `Odd`, `Monotonic` and `Range`, optional
+        What is known of the function, in your own units.
+    n_networks : int, default=1
+        Networks trained together, from different starting weights.
+    combine : {"mean", "best"}, default="mean"
+        Keep them all as a committee, or only the best.
+    output_weight : array of shape (n_outputs,), optional
+        Multiplies each scaled output's loss.
+    allow_missing : bool, default=False
+        Take NaN in y to mean that this output was not measured in this row.
     max_iter : int or "auto", default="auto"
         Accepted steps, or epochs; "auto" is the solver's own limit.
     batch_size : int or "auto", default="auto"
@@ -42,11 +61,13 @@ PARAMETERS = """
     tol : float, default=1e-6
         Stop when 5 steps running each change the loss by at most this fraction.
     early_stopping : bool or "auto", default="auto"
-        Hold rows out, stop when their loss no longer falls, and keep the best weights. "auto" does
-        so from 50 distinct rows, or groups, on. `X_val`, if given, serves instead.
-    validation_fraction : float, default=0.15
+        True holds rows out, stops when their loss no longer falls, and keeps the best weights.
+        "auto" learns from held-out rows how long to train, and then trains on all the rows.
+        `X_val`, if given, serves in place of held-out rows.
+    validation_fraction : float or "optimal", default=0.15
+        "optimal" is 1 / (1 + sqrt(2 W - 1)) for W weights.
     n_iter_no_change : int or "auto", default="auto"
-        Steps to wait for a better validation loss; "auto" is 15 for LM, and more for the rest.
+        Steps to wait for a better validation loss; "auto" is 20 for LM, and more for the rest.
     scaling : bool or "whiten", default=True
         Standardise the inputs, and a regressor's targets. "whiten" decorrelates the inputs too.
     shortcut : bool, default=False
@@ -65,11 +86,19 @@ PARAMETERS = """
         Seeds the starting weights and the hold-out.
     verbose : bool, default=False
         Show a progress bar.
+"""
 
+ATTRIBUTES = """
     Attributes
     ----------
     network_ : Network
         It works in scaled units: see `input_scaling_` and `target_scaling_`.
+    networks_ : list of Network
+        A committee's members.
+    alpha_ : float
+        The decay that was used.
+    input_range_ : ndarray of shape (2, n_features)
+        The least and the greatest value of each input in training.
     coefs_, intercepts_, shortcut_coef_
         Read-only copies of the weights, in scikit-learn's shapes and the user's units.
     loss_curve_, validation_curve_ : ndarray
@@ -78,73 +107,66 @@ PARAMETERS = """
 """
 
 
+@dataclass(eq=False, repr=False)
 class MLPParameters(BaseEstimator):
+    hidden_layer_sizes: Any = (32,)
+    activation: str | Activation = "tanh"
+    _: KW_ONLY
+    solver: str | Solver = "auto"
+    loss: str = "auto"
+    loss_scale: float = 0.1
+    alpha: float | str = "auto"
+    penalty: Any = "weight_decay"
+    hints: Any = None
+    n_networks: int = 1
+    combine: str = "mean"
+    output_weight: Any = None
+    allow_missing: bool = False
+    max_iter: int | str = "auto"
+    batch_size: int | str = "auto"
+    learning_rate_init: float | str = "auto"
+    shuffle: bool | str = True
+    warm_start: bool = False
+    frozen_layers: Any = ()
+    tol: float = 1e-6
+    early_stopping: bool | str = "auto"
+    validation_fraction: float | str = 0.15
+    n_iter_no_change: int | str = "auto"
+    scaling: bool | str = True
+    shortcut: bool = False
+    device: str = "auto"
+    dtype: Any = "auto"
+    max_time: float | None = None
+    memory_limit: int | None = None
+    callback: Callable[[Iteration], Any] | None = None
+    random_state: Any = None
+    verbose: bool = False
+
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         cls.__doc__ = (cls.__doc__ or "").replace("{parameters}", PARAMETERS.strip())
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = (32,),
-        activation: str | Activation = "tanh",
-        *,
-        solver: str | Solver = "auto",
-        loss: str = "auto",
-        loss_scale: float = 0.1,
-        alpha: float | str = "auto",
-        max_iter: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate_init: float | str = "auto",
-        shuffle: bool | str = True,
-        warm_start: bool = False,
-        frozen_layers: Any = (),
-        tol: float = 1e-6,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.15,
-        n_iter_no_change: int | str = "auto",
-        scaling: bool | str = True,
-        shortcut: bool = False,
-        device: str = "auto",
-        dtype: Any = "auto",
-        max_time: float | None = None,
-        memory_limit: int | None = None,
-        callback: Callable[[Iteration], Any] | None = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.solver = solver
-        self.loss = loss
-        self.loss_scale = loss_scale
-        self.alpha = alpha
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.learning_rate_init = learning_rate_init
-        self.shuffle = shuffle
-        self.warm_start = warm_start
-        self.frozen_layers = frozen_layers
-        self.tol = tol
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.scaling = scaling
-        self.shortcut = shortcut
-        self.device = device
-        self.dtype = dtype
-        self.max_time = max_time
-        self.memory_limit = memory_limit
-        self.callback = callback
-        self.random_state = random_state
-        self.verbose = verbose
+        cls.__doc__ = cls.__doc__.replace("{attributes}", ATTRIBUTES.strip())
 
     def _check_parameters(self) -> None:
         """Check what `Network` and `train` do not, or do too late."""
         if self.alpha != "auto":
             check_number("alpha", self.alpha)
-        if self.batch_size != "auto":
-            check_count("batch_size", self.batch_size)
+        for name in ("batch_size", "max_iter"):
+            if getattr(self, name) != "auto":
+                check_count(name, getattr(self, name))
+        if self.max_time is not None:
+            check_number("max_time", self.max_time, positive=True)
+        check_count("n_networks", self.n_networks)
+        if self.n_networks > MOST_NETWORKS:
+            raise ValueError(f"n_networks is over the limit of {MOST_NETWORKS:,}. Use fewer.")
+        check_choice("combine", self.combine, ("mean", "best"))
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
         check_choice("scaling", self.scaling, (True, False, "whiten"))
-        check_number("validation_fraction", self.validation_fraction, positive=True)
-        check_fraction("validation_fraction", self.validation_fraction)
+        if self.validation_fraction != "optimal":
+            check_number("validation_fraction", self.validation_fraction, positive=True)
+            check_fraction("validation_fraction", self.validation_fraction)
+
+
+def as_layers(sizes: Any) -> tuple[int, ...]:
+    """`hidden_layer_sizes` as a tuple."""
+    return tuple(sizes) if np.iterable(sizes) else (sizes,)

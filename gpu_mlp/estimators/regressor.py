@@ -1,25 +1,40 @@
 """`MLPRegressor`."""
 
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 
-from gpu_mlp.backends.dispatch import gpu_holding
+from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.estimators.splitting import Sample
-from gpu_mlp.model.arrays import as_array, as_table, place
+from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place
+from gpu_mlp.model.network import Network
+from gpu_mlp.selection.error_bars import ErrorBars
+from gpu_mlp.selection.recipe import Fit
+from gpu_mlp.selection.splitting import Sample
+from gpu_mlp.selection.task import Task
 
 
+@dataclass(eq=False, repr=False)
 class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     """A multilayer perceptron fitted to raw data, with one or more outputs.
 
     {parameters}
+    target_transform : {None, "log"}, default=None
+        "log" fits the logarithm of positive targets, so that errors are relative.
+
+    {attributes}
+    noise_std_ : ndarray of shape (n_outputs,)
+        Each output's noise, in your units; under "log", as a share of the value.
     """
+
+    _: KW_ONLY
+    target_transform: str | None = None
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows. The first call fixes the scaling."""
@@ -27,30 +42,111 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             X, y, lambda model, home: model._fit_one_epoch(home, X, y, sample_weight)
         )
 
-    def predict(self, X: Any) -> Array:
-        """Float64 predictions, of shape (n_rows,) if y was flat and else (n_rows, n_outputs)."""
-        outputs = self._outputs(X)
-        predictions = self.target_scaling_.invert(outputs)
-        return predictions[:, 0] if self._flat_targets else predictions
+    def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
+        """Float64 predictions, of shape (n_rows,) if y was flat and else (n_rows, n_outputs).
 
-    def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> Array:
+        With `return_std`, also the standard deviation of a new reading at each row; or, without
+        `include_noise`, that of the curve itself.
+        """
+        with select_backend("auto", data=X).activate():
+            inputs = self._scaled_inputs(X)
+            predictions = self.target_scaling_.invert(self._outputs(inputs))
+            if not return_std:
+                return self._shaped(predictions)
+            variances = self._finished_error_bars().variances(
+                self.networks_, inputs, include_noise=include_noise
+            )
+            deviations = namespace(inputs).sqrt(variances) * self._target_slopes(predictions)
+            return self._shaped(predictions), self._shaped(deviations)
+
+    def input_jacobian(self, X: Any) -> Array:
+        """The predictions' derivatives by the inputs, (n_rows, n_outputs, n_features)."""
+        with select_backend("auto", data=X).activate():
+            inputs, scaling = self._scaled_inputs(X), self.target_scaling_
+            predictions = scaling.invert(self._outputs(inputs)) if scaling.log else inputs
+            factors = self._target_slopes(predictions)[..., None]
+            return self.input_scaling_.chain(self._output_slopes(inputs), factors)
+
+    @property
+    def noise_std_(self) -> np.ndarray:
+        if self._error_bars is None:
+            raise AttributeError(
+                "noise_std_ comes from fit, which this model has not been through."
+            )
+        return np.sqrt(self._error_bars.noise) * self.target_scaling_.scale
+
+    def _finished_error_bars(self) -> ErrorBars:
+        if self._error_bars is None:
+            raise ValueError(
+                "Error bars come from fit, not from partial_fit or an import. "
+                "Call fit, with warm_start=True to keep the weights."
+            )
+        return self._error_bars
+
+    def _target_slopes(self, predictions: Array) -> Array:
+        """The derivatives of the predictions by the networks' outputs."""
+        scale = namespace(predictions).asarray(self.target_scaling_.scale)
+        return predictions * scale if self.target_scaling_.log else scale
+
+    def _shaped(self, table: Array) -> Array:
+        return table[:, 0] if self._flat_targets else table
+
+    def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
         if gpu_holding(y) is None:
-            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
-        targets = as_array("y", y)
+            y = check_array(
+                y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y"
+            )
+        targets, xp = as_array("y", y), home.xp
         if reset:
             self._flat_targets = targets.ndim == 1
             self.n_outputs_ = 1 if self._flat_targets else targets.shape[-1]
-        return place("y", as_table("y", targets, self.n_outputs_, "outputs"), home, np.float64)
+        targets = move(as_table("y", targets, self.n_outputs_, "outputs"), home)
+        known = ~xp.isnan(targets)
+        if known.all():
+            known = None
+        elif not self.allow_missing:
+            raise ValueError(
+                "Input y contains NaN. Drop those rows, or set allow_missing=True to leave out "
+                "just the missing targets."
+            )
+        else:  # A value that the column has changes neither its range nor its sign.
+            highest = xp.where(known, targets, -np.inf).max(axis=0)
+            targets = xp.where(known, targets, xp.where(known.any(axis=0), highest, 1))
+        targets = place("y", targets, home, np.float64)
+        if self.target_transform == "log" and float(targets.min()) <= 0:
+            raise ValueError(
+                "target_transform='log' needs positive targets, but y has "
+                f"{float(targets.min()):g}. Drop the transform, or those rows."
+            )
+        return {"targets": targets, "known": known}
 
-    def _loss_and_output(self) -> tuple[str, str]:
+    def _output_activation(self) -> str:
         check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
-        return self.loss, "identity"
+        check_choice("target_transform", self.target_transform, (None, "log"))
+        return "identity"
+
+    def _wanted_shape(self) -> tuple[Any, ...]:
+        return *super()._wanted_shape(), self.target_transform
 
     def _scale_targets(self, sample: Sample) -> Scaling:
-        return Scaling.fitted(bool(self.scaling), sample.targets, sample.weights)
+        log, weights = self.target_transform == "log", sample.weights
+        if sample.known is not None:
+            weights = weights[:, None] * sample.known
+            if len(empty := np.flatnonzero(~move(weights.any(axis=0), CPU))):
+                raise ValueError(f"y has no values for output {empty[0]}. Drop that column.")
+        values = namespace(weights).log(sample.targets) if log else sample.targets
+        return replace(Scaling.fitted(bool(self.scaling), values, weights), log=log)
 
-    def _classes_of(self, sample: Sample) -> None:
-        return None
+    def _error(self, network: Network, sample: Sample) -> float:
+        """The root mean square, over rows and outputs."""
+        invert = self.target_scaling_.invert
+        squares = (invert(network.predict(sample.inputs)) - invert(sample.targets)) ** 2
+        return sample.mean_of(squares) ** 0.5
 
-    def _default_alpha(self, validated: bool) -> float:
-        return 1e-2 if validated else 1e-4
+    def _conclude(self, task: Task, fit: Fit) -> None:
+        self._error_bars: ErrorBars | None = ErrorBars.of(
+            self.networks_[0], task, fit.held_out_errors
+        )
+
+    def _forget_conclusions(self) -> None:
+        self._error_bars = None

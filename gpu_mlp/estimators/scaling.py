@@ -27,6 +27,7 @@ class Scaling:
 
     @classmethod
     def fitted(cls, kind: bool | str, table: Array, weights: Array) -> "Scaling":
+        """`weights` are by row, or to standardise they may be by entry."""
         if not kind:
             return cls.identity(table.shape[1])
         return (
@@ -41,7 +42,7 @@ class Scaling:
     def standardising(cls, table: Array, weights: Array) -> "Scaling":
         """To weighted mean 0 and variance 1. A constant column is only centred."""
         xp = namespace(table)
-        shares = (weights / weights.sum())[:, None]
+        shares = (weights / weights.sum(axis=0)).reshape(len(table), -1)
         # Moments are taken of the columns mapped to [0, 1], where squares cannot overflow.
         low, high = table.min(axis=0).astype(np.float64), table.max(axis=0).astype(np.float64)
         varies = high - low > 4 * np.finfo(np.float64).eps * xp.maximum(abs(low), abs(high))
@@ -83,6 +84,12 @@ class Scaling:
                 standard if self.rotation is None else standard @ xp.asarray(self.rotation)
             )
         return scaled
+
+    def chain(self, slopes: Array, factors: Array | float) -> Array:
+        """`factors` times derivatives by the scaled columns, as derivatives by the raw ones."""
+        xp = namespace(slopes)
+        slopes = slopes if self.rotation is None else slopes @ xp.asarray(self.rotation.T.copy())
+        return slopes * (factors / xp.asarray(self.scale))
 
     def invert(self, scaled: Array) -> Array:
         xp = namespace(scaled)

@@ -27,7 +27,7 @@ class Hint(OutputPenalty):
 
     def _centres(self, inputs: Array) -> np.ndarray:
         if self.points is not None:
-            return self._given_points(inputs)
+            return self.given_points(inputs)
         (low, high), count = input_range(inputs), MOST_POINTS // 2
         spread = qmc.Halton(len(low), seed=0).random(count)
         return np.vstack([some_rows(inputs, count), low + (high - low) * spread])

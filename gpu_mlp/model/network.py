@@ -108,6 +108,13 @@ class Network:
         n_inputs, n_outputs = self.architecture.n_inputs, self.architecture.n_outputs
         return self._sweep_inputs(X, "input_jacobian", n_inputs).reshape(-1, n_outputs, n_inputs)
 
+    def loss(self, X: Any, Y: Any, **settings: Any) -> float:
+        """The loss E. The keywords are those of `LossSettings`."""
+        with self._objective(X, Y, settings, self.n_weights) as (objective, weights):
+            loss = objective.backend.xp.empty(1)
+            objective.evaluate(weights, loss=loss)
+            return float(loss[0]) / (2 * objective.problem.total_weights[0])
+
     def loss_and_gradient(self, X: Any, Y: Any, **settings: Any) -> tuple[float, Array]:
         """The loss E and its float64 gradient. The keywords are those of `LossSettings`."""
         with self._objective(X, Y, settings, 3 * self.n_weights) as (objective, weights):

@@ -71,7 +71,7 @@ class OutputPenalty(Penalty, ABC):
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
         """This penalty, for a network that trains on `inputs`."""
 
-    def _given_points(self, inputs: Array) -> np.ndarray:
+    def given_points(self, inputs: Array) -> np.ndarray:
         return place(
             "points", as_table("points", self.points, inputs.shape[1], "inputs"), CPU, float
         )
@@ -104,7 +104,7 @@ class Smoothness(OutputPenalty):
         if self.points is None:
             centres = some_rows(inputs, np.clip(MOST_DIFFERENCES // n_directions, 16, MOST_POINTS))
         else:
-            centres = self._given_points(inputs)
+            centres = self.given_points(inputs)
         require_memory(
             64 * len(centres) * n_directions * n_inputs, CPU.free_bytes(), CPU,
             f"Smoothness of order {self.order} in {n_inputs:,} inputs", "Pass fewer points.",

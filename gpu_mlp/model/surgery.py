@@ -3,11 +3,34 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from gpu_mlp.model.network import Network
+
+Layer = tuple[np.ndarray, np.ndarray]  # The matrix, (n_out, n_in), and the biases.
+
+
+def layers_of(network: Network) -> list[Layer]:
+    """Views of the network's weights."""
+    weights = network.weights
+    return [
+        (weights[layer.matrix_slice].reshape(layer.n_out, layer.n_in), weights[layer.bias_slice])
+        for layer in network.architecture.layers
+    ]
+
+
+def set_layers(network: Network, layers: list[Layer]) -> None:
+    """Give the network layers of any sizes. It keeps its shortcut."""
+    architecture = network.architecture
+    shortcut = network.weights[architecture.layers[-1].bias_slice.stop :]
+    sizes = (architecture.n_inputs, *(len(biases) for _, biases in layers))
+    network.architecture = replace(architecture, sizes=sizes)
+    network.weights = np.concatenate(
+        [*(part.ravel() for layer in layers for part in layer), shortcut]
+    )
 
 
 def remove_idle_units(network: Network, units: list[int]) -> None:
@@ -15,20 +38,65 @@ def remove_idle_units(network: Network, units: list[int]) -> None:
 
     Each one's constant output joins the next layer's biases. A layer keeps at least one unit.
     """
-    architecture, weights = network.architecture, network.weights
+    architecture = network.architecture
     idle = np.isin(np.arange(architecture.n_units), units)
     constant = architecture.activation.formula(0.0)[0]
-    pieces, kept = [], [np.ones(architecture.n_inputs, bool)]
-    for layer in architecture.layers:
-        keep = ~idle[layer.target - architecture.n_inputs :][: layer.n_out]
+    layers, below = [], np.ones(architecture.n_inputs, bool)
+    for link, (matrix, biases) in zip(architecture.layers, layers_of(network), strict=True):
+        keep = ~idle[link.target - architecture.n_inputs :][: link.n_out]
         keep[0] |= not keep.any()
-        matrix = weights[layer.matrix_slice].reshape(layer.n_out, layer.n_in)[keep]
-        biases = weights[layer.bias_slice][keep] + constant * matrix[:, ~kept[-1]].sum(axis=1)
-        pieces += [matrix[:, kept[-1]].ravel(), biases]
-        kept.append(keep)
-    shortcut = weights[architecture.layers[-1].bias_slice.stop :]
-    network.architecture = replace(architecture, sizes=tuple(int(keep.sum()) for keep in kept))
-    network.weights = np.concatenate([*pieces, shortcut])
+        matrix = matrix[keep]
+        layers.append((matrix[:, below], biases[keep] + constant * matrix[:, ~below].sum(axis=1)))
+        below = keep
+    set_layers(network, layers)
+
+
+def silence_dead_units(network: Network) -> list[int]:
+    """Zero all weights of the hidden units that read nothing or feed nothing, and list those units.
+
+    A constant unit's output joins the next layer's biases.
+    """
+    formula, pairs = network.architecture.activation.formula, list(pairwise(layers_of(network)))
+    for (matrix, biases), (above, biases_above) in pairs:
+        for unit in np.flatnonzero(~matrix.any(axis=1)):
+            biases_above += formula(float(biases[unit]))[0] * above[:, unit]
+            above[:, unit] = 0
+    dead = np.empty(0, bool)
+    for (matrix, biases), (above, _) in reversed(pairs):
+        unused = ~above.any(axis=0)
+        matrix[unused], biases[unused] = 0, 0
+        dead = np.append(unused, dead)
+    return np.flatnonzero(dead).tolist()
+
+
+def add_unit(network: Network, layer: int, rng: np.random.Generator) -> None:
+    """Widen a hidden layer by a random unit, which feeds nothing yet."""
+    layers = layers_of(network)
+    (matrix, biases), (above, biases_above) = layers[layer : layer + 2]
+    bound = np.sqrt(3 / matrix.shape[1])
+    layers[layer] = (
+        np.vstack([matrix, rng.uniform(-bound, bound, matrix.shape[1])]),
+        np.append(biases, 0),
+    )
+    layers[layer + 1] = np.pad(above, ((0, 0), (0, 1))), biases_above
+    set_layers(network, layers)
+
+
+def add_layer(network: Network, gain: float = 0.01) -> None:
+    """Insert a last hidden layer that passes its inputs on, times `gain`, through its activation.
+
+    The outputs change by the order of gain^2 if the activation is odd, and else of gain. ReLU
+    passes its own outputs on exactly.
+    """
+    *hidden, (matrix, biases) = layers_of(network)
+    activation, width = network.architecture.activation, matrix.shape[1]
+    value, slope, _ = activation.formula(0.0)
+    gain, slope = (1, 1) if activation.name == "relu" else (gain, slope)
+    if slope == 0:
+        raise ValueError(f"{activation.name!r} is flat at 0, so a new layer would pass nothing on.")
+    matrix = matrix / (gain * slope)
+    passing = gain * np.eye(width), np.zeros(width)
+    set_layers(network, [*hidden, passing, (matrix, biases - value * matrix.sum(axis=1))])
 
 
 def merge(members: Sequence[Network]) -> Network:

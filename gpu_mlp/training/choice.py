@@ -2,13 +2,16 @@
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_choice
+from gpu_mlp.formulas.losses import CROSS_ENTROPIES
 from gpu_mlp.model.problem import Problem
-from gpu_mlp.solvers import LM, SOLVERS, Adam, Solver
+from gpu_mlp.solvers import LM, SOLVERS, Adam, HessianFree, Solver
 
 # "auto" takes LM while an iteration costs at most this many multiply-adds: seconds on a CPU.
 AFFORDABLE_ITERATION = 1e11
 # Up to this many weights it does so whatever the rows, since Adam's cost grows with them too.
 ALWAYS_AFFORDABLE_WEIGHTS = 2000
+
+QUICK_ITERATION = 1e9
 
 TYPICAL_ITERATIONS = 50
 LEAST_GPU_BATCH = 10**5  # Weights times rows in one update.
@@ -28,14 +31,23 @@ def find_solver(
         architecture.n_weights <= ALWAYS_AFFORDABLE_WEIGHTS
         or LM().iteration_cost(architecture, n_rows) <= AFFORDABLE_ITERATION
     )
-    return LM() if affordable and not in_batches else Adam()
+    if in_batches:
+        return Adam()
+    # Cross-entropy with decay is well conditioned, so conjugate gradients lose nothing on it.
+    if architecture.output_activation.name in CROSS_ENTROPIES:
+        exact, iterative = (
+            kind().iteration_cost(architecture, n_rows) for kind in (LM, HessianFree)
+        )
+        if exact > max(iterative, QUICK_ITERATION) and iterative <= AFFORDABLE_ITERATION:
+            return HessianFree()
+    return LM() if affordable else Adam()
 
 
 def gpu_work(
     solver: Solver, architecture: Architecture, n_networks: int, n_rows: int, batch_size: int | str
 ) -> float:
     """The multiply-adds of a typical fit that a GPU would speed up, for device="auto"."""
-    rows = _rows_per_batch(solver, n_rows, batch_size)
+    rows = rows_per_batch(solver, n_rows, batch_size)
     if rows < n_rows and n_networks * rows * architecture.n_weights < LEAST_GPU_BATCH:
         return 0  # A GPU is no faster at a chain of small batches, however long it is.
     return TYPICAL_ITERATIONS * n_networks * solver.iteration_cost(architecture, n_rows)
@@ -46,15 +58,15 @@ def resolve_batch_size(solver: Solver, problem: Problem, batch_size: int | str) 
     n_rows = len(problem.rows.inputs)
 
     def objection_of(candidate: Solver) -> str | None:
-        return candidate.objection(problem, _rows_per_batch(candidate, n_rows, batch_size))
+        return candidate.objection(problem, rows_per_batch(candidate, n_rows, batch_size))
 
     if (objection := objection_of(solver)) is not None:
         able = ", ".join(repr(name) for name, kind in SOLVERS.items() if not objection_of(kind()))
         raise ValueError(f"The {solver.name!r} solver cannot take {objection}. These can: {able}.")
-    return _rows_per_batch(solver, n_rows, batch_size)
+    return rows_per_batch(solver, n_rows, batch_size)
 
 
-def _rows_per_batch(solver: Solver, n_rows: int, batch_size: int | str) -> int:
+def rows_per_batch(solver: Solver, n_rows: int, batch_size: int | str) -> int:
     return min(
         solver.default_batch_size(n_rows) if batch_size == "auto" else int(batch_size), n_rows
     )

@@ -1,7 +1,7 @@
 """What training reports, as it goes and at the end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -62,6 +62,19 @@ class TrainingResult:
     def n_iter(self) -> int:
         """Accepted steps."""
         return len(self.loss_curve)
+
+    def followed_by(self, later: "TrainingResult") -> "TrainingResult":
+        """This run and a short one after it, as one. This one's reason for stopping stands."""
+        interrupted = later.stop_reason in ("callback", "max_time", "diverged")
+        return replace(
+            self,
+            loss_curve=np.append(self.loss_curve, later.loss_curve),
+            decay_curve=np.append(self.decay_curve, later.decay_curve),
+            times=np.append(self.times, self.times.max(initial=0) + later.times),
+            n_trials=self.n_trials + later.n_trials,
+            stop_reason=later.stop_reason if interrupted else self.stop_reason,
+            state=later.state,
+        )
 
 
 def collect_results(

@@ -7,7 +7,7 @@ from sklearn.model_selection import cross_val_score
 
 from gpu_mlp import MLPClassifier, MLPRegressor
 from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.estimators.splitting import Sample, canonical_sample, hold_out
+from gpu_mlp.selection.splitting import Sample, canonical_sample, held_rows, split_off
 from tests.reference import assert_close
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
@@ -93,7 +93,7 @@ def test_a_hold_out_keeps_groups_and_equal_inputs_together(rng):
         canonical_sample(Sample(X, Y, weights, None, None), groups, 0),
         canonical_sample(Sample(X[:, :1], Y, weights, None, None), None, 0),
     ):
-        training, held = hold_out(sample, 0.25, None)
+        training, held = split_off(sample, held_rows(sample, 0.25, 0))
         assert len(set(held.inputs[:, 0])) == 10
         assert not set(held.inputs[:, 0]) & set(training.inputs[:, 0])
         assert len(training.inputs) + len(held.inputs) == 400
@@ -109,7 +109,7 @@ def test_a_class_with_one_row_is_never_held_out(data):
 
 def test_the_users_validation_rows_decide_when_to_stop(data, rng):
     X, y = data[0], data[1] + rng.normal(size=120)
-    model = MLPRegressor(random_state=0).fit(X[:60], y[:60], X_val=X[60:], y_val=y[60:])
+    model = MLPRegressor(alpha=0, random_state=0).fit(X[:60], y[:60], X_val=X[60:], y_val=y[60:])
     error = np.mean((model.predict(X[60:]) - y[60:]) ** 2) / (2 * y[:60].var())
     assert model.stop_reason_ == "early_stopping"
     assert error == pytest.approx(model.validation_curve_.min())

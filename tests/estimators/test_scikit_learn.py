@@ -10,11 +10,18 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpu_mlp import MLPClassifier, MLPRegressor
+from gpu_mlp import MLPClassifier, MLPClassifierCV, MLPRegressor, MLPRegressorCV
 from gpu_mlp.solvers import LM
 
 
-@parametrize_with_checks([MLPRegressor(), MLPClassifier()])
+@parametrize_with_checks(
+    [
+        MLPRegressor(),
+        MLPClassifier(),
+        MLPRegressorCV([2, 4], alphas=["auto", 0.1], cv=3, max_iter=15),
+        MLPClassifierCV([2, 4], alphas=[0.1, 1], cv=3, max_iter=10),
+    ]
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -107,7 +107,7 @@ class CudaTrainer:
         self._device.launch(
             self._kernel, (n_parts, self._setup.n_networks), self._threads,
             self._table, rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
-            order, factors, len(rows.inputs),
+            order, factors, len(rows.inputs if order is None else order),
             *weight_strides(rows),
             learner.weights, learner.batch_size, learner.mean_weights, learner.counts,
             learner.loss_rose, learner.decay, learner.push, learner.masks,

@@ -5,7 +5,7 @@ into one with their summed weight. So the order of the user's rows does not matt
 equal repeats exactly, and rows with the same inputs fall on the same side of a split.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,19 +24,37 @@ class Sample:
     weights: Array
     units: Array
     positions: Array  # In the user's data.
+    known: Array | None = None  # Like `targets`: False where one is missing.
+    classes: Array | None = None  # Each row's, if there are classes.
 
     def __getitem__(self, rows: Array | slice) -> "Sample":
-        return Sample(*(column[rows] for column in vars(self).values()))
+        return Sample(*(None if column is None else column[rows] for column in vars(self).values()))
 
     @property
     def n_units(self) -> int:
-        return int(self.units[-1]) + 1
+        return int(self.units.max()) + 1
+
+    @property
+    def n_targets(self) -> int:
+        return self.targets.size if self.known is None else int(self.known.sum())
+
+    def mean_of(self, values: Array) -> float:
+        """The weighted mean of a value for each row and known target."""
+        weights = self.weights[:, None] * (0 * values + 1 if self.known is None else self.known)
+        return float((weights * values).sum() / weights.sum())
+
+    def fold_weights(self, held: list[Array]) -> tuple[Array, Array]:
+        """Each fold's row weights for training, and for validation on its `held` rows."""
+        validation = self.weights * namespace(self.weights).stack(held)
+        return self.weights - validation, validation
 
 
 def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     """The distinct rows of positive weight, in hash order. Units are numbered in that order."""
     inputs, targets, weights = sample.inputs, sample.targets, sample.weights
     xp = namespace(inputs)
+    if sample.known is not None:
+        targets = xp.concatenate([targets, sample.known], axis=1)
     input_hashes = _hash_rows(inputs, seed)
     unit_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
     row_hashes = _mix(input_hashes + _hash_rows(targets, seed + 1))
@@ -55,22 +73,25 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     order, unit_hashes = order[is_new], keys[is_new] >> HALF
     units = xp.zeros(len(order), np.int64)
     units[1:] = xp.cumsum(unit_hashes[1:] != unit_hashes[:-1])
-    return Sample(inputs[order], targets[order], merged_weights, units, order)
+    return replace(sample[order], weights=merged_weights, units=units)
 
 
-def hold_out(
-    sample: Sample, fraction: float, classes: Array | None
-) -> tuple[Sample, Sample | None]:
-    """Training rows, and about `fraction` of the units for validation, if any can be spared.
+def held_rows(sample: Sample, fraction: float, fold: int) -> Array:
+    """Which rows make up the `fold`th run of about `fraction` of the units.
 
-    Given each row's class, every class keeps at least one unit in training.
+    Every class keeps at least one unit out of them.
     """
-    xp = namespace(sample.inputs)
+    xp, classes = namespace(sample.inputs), sample.classes
     n_held = min(max(round(fraction * sample.n_units), 1), sample.n_units - 1)
-    held = sample.units < n_held
+    held = (sample.units >= fold * n_held) & (sample.units < (fold + 1) * n_held)
     if classes is not None:
         for label in xp.setdiff1d(classes[held], classes[~held]):
             held &= sample.units != sample.units[classes == label][-1]
+    return held
+
+
+def split_off(sample: Sample, held: Array) -> tuple[Sample, Sample | None]:
+    """The other rows, and the `held` ones if there are any."""
     n_rows = int(held.sum())
     if n_rows == 0:
         return sample, None

@@ -1,0 +1,112 @@
+"""The fitted model: networks between two scalings."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpu_mlp.backends.dispatch import gpu_holding, select_backend
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.estimators.folding import fold
+from gpu_mlp.estimators.parameters import MLPParameters
+from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.formulas.activations import ACTIVATIONS
+from gpu_mlp.model.arrays import as_array, check_finite
+from gpu_mlp.model.network import Network
+from gpu_mlp.model.surgery import merge
+
+
+class FittedMLP(MLPParameters):
+    """What an estimator offers once it has `networks_` and its scalings."""
+
+    networks_: list[Network]
+    input_scaling_: Scaling
+    target_scaling_: Scaling
+
+    @property
+    def network_(self) -> Network:
+        """The network, in scaled units. A committee's members are merged into a new, wider one."""
+        check_is_fitted(self)
+        return merge(self.networks_)
+
+    @property
+    def coefs_(self) -> list[np.ndarray]:
+        """Each layer's matrix, (n_in, n_out), with the scaling folded in."""
+        return self._folded()[0][: len(self.networks_[0].architecture.layers)]
+
+    @property
+    def intercepts_(self) -> list[np.ndarray]:
+        """Each layer's biases, with the scaling folded in."""
+        return self._folded()[1]
+
+    @property
+    def shortcut_coef_(self) -> np.ndarray | None:
+        """The shortcut's matrix, (n_features, n_outputs), with the scaling folded in."""
+        matrices = self._folded()[0]
+        return matrices[-1] if self.networks_[0].architecture.shortcut else None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "networks_")
+
+    def _read_inputs(self, X: Any, *, reset: bool) -> Array:
+        if gpu_holding(X) is None:
+            return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32])
+        inputs = as_array("X", X)
+        if inputs.ndim != 2 or inputs.size == 0:
+            raise ValueError(
+                f"X has shape {inputs.shape}. Pass at least one row of (n_rows, n_features)."
+            )
+        check_finite("X", inputs, select_backend("auto", data=X))
+        return validate_data(self, inputs, reset=reset, skip_check_array=True)
+
+    def _scaled_inputs(self, X: Any) -> Array:
+        check_is_fitted(self)
+        inputs = self._read_inputs(X, reset=False)
+        return self.input_scaling_.apply(inputs, self.networks_[0].architecture.dtype)
+
+    def _outputs(self, inputs: Array) -> Array:
+        """For scaled inputs. A committee goes member by member, since the merged one is sparse."""
+        first, *others = self.networks_
+        if not others:
+            return first.predict(inputs)
+        mean = sum(_linear(each).predict(inputs) for each in self.networks_) / len(self.networks_)
+        return _head(first).predict(mean)
+
+    def _output_slopes(self, inputs: Array) -> Array:
+        """The derivatives of `_outputs`, (n_rows, n_outputs, n_inputs)."""
+        first, *others = self.networks_
+        if not others:
+            return first.input_jacobian(inputs)
+        members, count = list(map(_linear, self.networks_)), len(self.networks_)
+        mean = sum(each.predict(inputs) for each in members) / count
+        slopes = sum(each.input_jacobian(inputs) for each in members) / count
+        return _head(first).input_jacobian(mean) @ slopes
+
+    def _folded(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        return fold(self.network_, self.input_scaling_, self._output_scaling())
+
+    def _output_scaling(self) -> Scaling:
+        """What turns the last layer's v into the user's units."""
+        return self.target_scaling_
+
+
+def _linear(network: Network) -> Network:
+    """The network without its output activation."""
+    linear = copy(network)
+    linear.architecture = replace(network.architecture, output_activation=ACTIVATIONS["identity"])
+    return linear
+
+
+def _head(network: Network) -> Network:
+    """The network's output activation alone."""
+    architecture, size = network.architecture, network.architecture.n_outputs
+    head = Network(
+        [size, size],
+        output_activation=architecture.output_activation,
+        dtype=architecture.dtype,
+        device=network.device,
+    )
+    head.weights = np.append(np.eye(size), np.zeros(size))
+    return head

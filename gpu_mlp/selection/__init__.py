@@ -1,0 +1,1 @@
+"""Models that generalise: hold-outs, committees, error bars, pruning and growing."""

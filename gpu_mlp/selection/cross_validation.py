@@ -1,0 +1,29 @@
+"""Held-out losses of candidate sizes and decays, with all the folds trained together."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.model.arrays import namespace
+from gpu_mlp.model.network import Network
+from gpu_mlp.selection.task import Task
+
+
+def cross_validate(
+    task: Task, new_network: Callable[[int], Network], training: Array, validation: Array
+) -> np.ndarray:
+    """E on each fold's held-out rows, of shape (n_alphas, n_folds).
+
+    `task.alpha` lists the candidates. `training` and `validation` are row weights, (n_folds, N).
+    `new_network(k)` is the untrained network for fold k.
+    """
+    alphas, n_folds, xp = np.atleast_1d(task.alpha), len(training), namespace(training)
+    networks = [new_network(fold) for _ in alphas for fold in range(n_folds)]
+    replace(task, alpha=alphas.repeat(n_folds)).train(
+        networks, row_weights=xp.concatenate([training] * len(alphas)), callback=None, resume=None
+    )
+    held = [replace(task.sample, weights=weights)[weights > 0] for weights in validation]
+    losses = [task.data_loss(network, held[k % n_folds]) for k, network in enumerate(networks)]
+    return np.reshape(losses, (len(alphas), n_folds))

@@ -1,0 +1,93 @@
+"""The inverse curvature at a fitted network, for error bars, leverage, criteria and pruning."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.model.arrays import BAND_ENTRIES, move, namespace
+from gpu_mlp.model.network import Network
+from gpu_mlp.selection.criteria import information_criteria
+from gpu_mlp.selection.task import Task
+
+JITTERS = 10.0 ** np.arange(-14, 1, 2)  # Of the largest entry: what a singular matrix may need.
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Q = (A + decay)^-1 = root^T root, on the host. Masked weights have columns of zeros."""
+
+    root: np.ndarray  # (free weights, W)
+    effective_weights: float
+
+    @classmethod
+    def of(cls, network: Network, task: Task) -> "Curvature":
+        matrix, free = penalised_matrix(network, task)
+        keywords, architecture = task.loss_keywords(), network.architecture
+        parts = architecture.penalised_parts(biases=keywords.get("decay_biases", False))
+        ridge = task.alpha * ("weight_decay" in keywords) * architecture.by_weight(parts)[free]
+        triangle, jitter = inverse_root(matrix)
+        root = np.zeros((len(triangle), network.n_weights))
+        root[:, free] = triangle
+        shrinkage = (ridge + jitter) * np.einsum("ki,ki->i", triangle, triangle)
+        return cls(root, float(np.sum(1 - shrinkage)))
+
+    def quadratic(self, network: Network, inputs: Array) -> Array:
+        """j Q j for each row and output, j being that output's derivative by the weights."""
+        xp, n_outputs = namespace(inputs), network.architecture.n_outputs
+        root, forms = xp.asarray(self.root), xp.empty((len(inputs), n_outputs))
+        length, exact = (
+            max(2 * BAND_ENTRIES // (n_outputs * network.n_weights), 1),
+            in_float64(network),
+        )
+        for first in range(0, len(inputs), length):
+            images = exact.jacobian(inputs[first : first + length]) @ root.T
+            forms[first : first + length] = (images * images).sum(axis=1).reshape(-1, n_outputs)
+        return forms
+
+
+def penalised_matrix(network: Network, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """A with the penalties, summed over rows, among the free weights; and their indices."""
+    sample, keywords = task.sample, task.loss_keywords()
+    matrix = in_float64(network).normal_equations(sample.inputs, sample.targets, **keywords)[0]
+    if keywords.get("mask") is None:
+        return move(matrix, CPU), np.arange(network.n_weights)
+    free = np.flatnonzero(keywords["mask"])
+    return move(matrix, CPU)[np.ix_(free, free)], free
+
+
+def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """The inverse of the lower Cholesky factor, and what the diagonal had to be given for it."""
+    diagonal = matrix.diagonal()
+    for jitter in JITTERS * (diagonal.max() or 1):
+        shifted = matrix.copy()
+        np.fill_diagonal(shifted, diagonal + jitter)
+        factor, failed = lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)
+        if not failed:
+            return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0], jitter
+    raise ValueError("The curvature overflows. Use scaling=True, or smaller sample weights.")
+
+
+def criteria_of(network: Network, task: Task, n_parameters: float) -> tuple[float, float]:
+    """AIC and BIC on the task's rows, each of which counts once."""
+    sample, architecture = task.sample, network.architecture
+    loss = find_loss(task.loss.get("loss", "auto"), architecture.output_activation)
+    cross_entropy = loss.name == "cross_entropy"
+    return information_criteria(
+        2 * len(sample.weights) * task.data_loss(network, sample),
+        len(sample.weights) if cross_entropy else sample.n_targets,
+        n_parameters,
+        cross_entropy=cross_entropy,
+    )
+
+
+def in_float64(network: Network) -> Network:
+    """Inverting A squares its rounding error, which float32 could not bear."""
+    exact = copy(network)
+    exact.architecture = replace(network.architecture, dtype=np.dtype(np.float64))
+    exact.weights = network.weights
+    return exact

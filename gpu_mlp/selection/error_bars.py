@@ -1,0 +1,76 @@
+"""The variance of a regression's predictions, in scaled units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.model.arrays import namespace
+from gpu_mlp.model.network import Network
+from gpu_mlp.selection.curvature import Curvature
+from gpu_mlp.selection.task import Task, mean_squares, squared_errors
+
+MOST_WEIGHTS = 3000  # The matrix is then 72 MB.
+# Past this many rows the curve's variance is far under the noise, and a sample of them gives it.
+ROWS_PER_WEIGHT = 10
+
+
+@dataclass(frozen=True)
+class ErrorBars:
+    """A new reading has the variance noise + the curve's.
+
+    The curve's is the larger of noise j Q j, for the first network, and a committee's spread.
+    """
+
+    noise: np.ndarray  # (M,)
+    scales: np.ndarray  # (M,): times j Q j, the curve's variance.
+    curvature: Curvature | None
+
+    @classmethod
+    def of(cls, network: Network, task: Task, held_out_errors: np.ndarray | None) -> "ErrorBars":
+        """`held_out_errors` are the mean squared errors to expect on new rows, if known."""
+        sample, n_outputs = task.sample, network.architecture.n_outputs
+        curvature, n_targets = None, sample.n_targets
+        gamma = min(network.n_weights, n_targets / 2)
+        if network.n_weights <= MOST_WEIGHTS:
+            curvature = Curvature.of(network, _thinned(task, ROWS_PER_WEIGHT * network.n_weights))
+            gamma = curvature.effective_weights
+        # Fitting shrinks the training errors by about this factor, and swells new ones as much.
+        spare = max(1 - gamma / n_targets, 1 / n_targets)
+        noise = mean_squares(squared_errors(network, sample)) / spare
+        if held_out_errors is not None:
+            noise = np.where(np.isnan(held_out_errors), noise, held_out_errors * spare)
+        by_output = np.ones(n_outputs) if task.output_weight is None else task.output_weight
+        mean_weight = float(sample.weights.sum()) / len(sample.weights)
+        return cls(noise, noise * by_output * mean_weight, curvature)
+
+    def variances(self, networks: list[Network], inputs: Array, *, include_noise: bool) -> Array:
+        if self.curvature is None and len(networks) == 1:
+            raise ValueError(
+                "This model has no curvature matrix for error bars: it has over "
+                f"{MOST_WEIGHTS:,} weights, or was saved without one. Fit a committee, such as "
+                "n_networks=5, whose spread gives them."
+            )
+        xp = namespace(inputs)
+        curve = _spread(networks, inputs) if len(networks) > 1 else 0
+        if self.curvature is not None:
+            forms = self.curvature.quadratic(networks[0], inputs)
+            curve = xp.maximum(curve, xp.asarray(self.scales) * forms)
+        return curve + include_noise * xp.asarray(self.noise)
+
+
+def _thinned(task: Task, most_rows: int) -> Task:
+    """Evenly spaced rows that carry the weight of all."""
+    rows = task.sample[:: max(len(task.sample.weights) // most_rows, 1)]
+    share = rows.weights.sum() / task.sample.weights.sum()
+    return replace(task, sample=replace(rows, weights=rows.weights / share))
+
+
+def _spread(networks: list[Network], inputs: Array) -> Array:
+    """The members' variance, by Welford's update."""
+    mean, squares = networks[0].predict(inputs).astype(np.float64), 0
+    for count, network in enumerate(networks[1:], 2):
+        deviation = network.predict(inputs) - mean
+        mean += deviation / count
+        squares = squares + deviation**2 * (1 - 1 / count)
+    return squares / (len(networks) - 1)

@@ -1,0 +1,126 @@
+"""Optimal Brain Damage and Optimal Brain Surgeon."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpu_mlp.model.network import Network
+from gpu_mlp.model.surgery import silence_dead_units
+from gpu_mlp.selection.curvature import inverse_root, penalised_matrix
+from gpu_mlp.selection.task import Task
+from gpu_mlp.solvers import LM
+
+METHODS = ("obs", "obd")
+LEAST_CURVATURE = 1e-6
+NEGLIGIBLE = 0.1  # With no other goal, a weight goes if its saliency is under this share of E.
+RETRAINING_STEPS = 30
+BATCH_SHARE = 0.02  # Of the weights, removed between one matrix and the next; at least one.
+CANDIDATES = 8  # The least salient weights that are tried side by side, when they go one by one.
+RETRAINER = LM(damping=1e-3)  # The weights are near a minimum.
+
+
+def saliencies(method: str, weights: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The rise in E to expect from removing each weight. OBS takes the Hessian's inverse."""
+    diagonal = matrix.diagonal()
+    return weights**2 / 2 * (diagonal if method == "obd" else 1 / diagonal)
+
+
+def remove_weight(weights: np.ndarray, inverse: np.ndarray, index: int) -> tuple[np.ndarray, ...]:
+    """OBS's new weights, and the inverse of the Hessian among those that are left."""
+    column = inverse[:, index] / inverse[index, index]
+    moved = weights - weights[index] * column
+    moved[index] = 0
+    return moved, inverse - np.outer(column, inverse[index])
+
+
+@dataclass(frozen=True)
+class Pruner:
+    """Removes weights until `n_weights` are left, or `error` would pass `max_error`.
+
+    A removed weight is an exact zero.
+    """
+
+    task: Task
+    method: str
+    error: Callable[[Network], float]
+    n_weights: int | None = None
+    max_error: float | None = None
+
+    def run(self, network: Network) -> tuple[Network, list[tuple[int, float]]]:
+        """The pruned copy, and the count of weights and the error after each removal."""
+        network, share = self._retrained([deepcopy(network)])[0], BATCH_SHARE
+        path = [(int(np.count_nonzero(network.weights)), self.error(network))]
+        if self.max_error is not None and path[0][1] > self.max_error:
+            raise ValueError(
+                f"The error is {path[0][1]:.6g} before any pruning, which is over "
+                f"max_error={self.max_error:g}. Raise max_error, or fit a better model."
+            )
+        while (surplus := path[-1][0] - (self.n_weights or 1)) > 0:
+            count = int(np.clip(share * path[-1][0], 1, surplus))
+            smaller = self._best_removal(network, count)
+            if smaller is None and count == 1:
+                break
+            if smaller is None:
+                share /= 4
+                continue
+            network = smaller
+            path.append((int(np.count_nonzero(network.weights)), self.error(network)))
+        return network, path
+
+    def _best_removal(self, network: Network, count: int) -> Network | None:
+        """The retrained candidate of least loss that is within the bound, if any."""
+        task = self._task_for([network])
+        hessian, free = penalised_matrix(network, task.with_loss(mask=task.loss["mask"][0]))
+        hessian /= float(task.sample.weights.sum())
+        hessian[np.diag_indices(len(free))] += LEAST_CURVATURE
+        if self.method == "obs":
+            root = inverse_root(hessian)[0]
+            hessian = root.T @ root
+        weights = network.weights[free].astype(np.float64)
+        costs = saliencies(self.method, weights, hessian)
+        firsts = np.argsort(costs)[: CANDIDATES if count == 1 else 1]
+        if self.n_weights is None and self.max_error is None:
+            limit = NEGLIGIBLE * task.data_loss(network, task.sample)
+            firsts = (
+                firsts[costs[firsts] < limit]
+                if np.sort(costs)[:count].sum() < limit
+                else firsts[:0]
+            )
+        candidates = [deepcopy(network) for _ in firsts]
+        for candidate, first in zip(candidates, firsts, strict=True):
+            candidate.weights[free] = self._without(weights, hessian, first, count)
+            silence_dead_units(candidate)
+        candidates = self._retrained([each for each in candidates if each.weights.any()])
+        bound = np.inf if self.max_error is None else self.max_error
+        return next((each for each in candidates if self.error(each) <= bound), None)
+
+    def _without(
+        self, weights: np.ndarray, matrix: np.ndarray, first: int, count: int
+    ) -> np.ndarray:
+        """Remove the weight `first`, and then the least salient ones up to `count` in all."""
+        if self.method == "obd":
+            gone = [first] if count == 1 else np.argsort(saliencies("obd", weights, matrix))[:count]
+            return np.where(np.isin(np.arange(len(weights)), gone), 0, weights)
+        left, index = np.arange(len(weights)), first
+        remaining, weights = weights, np.zeros(len(weights))
+        for _ in range(count):
+            remaining, matrix = remove_weight(remaining, matrix, index)
+            kept = np.arange(len(left)) != index
+            left, remaining, matrix = left[kept], remaining[kept], matrix[np.ix_(kept, kept)]
+            index = int(saliencies("obs", remaining, matrix).argmin())
+        weights[left] = remaining
+        return weights
+
+    def _task_for(self, networks: list[Network]) -> Task:
+        masks = np.array([network.weights != 0 for network in networks])
+        return replace(self.task, solver=RETRAINER).with_loss(mask=masks)
+
+    def _retrained(self, networks: list[Network]) -> list[Network]:
+        """The networks, trained in place, from the least loss to the greatest."""
+        if not networks:
+            return networks
+        results = self._task_for(networks).train(networks, max_iter=RETRAINING_STEPS, tol=1e-4)
+        losses = [np.append(each.initial_loss, each.loss_curve)[-1] for each in results]
+        return [networks[k] for k in np.argsort(losses)]

@@ -1,0 +1,108 @@
+"""A training job that can be run again on other rows, networks or decays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.model.arrays import bands, move, namespace
+from gpu_mlp.model.network import Network
+from gpu_mlp.model.penalties import Penalty
+from gpu_mlp.model.problem import EvidenceSettings
+from gpu_mlp.selection.splitting import Sample
+from gpu_mlp.solvers import Solver
+from gpu_mlp.training.history import TrainingResult
+from gpu_mlp.training.train import train_together
+
+
+@dataclass(frozen=True)
+class Task:
+    """Scaled rows, and how to train on them.
+
+    `alpha` / 2 times the squared weights is added to the loss summed over rows, so it keeps its
+    meaning on a part of them. It may have an entry for each network. Under evidence it is where the
+    decay starts, with 0 for the usual start. Given `alpha_penalty`, it is that one's strength.
+    """
+
+    sample: Sample
+    solver: Solver
+    alpha: Any
+    evidence: EvidenceSettings | None = None
+    alpha_penalty: Penalty | None = None
+    output_weight: np.ndarray | None = None  # (M,)
+    loss: dict[str, Any] = field(default_factory=dict)  # Other keywords of `LossSettings`.
+    run: dict[str, Any] = field(default_factory=dict)  # The rest of `train`'s.
+
+    def with_loss(self, **keywords: Any) -> "Task":
+        return replace(self, loss=self.loss | keywords)
+
+    def loss_keywords(self, row_weights: Array | None = None) -> dict[str, Any]:
+        """Those of `LossSettings`, for the sample's own row weights or for each network's."""
+        weights = self.sample.weights if row_weights is None else row_weights
+        strength = self.alpha / (2 * move(weights.sum(axis=-1), CPU))
+        keywords = self.loss | {
+            "sample_weight": weights,
+            "output_weight": self.output_weights_of(self.sample),
+        }
+        if self.alpha_penalty is None:
+            return keywords | {"weight_decay": strength}
+        penalty = replace(self.alpha_penalty, strength=strength)
+        return keywords | {"penalties": [penalty, *self.loss.get("penalties", ())]}
+
+    def output_weights_of(self, sample: Sample) -> Array | None:
+        if sample.known is None or self.output_weight is None:
+            return self.output_weight if sample.known is None else sample.known
+        return sample.known * namespace(sample.known).asarray(self.output_weight)
+
+    def train(
+        self,
+        networks: Sequence[Network],
+        *,
+        row_weights: Array | None = None,
+        held: Sample | None = None,
+        **run: Any,
+    ) -> list[TrainingResult]:
+        """Train in place. The `held` rows, perhaps weighted by network, decide when to stop."""
+        keywords = self.run | self.loss_keywords(row_weights) | run
+        if held is not None:
+            keywords |= {
+                "X_val": held.inputs,
+                "Y_val": held.targets,
+                "sample_weight_val": held.weights,
+                "output_weight_val": self.output_weights_of(held),
+            }
+        return train_together(
+            networks, self.sample.inputs, self.sample.targets, self.solver,
+            evidence=self.evidence or False, **keywords,
+        )  # fmt: skip
+
+    def data_loss(self, network: Network, sample: Sample) -> float:
+        """E on these rows, without penalties."""
+        return network.loss(
+            sample.inputs,
+            sample.targets,
+            sample_weight=sample.weights,
+            output_weight=self.output_weights_of(sample),
+            **{name: self.loss[name] for name in ("loss", "loss_scale") if name in self.loss},
+        )
+
+
+def squared_errors(network: Network, sample: Sample) -> np.ndarray:
+    """For each output, the weighted sum of its squared errors, and the sum of those weights."""
+    sums, xp = 0, namespace(sample.inputs)
+    for band in bands(sample.inputs):
+        rows = sample[band]
+        errors = network.predict(rows.inputs) - rows.targets
+        weights = rows.weights[:, None] * (
+            xp.ones(errors.shape) if rows.known is None else rows.known
+        )
+        sums = sums + xp.stack([(weights * errors**2).sum(axis=0), weights.sum(axis=0)])
+    return move(sums, CPU)
+
+
+def mean_squares(sums: np.ndarray) -> np.ndarray:
+    """From `squared_errors`; NaN for an output with no targets."""
+    return sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
