@@ -36,3 +36,12 @@ def parse(formula: Formula) -> tuple[ast.FunctionDef, dict[str, Formula]]:
     statements = tree.body[1:] if ast.get_docstring(tree) else tree.body
     tree.body = [FillConstants().visit(statement) for statement in statements]
     return tree, {name: value for name, value in scope.items() if callable(value)}
+
+
+def refusal(formula: Formula, node: ast.AST, purpose: str) -> TypeError:
+    """The error for a `node` that is outside the subset."""
+    return TypeError(
+        f"The formula {formula.__name__} cannot {purpose}: {ast.unparse(node)!r}. "
+        "Use arithmetic without `**`, comparisons, `if`, other formulas and "
+        f"{', '.join(sorted(function.__name__ for function in MATH))}, imported by name."
+    )

@@ -5,7 +5,7 @@ import inspect
 from dataclasses import fields, is_dataclass
 from functools import cache
 
-from gpu_mlp.formulas.parsing import MATH, Formula, parse
+from gpu_mlp.formulas.parsing import MATH, Formula, parse, refusal
 from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, number_names
 
 OPERATORS: dict[type[ast.AST], str] = {
@@ -116,8 +116,4 @@ class _Printer:
         raise self.refusal(node)
 
     def refusal(self, node: ast.AST) -> TypeError:
-        return TypeError(
-            f"The formula {self.formula.__name__} cannot run on CUDA: {ast.unparse(node)!r}. "
-            "Use arithmetic without `**`, comparisons, `if`, other formulas and "
-            f"{', '.join(sorted(function.__name__ for function in MATH))}, imported by name."
-        )
+        return refusal(self.formula, node, "run on CUDA")
