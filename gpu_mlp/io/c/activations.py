@@ -1,0 +1,76 @@
+"""Activations in C, printed from the formulas that the backends compile."""
+
+from collections import Counter
+
+import numpy as np
+
+from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.formulas.tracing import Term, trace, translator
+from gpu_mlp.io.c.syntax import C_TYPES, float_suffix, function, loop, number, string
+from gpu_mlp.io.chain import narrowed
+
+OPERATORS = {
+    "add": "({} + {})", "subtract": "({} - {})", "multiply": "({} * {})", "divide": "({} / {})",
+    "less": "({} < {})", "less_equal": "({} <= {})", "greater": "({} > {})",
+    "greater_equal": "({} >= {})", "equal": "({} == {})", "not_equal": "({} != {})",
+    "logical_and": "({} && {})", "logical_or": "({} || {})", "logical_not": "(!{})",
+    "negative": "(- {})", "where": "({} ? {} : {})", "argument": "a[i]",
+}  # fmt: skip
+
+SOFTMAX = """\
+static void {name}(size_t n, {real} *a)
+{{
+    {real} largest = a[0], sum = 0;
+    for (size_t i = 1; i < n; i++) largest = a[i] > largest ? a[i] : largest;
+    for (size_t i = 0; i < n; i++) sum += a[i] = exp{f}(a[i] - largest);
+    for (size_t i = 0; i < n; i++) a[i] /= sum;
+}}
+
+/* Turn derivatives by the probabilities a into derivatives by their logits. */
+static void {name}_backward(size_t n, const {real} *a, {real} *d)
+{{
+    {real} mean = 0;
+    for (size_t i = 0; i < n; i++) mean += a[i] * d[i];
+    for (size_t i = 0; i < n; i++) d[i] = a[i] * (d[i] - mean);
+}}"""
+
+
+def activation_functions(name: str, activation: Activation, dtype: np.dtype) -> str:
+    """`name`, which works in place; and `name`_with_slope, or for softmax `name`_backward."""
+    real = C_TYPES[dtype.name]
+    if activation.normalised:
+        return SOFTMAX.format(name=name, real=real, f=float_suffix(dtype))
+    value, slope, _bend = trace(activation.formula)
+    alone = function(
+        f"static void {name}(size_t n, {real} *a)",
+        [loop("n", *_assignments({"a[i]": value}, dtype))],
+    )
+    with_slope = function(
+        f"static void {name}_with_slope(size_t n, {real} *a, {real} *slope)",
+        [loop("n", *_assignments({"slope[i]": slope, "a[i]": value}, dtype))],
+    )
+    return f"/* The activation {string(activation.name)}. */\n{alone}\n\n{with_slope}"
+
+
+def _assignments(results: dict[str, Term], dtype: np.dtype) -> list[str]:
+    """A number that is used twice gets a variable; the rest stay in their branches."""
+    statements: list[str] = []
+    uses = Counter(results.values())
+    count_uses = translator(lambda term, _: uses.update(term.operands))
+    for result in results.values():
+        count_uses(result)
+
+    def print_term(term: Term, operands: list[str]) -> str:
+        if term.operation == "constant":
+            return number(narrowed(term.value, dtype).flat[0])
+        libm = "fabs" if term.operation == "abs" else term.operation
+        text = OPERATORS.get(term.operation, f"{libm}{float_suffix(dtype)}({{}})").format(*operands)
+        if uses[term] == 1 or not term.operands or term.is_truth:
+            return text
+        variable = f"t{len(statements)}"
+        statements.append(f"const {C_TYPES[dtype.name]} {variable} = {text};")
+        return variable
+
+    expression = translator(print_term)
+    stores = [f"{target} = {expression(term)};" for target, term in results.items()]
+    return statements + stores

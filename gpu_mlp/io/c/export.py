@@ -1,0 +1,132 @@
+"""`to_c`."""
+
+import re
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.io.c.interface import (
+    Public,
+    c_files,
+    classify_function,
+    public_function,
+    public_tables,
+)
+from gpu_mlp.io.c.program import Program
+from gpu_mlp.io.c.rounding import probe_rows, rounding_error
+from gpu_mlp.io.chain import Interface, Model, describe
+from gpu_mlp.io.files import replace_files
+from gpu_mlp.model.network import check_dtype
+
+# On the include path, a header with one of these names would hide the C library's.
+LIBRARY_HEADERS = frozenset({
+    "assert", "complex", "ctype", "errno", "features", "fenv", "float", "inttypes", "iso646",
+    "limits", "locale", "math", "setjmp", "signal", "stdarg", "stdbool", "stddef", "stdint",
+    "stdio", "stdlib", "string", "tgmath", "time", "wchar", "wctype",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class CExport:
+    """What `to_c` wrote.
+
+    Attributes
+    ----------
+    header, source : Path
+    table_bytes : int
+        The constant tables of weights, biases and scalings, which can stay in flash.
+    stack_bytes, jacobian_stack_bytes : int
+        The local arrays of the prediction, and of the Jacobian.
+    rounding_error : ndarray of shape (n_outputs,)
+        An estimate of each output's largest rounding error, in its own units.
+    """
+
+    header: Path
+    source: Path
+    table_bytes: int
+    stack_bytes: int
+    jacobian_stack_bytes: int
+    rounding_error: np.ndarray
+
+
+def to_c(
+    model: Model,
+    folder: str | PathLike[str],
+    name: str = "model",
+    *,
+    dtype: Any = "float64",
+    X: Any = None,
+) -> CExport:
+    """Write a fitted model, scaling included, as C99 that needs only libm.
+
+    ``name_predict(x, y)`` computes one row of `predict`, or of a classifier's `predict_proba`, and
+    ``name_jacobian(x, jacobian)`` its derivatives by the inputs. Weights of zero are left out.
+
+    Parameters
+    ----------
+    model : MLPRegressor, MLPClassifier or Network
+    folder : path
+        Where ``name.h`` and ``name.c`` go. It is made if need be.
+    name : str, default="model"
+        It begins every name in the C code.
+    dtype : {"float64", "float32"}, default="float64"
+        `double` or `float`, for the arguments and all the arithmetic.
+    X : array of shape (n_rows, n_features), optional
+        Typical rows, on which to estimate the rounding error. The default is random rows from the
+        training range.
+    """
+    _check_name(name)
+    dtype, folder = check_dtype(dtype), Path(folder)
+    chain, interface = describe(model)
+    program = Program(chain, name, dtype)
+    tables = public_tables(name, interface, dtype)
+    errors = rounding_error(chain, probe_rows(chain, interface.input_range, X, dtype), dtype)
+    sizes = {"N_INPUTS": chain.sizes[0], "N_OUTPUTS": chain.sizes[-1]}
+    publics = [*_functions(program, interface, errors), *tables]
+    replace_files(folder, c_files(name, sizes, program.definitions(), publics))
+    return CExport(
+        folder / f"{name}.h",
+        folder / f"{name}.c",
+        program.table_bytes,
+        program.predict_stack_bytes,
+        program.jacobian_stack_bytes,
+        errors,
+    )
+
+
+def _functions(program: Program, interface: Interface, errors: np.ndarray) -> list[Public]:
+    name, real, (n_inputs, *_, n_outputs) = program.prefix, program.real, program.sizes
+    results = "outputs, in their own units" if interface.classes is None else "probabilities"
+    predict = public_function(
+        [
+            f"From x[{n_inputs}], the raw inputs, to y[{n_outputs}], the {results}.",
+            f"Tables: {program.table_bytes} bytes. Local arrays: {program.predict_stack_bytes} "
+            f"bytes. Rounding error: up to about {errors.max():.1e}.",
+        ],
+        f"void {name}_predict(const {real} *x, {real} *y)",
+        program.predict_body(),
+    )
+    jacobian = public_function(
+        [
+            f"jacobian[k * {n_inputs} + i] becomes the derivative of y[k] by x[i].",
+            f"Local arrays: {program.jacobian_stack_bytes} bytes.",
+        ],
+        f"void {name}_jacobian(const {real} *x, {real} *jacobian)",
+        program.jacobian_body(),
+    )
+    if interface.classes is None or interface.multilabel:
+        return [predict, jacobian]
+    return [predict, jacobian, classify_function(name, n_outputs, program.dtype)]
+
+
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise ValueError(
+            f"The name {name!r} cannot begin a C identifier. Use an ASCII letter, followed by "
+            "letters, digits and underscores."
+        )
+    if name.lower() in LIBRARY_HEADERS:
+        raise ValueError(f"{name}.h would hide the C library's header. Use name='{name}_model'.")

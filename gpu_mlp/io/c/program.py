@@ -1,0 +1,122 @@
+"""A chain in C: its tables, its forward pass and its Jacobian."""
+
+import numpy as np
+
+from gpu_mlp.io.c.activations import activation_functions
+from gpu_mlp.io.c.matrices import PRODUCTS, pack
+from gpu_mlp.io.c.syntax import C_TYPES, loop, table
+from gpu_mlp.io.chain import IDENTITY, Chain, narrowed
+
+
+class Program:
+    """The parts of a C file, for an exporter to wrap in functions of its own choosing.
+
+    Source i of the chain is the array a<i>, its activation's slopes are s<i>, and one output's
+    derivatives by it are d<i>. Every name outside a function is static and starts with `prefix`.
+    """
+
+    def __init__(self, chain: Chain, prefix: str, dtype: np.dtype) -> None:
+        self.prefix, self.dtype, self.real = prefix, dtype, C_TYPES[dtype.name]
+        self.sizes, self.index_dtype = chain.sizes, np.min_scalar_type(max(chain.sizes))
+        self.tables = {"offset": narrowed(chain.offset, dtype)}
+        self.tables["scale"] = narrowed(chain.scale, dtype)
+        if not self.tables["scale"].all():
+            raise ValueError(
+                f"An input's scale, {abs(chain.scale).min():g}, is zero in {dtype}. Export the "
+                "model in float64, or fit it again in other units."
+            )
+        self.layers = dict(enumerate(chain.recentred(dtype).layers, 1))
+        for i, layer in self.layers.items():
+            self.tables[f"biases{i}"] = narrowed(layer.biases, dtype)
+            for source, matrix in layer.matrices.items():
+                runs, weights = pack(narrowed(matrix, dtype))
+                self.tables[f"runs{i}_{source}"] = runs.astype(self.index_dtype)
+                self.tables[f"weights{i}_{source}"] = weights
+        self.activations = {
+            layer.activation: f"{prefix}_activation{i}"
+            for i, layer in reversed(self.layers.items())
+            if layer.activation != IDENTITY
+        }
+
+    @property
+    def table_bytes(self) -> int:
+        return sum(values.nbytes for values in self.tables.values())
+
+    @property
+    def predict_stack_bytes(self) -> int:
+        return sum(self.sizes) * self.dtype.itemsize
+
+    @property
+    def jacobian_stack_bytes(self) -> int:
+        n_slopes = sum(self.sizes[i] for i in self.layers if self._has_slopes(i))
+        return 2 * self.predict_stack_bytes + n_slopes * self.dtype.itemsize
+
+    def definitions(self) -> list[str]:
+        """The tables and the helpers that both bodies need, after math.h, stddef.h and stdint.h."""
+        index = C_TYPES[self.index_dtype.name]
+        return [
+            *(f"static {table(f'{self.prefix}_{k}', v)}" for k, v in self.tables.items()),
+            PRODUCTS.format(prefix=self.prefix, real=self.real, index=index),
+            *(activation_functions(v, k, self.dtype) for k, v in self.activations.items()),
+        ]
+
+    def predict_body(self) -> list[str]:
+        """Statements that read the array `x` and write the array `y`."""
+        last = len(self.layers)
+        return [
+            *self._forward(with_slopes=False),
+            "",
+            loop(self.sizes[last], f"y[i] = a{last}[i];"),
+        ]
+
+    def jacobian_body(self) -> list[str]:
+        """Statements that read `x` and write `jacobian`, by one backward pass for each output."""
+        n_inputs, last = self.sizes[0], len(self.layers)
+        arrays = ", ".join(f"d{i}[{size}] = {{0}}" for i, size in enumerate(self.sizes))
+        backward = [
+            f"{self.real} {arrays};",
+            f"d{last}[k] = 1;",
+            *(statement for i in reversed(self.layers) for statement in self._backward(i)),
+            loop(n_inputs, f"jacobian[k * {n_inputs} + i] = d0[i] / {self.prefix}_scale[i];"),
+        ]
+        return [*self._forward(with_slopes=True), "", loop(self.sizes[last], *backward, index="k")]
+
+    def _forward(self, *, with_slopes: bool) -> list[str]:
+        prefix, n_inputs = self.prefix, self.sizes[0]
+        statements = [
+            f"{self.real} a0[{n_inputs}];",
+            loop(n_inputs, f"a0[i] = (x[i] - {prefix}_offset[i]) / {prefix}_scale[i];"),
+        ]
+        for i, layer in self.layers.items():
+            size, activation = self.sizes[i], self.activations.get(layer.activation)
+            statements += [
+                f"\n{self.real} a{i}[{size}]; /* {layer.role} */",
+                loop(size, f"a{i}[i] = {prefix}_biases{i}[i];"),
+                *(f"{prefix}_multiply({self._matrix(i, j)}, a{j}, a{i});" for j in layer.matrices),
+            ]
+            if with_slopes and self._has_slopes(i):
+                statements.append(f"{self.real} s{i}[{size}];")
+                statements.append(f"{activation}_with_slope({size}, a{i}, s{i});")
+            elif activation is not None:
+                statements.append(f"{activation}({size}, a{i});")
+        return statements
+
+    def _backward(self, i: int) -> list[str]:
+        layer, size = self.layers[i], self.sizes[i]
+        products = [
+            f"{self.prefix}_multiply_transposed({self._matrix(i, j)}, d{i}, d{j});"
+            for j in layer.matrices
+        ]
+        if layer.activation.normalised:
+            softmax = self.activations[layer.activation]
+            return [f"{softmax}_backward({size}, a{i}, d{i});", *products]
+        return [loop(size, f"d{i}[i] *= s{i}[i];"), *products] if self._has_slopes(i) else products
+
+    def _has_slopes(self, i: int) -> bool:
+        activation = self.layers[i].activation
+        return activation != IDENTITY and not activation.normalised
+
+    def _matrix(self, i: int, source: int) -> str:
+        """The arguments that pass a matrix."""
+        runs, weights = f"runs{i}_{source}", f"weights{i}_{source}"
+        return f"{len(self.tables[runs])}, {self.prefix}_{runs}, {self.prefix}_{weights}"

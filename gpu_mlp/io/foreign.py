@@ -1,0 +1,155 @@
+"""Another library's network, and how it becomes a fitted estimator. Every import ends here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_mlp.estimators.classifier import MLPClassifier
+from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.model.network import Network
+
+Estimator = MLPRegressor | MLPClassifier
+
+
+class Dense(NamedTuple):
+    """activation(matrix @ x + biases)."""
+
+    matrix: np.ndarray
+    biases: np.ndarray
+    activation: str = "identity"
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A network between two scalings, with its activations under our names."""
+
+    layers: list[Dense]
+    inputs: Scaling
+    targets: Scaling
+    shortcut: np.ndarray | None = None
+    input_range: np.ndarray | None = None
+    input_names: np.ndarray | None = None
+    flat: bool = False  # Whether one output is predicted as a flat array.
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.layers[-1].biases)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        unscaled = (self.targets.scale == 1).all() and not self.targets.offset.any()
+        return bool(unscaled) and self.layers[-1].activation in ("logistic", "softmax")
+
+
+def followed_by(first: Scaling, offset: Any, scale: Any) -> Scaling:
+    """One scaling that does `first`, and then (x - offset) / scale."""
+    return replace(first, offset=first.offset + offset * first.scale, scale=first.scale * scale)
+
+
+def as_estimator(foreign: Foreign, classes: Any = None) -> Estimator:
+    """A classifier if the outputs are probabilities, and else a regressor.
+
+    `classes` labels the outputs in order; a single logistic output is the second of two classes.
+    """
+    if foreign.gives_probabilities:
+        return _as_classifier(foreign, classes)
+    if classes is not None:
+        raise ValueError(
+            "The network's outputs are not probabilities, since they are scaled or come from "
+            "neither softmax nor logistic units. Drop `classes` to import it as a regressor."
+        )
+    if foreign.layers[-1].activation != "identity":
+        foreign = _with_linear_outputs(foreign)
+    flat = foreign.flat and foreign.n_outputs == 1
+    return _fitted(MLPRegressor, foreign, n_outputs_=foreign.n_outputs, _flat_targets=flat)
+
+
+def _with_linear_outputs(foreign: Foreign) -> Foreign:
+    """Make the outputs one more hidden layer, which a new output layer passes on unchanged."""
+    first, last = foreign.layers[0].activation, foreign.layers[-1].activation
+    if last != first or last == "softmax" or foreign.shortcut is not None:
+        raise ValueError(
+            f"The output activation {last!r} cannot be represented: a regressor's outputs are "
+            "linear, or have the hidden activation and no shortcut, and a classifier's are "
+            "unscaled probabilities. Train the network with a linear output layer."
+        )
+    passing = Dense(np.eye(foreign.n_outputs), np.zeros(foreign.n_outputs))
+    return replace(foreign, layers=[*foreign.layers, passing])
+
+
+def _as_classifier(foreign: Foreign, classes: Any) -> Estimator:
+    n_outputs, softmax = foreign.n_outputs, foreign.layers[-1].activation == "softmax"
+    if softmax and n_outputs == 1:
+        raise ValueError("A softmax over one output is always 1. Use a logistic output instead.")
+    if not softmax and n_outputs > 1:
+        if classes is not None:
+            raise ValueError(
+                f"The {n_outputs} logistic outputs are independent labels, which go by their "
+                "columns. Drop `classes`."
+            )
+        return _fitted(MLPClassifier, foreign, classes_=np.arange(n_outputs), multilabel_=True)
+
+    n_classes = max(n_outputs, 2)
+    labels = np.arange(n_classes) if classes is None else np.asarray(classes)
+    if labels.shape != (n_classes,) or len(np.unique(labels)) != n_classes:
+        raise ValueError(
+            f"The network has {n_classes} classes, but `classes` is {labels.tolist()}. "
+            "Give each a different label, in the order of the outputs."
+        )
+    # `classes_` is sorted, and two classes share one logistic output: the difference of logits.
+    order = np.argsort(labels)
+    logits = (np.eye(n_classes) if softmax else np.array([[0.0], [1.0]]))[order]
+    mixing, output = (logits, "softmax") if n_classes > 2 else (np.diff(logits, axis=0), "logistic")
+    *hidden, (matrix, biases, _) = foreign.layers
+    ordered = replace(
+        foreign,
+        layers=[*hidden, Dense(mixing @ matrix, mixing @ biases, output)],
+        shortcut=None if foreign.shortcut is None else mixing @ foreign.shortcut,
+        targets=Scaling.identity(len(mixing)),
+    )
+    return _fitted(MLPClassifier, ordered, classes_=labels[order], multilabel_=False)
+
+
+def _fitted(kind: Callable[..., Estimator], foreign: Foreign, **attributes: Any) -> Estimator:
+    """The one place that knows what a fitted estimator holds."""
+    for scaling in (foreign.inputs, foreign.targets):
+        if not (np.isfinite([scaling.offset, scaling.scale]).all() and scaling.scale.all()):
+            raise ValueError(
+                f"The scaling has the offsets {scaling.offset} and the scales {scaling.scale}. "
+                "All must be finite, and no scale may be zero."
+            )
+    network = _network(foreign)
+    architecture = network.architecture
+    model = kind(
+        architecture.sizes[1:-1],
+        architecture.activation.name,
+        shortcut=architecture.shortcut,
+        warm_start=True,
+    )
+    if foreign.input_names is not None:
+        attributes["feature_names_in_"] = foreign.input_names
+    for name, value in attributes.items():
+        setattr(model, name, value)
+    model.input_scaling_, model.target_scaling_, model._seed = foreign.inputs, foreign.targets, 0
+    model._adopt([network], foreign.input_range)
+    return model
+
+
+def _network(foreign: Foreign) -> Network:
+    *hidden, last = foreign.layers
+    activations = sorted({layer.activation for layer in hidden}) or ["tanh"]
+    if len(activations) > 1 or activations == ["softmax"]:
+        raise ValueError(
+            f"Hidden layers of {' and '.join(map(repr, activations))} cannot be represented. "
+            "They must all have one activation, other than softmax."
+        )
+    sizes = [len(foreign.inputs.offset), *(len(layer.biases) for layer in foreign.layers)]
+    pieces = [piece for layer in foreign.layers for piece in (layer.matrix.ravel(), layer.biases)]
+    if foreign.shortcut is not None:
+        pieces.append(foreign.shortcut.ravel())
+    network = Network(sizes, activations[0], last.activation, shortcut=foreign.shortcut is not None)
+    network.weights = np.concatenate(pieces)
+    return network

@@ -1,0 +1,60 @@
+"""`to_onnx`."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpu_mlp.io.chain import Interface, Model, describe
+from gpu_mlp.io.files import replace_files
+
+if TYPE_CHECKING:
+    from gpu_mlp.io.onnx.graph import Graph
+
+
+def to_onnx(model: Model, path: str | PathLike[str]) -> None:
+    """Write a fitted model as ONNX, with its scaling in float64 and its network in float32.
+
+    The input "X" is float64, with any number of rows. A regressor or a `Network` has the output
+    "predictions"; a classifier has "probabilities" and "labels". Each has the shape that Python
+    gives. It needs the `onnx` extra.
+    """
+    from gpu_mlp.io.onnx.graph import Graph
+
+    chain, interface = describe(model)
+    graph, path, row_shape = Graph(), Path(path), chain.sizes[-1:]
+    outputs = graph.chain(chain, graph.input("X", chain.sizes[0]))
+    if interface.classes is not None:
+        graph.output("probabilities", outputs, np.float64, row_shape)
+        _add_labels(graph, outputs, interface.classes, interface.multilabel)
+    elif interface.flat:
+        column = graph.node("Squeeze", outputs, graph.constant(np.array([1], np.int64)))
+        graph.output("predictions", column, np.float64, [])
+    else:
+        graph.output("predictions", outputs, np.float64, row_shape)
+    replace_files(path.parent, {path.name: graph.model(_metadata(interface)).SerializeToString()})
+
+
+def _add_labels(graph: "Graph", probabilities: str, classes: np.ndarray, multilabel: bool) -> None:
+    if multilabel:
+        present = graph.node("Greater", probabilities, graph.constant(0.5))
+        graph.output("labels", present, bool, [len(classes)])
+        return
+    labels, winners = _labels(classes), graph.node("ArgMax", probabilities, axis=1, keepdims=0)
+    graph.output("labels", graph.node("Gather", graph.constant(labels), winners), labels.dtype, [])
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """Numbers as they are, and anything else as text."""
+    return classes if classes.dtype.kind in "biuf" else np.array(list(map(str, classes)), object)
+
+
+def _metadata(interface: Interface) -> dict[str, str]:
+    known = {
+        "feature_names": interface.input_names,
+        "input_range": None if interface.input_range is None else interface.input_range.tolist(),
+        "classes": None if interface.classes is None else _labels(interface.classes).tolist(),
+    }
+    return {key: json.dumps(value) for key, value in known.items() if value is not None}
