@@ -4,12 +4,13 @@ It draws docs/solvers.png, and prints the passes over the data that each needs t
 errors.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-from gpu_mlp import Network, train
+from gpu_mlp import Network, plot, train
 from gpu_mlp.solvers import SOLVERS
 
 ERRORS = (0.15, 0.1, 0.05)
@@ -33,8 +34,9 @@ def plant_record(n_samples=500):
 
 
 def trace(name, seed, X, y, max_time=SECONDS):
-    """The seconds at, and the RMS error after, each iteration."""
-    network, path = Network([2, 10, 1], device="cpu", random_state=seed), []
+    """A run's result, with the RMS error over all rows in the place of the loss."""
+    network = Network([2, 10, 1], device="cpu", random_state=seed)
+    path = [network.weights.copy()]
     result = train(
         network, X, y, name, max_iter=10**6, max_time=max_time, tol=0, random_state=seed,
         callback=lambda step: path.append(step.get_weights()),
@@ -43,12 +45,12 @@ def trace(name, seed, X, y, max_time=SECONDS):
     for weights in path:
         network.weights = weights
         errors.append(np.sqrt(np.mean((network.predict(X)[:, 0] - y) ** 2)))
-    return result.times, np.array(errors)
+    return replace(result, initial_loss=errors[0], loss_curve=np.array(errors[1:]))
 
 
 def passes_to(goal, runs):
     passes = np.median(
-        [min(np.flatnonzero(errors <= goal) + 1, default=np.inf) for _, errors in runs]
+        [min(np.flatnonzero(run.loss_curve <= goal) + 1, default=np.inf) for run in runs]
     )
     return f"{passes:,.0f}" if np.isfinite(passes) else "-"
 
@@ -64,17 +66,9 @@ def main():
     figure, panels = plt.subplots(
         2, 2, figsize=(9, 6.5), sharex=True, sharey=True, layout="constrained"
     )
-    clock = np.geomspace(2e-3, SECONDS, 100)
     for panel, (family, names) in zip(panels.flat, FAMILIES.items(), strict=True):
-        for name in names:
-            curves = [
-                np.interp(clock, times, np.minimum.accumulate(errors), left=np.nan)
-                for times, errors in traces[name]
-            ]
-            panel.loglog(clock, np.median(curves, axis=0), label=name)
-        panel.set_title(family)
-        panel.grid(alpha=0.3)
-        panel.legend(fontsize="small", loc="lower left")
+        plot.solver_comparison({name: traces[name] for name in names}, ax=panel)
+        panel.set(title=family, xlabel="", ylabel="", xlim=(2e-3, SECONDS))
     figure.supxlabel("Seconds")
     figure.supylabel(f"Least RMS training error so far, median of {len(SEEDS)} seeds")
     figure.savefig(Path(__file__).parents[1] / "docs" / "solvers.png", dpi=90)

@@ -1,0 +1,17 @@
+"""Pictures of a fit. Each function draws on `ax`, or on a new figure, and returns the axes.
+
+They need Matplotlib, which the `plot` extra installs.
+"""
+
+from gpu_mlp.plot.diagram import network
+from gpu_mlp.plot.progress import history, solver_comparison
+from gpu_mlp.plot.regression import error_bars, predicted_against_measured, residual_histogram
+
+__all__ = [
+    "error_bars",
+    "history",
+    "network",
+    "predicted_against_measured",
+    "residual_histogram",
+    "solver_comparison",
+]
