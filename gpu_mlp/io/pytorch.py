@@ -95,7 +95,7 @@ def _leaves(module: Any) -> Iterator[Any]:
     kind = type(module)
     flattens_rows = kind is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1)
     if kind.forward is nn.Sequential.forward:
-        for child in module:  # type: ignore[attr-defined]
+        for child in module._modules.values():  # `children` would skip a module's second use.
             yield from _leaves(child)
     elif kind not in (nn.Identity, nn.Dropout, nn.AlphaDropout) and not flattens_rows:
         yield module

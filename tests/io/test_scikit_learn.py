@@ -34,6 +34,7 @@ def small(kind=MLPRegressor, sizes=(4, 3), activation="tanh", **settings):
 REGRESSORS = {
     **{name: small(activation=name) for name in ("identity", "logistic", "tanh", "relu")},
     "no_hidden_layer": small(sizes=()),
+    "alone": make_pipeline(small()),
     "standard": make_pipeline(StandardScaler(), small()),
     "uncentred": make_pipeline(StandardScaler(with_mean=False), "passthrough", small()),
     "unscaled": make_pipeline(RobustScaler(with_scaling=False), small()),
