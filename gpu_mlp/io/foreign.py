@@ -129,6 +129,8 @@ def _fitted(kind: Callable[..., Estimator], foreign: Foreign, **attributes: Any)
         shortcut=architecture.shortcut,
         warm_start=True,
     )
+    if foreign.targets.log:
+        attributes["target_transform"] = "log"
     if foreign.input_names is not None:
         attributes["feature_names_in_"] = foreign.input_names
     for name, value in attributes.items():

@@ -38,7 +38,7 @@ def test_every_estimator_matches_python_on_timestamps(kind, session_of):
     model, X = ESTIMATORS[kind](), models.table(60)
     first, *labels = session_of(model).run(None, {"X": X})
     if kind == "multilabel":
-        assert_array_equal(labels[0], model.predict_proba(X) > 0.5, strict=True)
+        assert_array_equal(labels[0], (model.predict_proba(X) > 0.5).astype("int64"), strict=True)
     elif labels:
         assert labels[0].tolist() == model.predict(X).tolist()
     expected = model.predict_proba(X) if labels else model.predict(X)

@@ -40,7 +40,7 @@ def to_onnx(model: Model, path: str | PathLike[str]) -> None:
 def _add_labels(graph: "Graph", probabilities: str, classes: np.ndarray, multilabel: bool) -> None:
     if multilabel:
         present = graph.node("Greater", probabilities, graph.constant(0.5))
-        graph.output("labels", present, bool, [len(classes)])
+        graph.output("labels", graph.cast(present, np.int64), np.int64, [len(classes)])
         return
     labels, winners = _labels(classes), graph.node("ArgMax", probabilities, axis=1, keepdims=0)
     graph.output("labels", graph.node("Gather", graph.constant(labels), winners), labels.dtype, [])

@@ -54,15 +54,18 @@ class Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
+    def cast(self, tensor: str, dtype: Any) -> str:
+        return self.node("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
     def chain(self, chain: Chain, inputs: str) -> str:
         """The network's layers are in float32, and those around it in float64."""
         centred = self.node("Sub", inputs, self.constant(chain.offset))
         sources = [(self.node("Div", centred, self.constant(chain.scale)), DOUBLE)]
         for layer in chain.layers:
             dtype = SINGLE if layer.in_network else DOUBLE
-            operands = [self._cast(*sources[source], dtype) for source in layer.matrices]
+            operands = [self._in_dtype(*sources[source], dtype) for source in layer.matrices]
             sources.append((self._layer(layer, operands, dtype), dtype))
-        return self._cast(*sources[-1], DOUBLE)
+        return self._in_dtype(*sources[-1], DOUBLE)
 
     def model(self, metadata: dict[str, str]) -> ModelProto:
         graph = helper.make_graph(self.nodes, "gpu_mlp", self.inputs, self.outputs, self.constants)
@@ -73,10 +76,8 @@ class Graph:
         helper.set_model_props(model, metadata)
         return model
 
-    def _cast(self, tensor: str, held: np.dtype, wanted: np.dtype) -> str:
-        if held == wanted:
-            return tensor
-        return self.node("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(wanted))
+    def _in_dtype(self, tensor: str, held: np.dtype, wanted: np.dtype) -> str:
+        return tensor if held == wanted else self.cast(tensor, wanted)
 
     def _layer(self, layer: Layer, operands: list[str], dtype: np.dtype) -> str:
         v = self.constant(narrowed(layer.biases, dtype))
