@@ -32,8 +32,8 @@ PROBEN1 = [
 # Hidden units, loss, alpha; then Hassibi and Stork's weights, and training and test accuracy.
 MONKS = {
     1: (3, "cross_entropy", 0.03, 14, 1.0, 1.0),
-    2: (2, "cross_entropy", 0.01, 15, 1.0, 1.0),
-    3: (2, "squared_error", 0.1, 4, 0.934, 0.972),
+    2: (2, "squared_error", 0.003, 15, 1.0, 1.0),
+    3: (2, "squared_error", 0.01, 4, 0.934, 0.972),
 }
 
 
@@ -101,7 +101,7 @@ def proben1(names, recipe, n_splits):
 
 
 def pruned_monk(number, folder=DATA / "monks"):
-    """The weights, and the training and test accuracy, of the best of five starts by training error."""
+    """The weights, and both accuracies, of the best of five starts by training error."""
     hidden, loss, alpha, n_weights, *_ = MONKS[number]
     tables = [
         np.loadtxt(folder / f"monks-{number}.{part}.csv", delimiter=",", skiprows=1)

@@ -1,6 +1,6 @@
 """Levenberg-Marquardt training of multilayer perceptrons, on CUDA and on the CPU."""
 
-from gpu_mlp import solvers
+from gpu_mlp import io, plot, solvers
 from gpu_mlp.backends.dispatch import DeviceError
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.cross_validated import MLPClassifierCV, MLPRegressorCV
@@ -37,6 +37,8 @@ __all__ = [
     "diagnose",
     "grow",
     "information_criteria",
+    "io",
+    "plot",
     "prune",
     "rows_needed",
     "solvers",

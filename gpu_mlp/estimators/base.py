@@ -23,13 +23,11 @@ from gpu_mlp.model.arrays import as_array, as_weights, move
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import input_range
 from gpu_mlp.selection.criteria import optimal_validation_share
-from gpu_mlp.selection.recipe import Fit, fit_guarded, fit_holding_out, fit_plainly, fit_with_stop
+from gpu_mlp.selection.guard import fit_guarded
+from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with_stop
 from gpu_mlp.selection.splitting import Sample, canonical_sample
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import Solver
-
-# With fewer distinct rows, or groups, the held-out loss is too noisy to guard anything.
-LEAST_ROWS_TO_GUARD, LEAST_GROUPS_TO_GUARD = 50, 3
 
 
 class BaseMLP(FittedMLP, ABC):
@@ -116,10 +114,8 @@ class BaseMLP(FittedMLP, ABC):
         if held is not None:
             return fit_with_stop(task, networks, held)
         if self.early_stopping == "auto":
-            least = LEAST_GROUPS_TO_GUARD if grouped else LEAST_ROWS_TO_GUARD
-            if task.sample.n_units >= least and len(task.sample.weights) >= LEAST_ROWS_TO_GUARD:
-                return fit_guarded(task, networks, fraction, self._stand_in)
-        elif self.early_stopping:
+            return fit_guarded(task, networks, fraction, self._stand_in, grouped=grouped)
+        if self.early_stopping:
             if (fit := fit_holding_out(task, networks, fraction)) is None:
                 raise ValueError(
                     "early_stopping=True found no rows or groups that it could hold out. "

@@ -21,6 +21,7 @@ from gpu_mlp.model.penalties import (
     as_penalties,
 )
 from gpu_mlp.model.problem import EvidenceSettings
+from gpu_mlp.selection.guard import cautious_evidence
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import Solver
@@ -33,8 +34,6 @@ NAMED_PENALTIES: dict[str, Penalty | None] = {
     "smoothness_2": Smoothness(2),
 }
 PLAIN_ALPHA = 1e-4  # "auto", where there is no evidence.
-CAUTION = 2  # On MacKay's decay. Held-out error then seldom rises again, however long LM runs.
-FEW_ROWS = 16  # Under about this many, evidence cannot tell a hard function from noise.
 
 
 def new_task(
@@ -53,8 +52,7 @@ def new_task(
     if alpha == "auto" and named is not None:
         alpha = 2 * total_weight * named.strength
     elif alpha == "auto" and method.takes_evidence:
-        most_decay = (n_rows / FEW_ROWS) ** 4 / (2 * n_rows)
-        cautious = EvidenceSettings(CAUTION, most_decay)
+        cautious = cautious_evidence(architecture, sample, model.loss)
         alpha, evidence = 0, cautious if model.early_stopping else EvidenceSettings()
     elif alpha == "auto":
         alpha = PLAIN_ALPHA * method.takes_weight_decay

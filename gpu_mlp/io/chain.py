@@ -110,7 +110,7 @@ def describe(model: Model) -> tuple[Chain, Interface]:
     if isinstance(model, MLPRegressor):
         interface = Interface(names, model.input_range_, flat=model._flat_targets)
         return unscaled(chain, model.target_scaling_), interface
-    multilabel = getattr(model, "multilabel_", False)
+    multilabel = model.multilabel_
     interface = Interface(names, model.input_range_, model.classes_, multilabel)
     return _probabilities(chain, model.target_scaling_, multilabel), interface
 

@@ -1,0 +1,182 @@
+"""The default fit: held-out rows guard the training, and are then trained on too."""
+
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.model.network import Network
+from gpu_mlp.model.problem import EvidenceSettings
+from gpu_mlp.selection.recipe import (
+    Fit,
+    fit_holding_out,
+    fit_plainly,
+    for_stopping,
+    validation_curve,
+)
+from gpu_mlp.selection.splitting import Sample, held_rows
+from gpu_mlp.selection.task import Task, mean_squares, squared_errors
+from gpu_mlp.training.choice import rows_per_batch
+from gpu_mlp.training.history import Iteration
+
+CAUTION = 2  # On MacKay's decay, in regression. Held-out error then seldom rises, however long.
+TINY_ROWS, TINY_ALPHA = 12, 1e-4  # So few rows cannot tell a hard function from noise: fit them.
+BOLD_ALPHA = 0.03  # The most decay of the rival to cautious evidence.
+WELL_FITTED = 0.025  # A held-out loss, of about 5% of the variance, that needs no rival.
+
+PLENTY = 10  # Independent targets for each weight. With so many, a few more steps cannot overfit.
+POLISH_SHARE = 0.1  # Of the steps, taken on all the rows.
+
+LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
+WANTED_HELD_OUT = 500  # Independent rows. With fewer, there are more folds.
+FOLDS_BUDGET = 5e8  # Multiply-adds in an iteration of all the folds.
+AS_GOOD = 1.005  # A held-out loss within this factor of the least. Longer training wins a tie.
+
+
+def cautious_evidence(architecture: Architecture, sample: Sample, loss: str) -> EvidenceSettings:
+    if len(sample.weights) <= TINY_ROWS:
+        return EvidenceSettings(1, TINY_ALPHA / (2 * len(sample.weights)))
+    cross_entropy = find_loss(loss, architecture.output_activation).name == "cross_entropy"
+    return EvidenceSettings(1 if cross_entropy else CAUTION)
+
+
+def fit_guarded(
+    task: Task,
+    networks: list[Network],
+    fraction: float,
+    new_network: Callable[[int], Network],
+    *,
+    grouped: bool,
+) -> Fit:
+    """`new_network(k)` is the untrained network for fold k."""
+    sample, architecture = task.sample, networks[0].architecture
+    n_rows, n_units = len(sample.weights), sample.n_units
+    can_stop = (n_rows if grouped else n_units) >= LEAST_ROWS_TO_STOP
+    if n_rows <= TINY_ROWS or n_units < 3 or (not can_stop and task.evidence is None):
+        return fit_plainly(task, networks)
+    n_held = max(round(fraction * n_units), 1)
+    n_affordable = int(FOLDS_BUDGET / task.solver.iteration_cost(architecture, n_rows))
+    n_folds = max(min(-(-WANTED_HELD_OUT // n_held), n_units // n_held, n_affordable), 1)
+    if n_folds == 1 and n_units * architecture.n_outputs >= PLENTY * architecture.n_weights:
+        return _stop_then_polish(task, networks, fraction) or fit_plainly(task, networks)
+    folds = [rows for k in range(n_folds) if (rows := held_rows(sample, fraction, k)).any()]
+    if not folds:
+        return fit_plainly(task, networks)
+
+    started, stand_ins = time.perf_counter(), [new_network(k) for k in range(len(folds))]
+    rehearsal = Rehearsal.of(task, stand_ins, folds)
+    # Evidence can settle on too plain a model, such as a line through two spirals.
+    if task.evidence is not None and n_affordable and rehearsal.least > WELL_FITTED:
+        bold = EvidenceSettings(1, BOLD_ALPHA / (2 * n_rows))
+        rival = Rehearsal.of(replace(task, evidence=bold, alpha=TINY_ALPHA), stand_ins, folds)
+        beyond_chance = max(1 - 2 / np.sqrt(n_held * len(folds)), 0.5)
+        if rival.least < beyond_chance * rehearsal.least:
+            rehearsal, can_stop = rival, True
+    if not can_stop or rehearsal.least == np.inf:
+        return Fit(networks, task.train(networks, max_time=_time_left(task, started)))
+    return rehearsal.perform(networks, _time_left(task, started))
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What stand-ins found, each stopped by a fold of its own."""
+
+    task: Task
+    curve: np.ndarray  # The loss on all the held-out rows after each step.
+    overfits: bool
+    held_out_errors: np.ndarray  # (M,): mean squares, for each unit of `curve`.
+
+    @classmethod
+    def of(cls, task: Task, stand_ins: list[Network], folds: list[Array]) -> "Rehearsal":
+        sample, max_time = task.sample, task.run.get("max_time")
+        stand_ins, (training, validation) = deepcopy(stand_ins), sample.fold_weights(folds)
+        results = for_stopping(task).train(
+            stand_ins,
+            row_weights=training,
+            held=replace(sample, weights=validation),
+            callback=None,
+            resume=None,
+            max_time=max_time and max_time / 3,
+        )
+        curves = [each if len(each) else [np.inf] for each in map(validation_curve, results)]
+        longest = max(map(len, curves))
+        padded = np.array([np.pad(each, (0, longest - len(each)), "edge") for each in curves])
+        padded = np.where(np.isnan(padded), np.inf, padded)
+        shares = np.array([float(weights.sum()) for weights in validation])
+        shares /= shares.sum()
+        sums = [
+            squared_errors(each, sample[rows]) for each, rows in zip(stand_ins, folds, strict=True)
+        ]
+        # Each stand-in went back to its own best step, so its errors go with that step's loss.
+        errors = mean_squares(np.sum(sums, axis=0)) / (shares @ padded.min(axis=1) + 1e-300)
+        stopped = any(each.stop_reason in ("early_stopping", "max_time") for each in results)
+        return cls(task, shares @ padded, stopped, errors)
+
+    @property
+    def least(self) -> float:
+        return float(self.curve.min())
+
+    def perform(self, networks: list[Network], max_time: float | None) -> Fit:
+        """Train on all the rows, for as many steps as did well on the folds."""
+        best = int(np.flatnonzero(self.curve <= AS_GOOD * self.least)[-1])
+        most = _most_iterations(self.task)
+        n_steps = best + 1 if self.overfits or best + 1 < len(self.curve) else most
+        results = for_stopping(self.task).train(networks, max_iter=n_steps, max_time=max_time)
+        for k, result in enumerate(results):
+            cut_short = result.stop_reason == "max_iter" and n_steps < most
+            reason = "early_stopping" if cut_short else result.stop_reason
+            results[k] = replace(result, validation_curve=self.curve, stop_reason=reason)
+        return Fit(networks, results, held_out_errors=self.curve[best] * self.held_out_errors)
+
+
+def _stop_then_polish(task: Task, networks: list[Network], fraction: float) -> Fit | None:
+    """With plenty of rows, the stopped networks only need a few more steps on all of them."""
+    started, most = time.perf_counter(), _most_iterations(task)
+    reserve = int(np.ceil(POLISH_SHARE * most)) if most > 1 else 0
+    fit = fit_holding_out(task, networks, fraction, max_iter=most - reserve)
+    if fit is None or not reserve:
+        return fit
+    if any(each.stop_reason in ("callback", "max_time", "diverged") for each in fit.results):
+        return fit
+    states = [
+        replace(result.state, weights=network.weights, spent=result.stop_reason == "no_descent")
+        for network, result in zip(networks, fit.results, strict=True)
+    ]
+    callback = task.run.get("callback")
+
+    def carry_on(step: Iteration) -> Any:
+        n_iter, elapsed = fit.results[step.network].n_iter, time.perf_counter() - started
+        return callback(replace(step, n_iter=step.n_iter + n_iter, elapsed=elapsed))  # type: ignore[misc]
+
+    training_errors = mean_squares(squared_errors(networks[0], task.sample))
+    polished = for_stopping(task).train(
+        networks,
+        resume=states,
+        max_iter=min(reserve, max(int(POLISH_SHARE * fit.results[0].n_iter), 3)),
+        max_time=_time_left(task, started),
+        callback=callback and carry_on,
+    )
+    gain = mean_squares(squared_errors(networks[0], task.sample)) / (training_errors + 1e-300)
+    results = [first.followed_by(last) for first, last in zip(fit.results, polished, strict=True)]
+    return replace(
+        fit, results=results, went_back=False, held_out_errors=fit.held_out_errors * gain
+    )
+
+
+def _most_iterations(task: Task) -> int:
+    if (given := task.run.get("max_iter", "auto")) != "auto":
+        return given
+    n_rows = len(task.sample.weights)
+    batch_size = rows_per_batch(task.solver, n_rows, task.run.get("batch_size", "auto"))
+    return task.solver.default_max_iter(-(-n_rows // batch_size))
+
+
+def _time_left(task: Task, started: float) -> float | None:
+    max_time = task.run.get("max_time")
+    return max_time and max(max_time - (time.perf_counter() - started), 1e-9)
