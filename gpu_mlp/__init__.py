@@ -7,12 +7,14 @@ from gpu_mlp.estimators.cross_validated import MLPClassifierCV, MLPRegressorCV
 from gpu_mlp.estimators.diagnosis import Diagnosis, diagnose
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
+from gpu_mlp.estimators.saving import load
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.hints import Invariant, Monotonic, Odd, Range
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import Smoothness, WeightElimination
 from gpu_mlp.model.problem import EvidenceSettings
 from gpu_mlp.selection.criteria import information_criteria, rows_needed
+from gpu_mlp.storage import FormatError
 from gpu_mlp.training.history import Iteration, TrainingResult
 from gpu_mlp.training.train import train, train_together
 
@@ -21,6 +23,7 @@ __all__ = [
     "DeviceError",
     "Diagnosis",
     "EvidenceSettings",
+    "FormatError",
     "Invariant",
     "Iteration",
     "MLPClassifier",
@@ -38,6 +41,7 @@ __all__ = [
     "grow",
     "information_criteria",
     "io",
+    "load",
     "plot",
     "prune",
     "rows_needed",

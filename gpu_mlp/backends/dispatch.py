@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from gpu_mlp.backends.cpu.backend import CpuBackend
+from gpu_mlp.backends.cpu.single_row import RowFunction as RowFunction
 from gpu_mlp.backends.cuda.backend import CudaBackend
 from gpu_mlp.backends.protocol import Backend
 

@@ -1,7 +1,7 @@
 """Fitting, as the regressor and the classifier share it."""
 
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -28,9 +28,10 @@ from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with
 from gpu_mlp.selection.splitting import Sample, canonical_sample
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import Solver
+from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
 
 
-class BaseMLP(FittedMLP, ABC):
+class BaseMLP(FittedMLP):
     """Validates and scales the data, and fits networks to it."""
 
     def fit(
@@ -44,6 +45,8 @@ class BaseMLP(FittedMLP, ABC):
         y_val: Any = None,
     ) -> Self:
         """Fit the model. If that fails, the estimator is left as it was.
+
+        After Ctrl-C, it has the best weights so far.
 
         Parameters
         ----------
@@ -62,17 +65,25 @@ class BaseMLP(FittedMLP, ABC):
         def fit_copy(model: Self, home: Backend) -> None:
             fresh = not (model.warm_start and hasattr(model, "networks_"))
             given = model._read_sample(home, X, y, sample_weight, fresh=fresh)
-            sample = model._canonical(given, groups, home)
-            if fresh:
-                model._set_up(sample, given, y, groups)
-            else:
-                model._carry_on()
-            if not model.shuffle:
-                sample = sample[home.xp.argsort(sample.positions)]
-            task = model._task(sample, model.solver)
-            fit = model._fit(task, model._read_held(home, X_val, y_val), grouped=groups is not None)
-            model._keep(fit.best(task) if model.combine == "best" else fit, task)
-            model._conclude(model._settled(task), fit)
+            with checkpointing(model.checkpoint, model.checkpoint_interval) as checkpoints:
+                if checkpoints is not None and model.random_state is None:
+                    model._seed = checkpoints.recall("seed", model._seed)
+                sample = model._canonical(given, groups, home)
+                if fresh:
+                    model._set_up(sample, given, groups, checkpoints)
+                else:
+                    model._carry_on()
+                if not model.shuffle:
+                    sample = sample[home.xp.argsort(sample.positions)]
+                task = model._task(sample, model.solver).with_run(checkpoint=checkpoints)
+                held = model._read_held(home, X_val, y_val)
+                try:
+                    fit = model._fit(task, held, grouped=groups is not None)
+                except KeyboardInterrupt:
+                    self.__dict__ = model._interrupted(task).__dict__
+                    raise
+                model._keep(fit.best(task) if model.combine == "best" else fit, task)
+                model._conclude(model._settled(task), fit)
 
         return self._change(X, y, fit_copy)
 
@@ -167,7 +178,9 @@ class BaseMLP(FittedMLP, ABC):
         numbers = np.unique(np.asarray(labels), return_inverse=True)[1].reshape(len(labels))
         return canonical_sample(sample, move(numbers, home), self._seed)
 
-    def _set_up(self, sample: Sample, given: Sample, y: Any, groups: Any) -> None:
+    def _set_up(
+        self, sample: Sample, given: Sample, groups: Any, checkpoints: Checkpoints | None
+    ) -> None:
         """Start a fresh fit. `sample` is the distinct rows of those `given`."""
         self._start(sample)
 
@@ -248,7 +261,7 @@ class BaseMLP(FittedMLP, ABC):
         task = new_task(self, self._scaled(sample), sample.inputs, solver, self._wanted_alpha())
         if task.evidence is not None:
             task = replace(task, alpha=self.alpha_)
-        return replace(task, run=task.run | {"random_state": self._seed, "resume": self._states})
+        return task.with_run(random_state=self._seed, resume=self._states)
 
     def _settled(self, task: Task) -> Task:
         """The task with the decay and the outputs' weights that the fitted networks have."""
@@ -263,6 +276,14 @@ class BaseMLP(FittedMLP, ABC):
         task = quiet._task(self._canonical(sample, None, home), "lm")
         return replace(task, run={"memory_limit": self.memory_limit})
 
+    def _interrupted(self, task: Task) -> Self:
+        """The networks were trained in place, but their history is lost."""
+        self.validation_curve_: np.ndarray | None = None
+        self._states, self.n_iter_ = None, 0
+        self.stop_reason_, self.solver_, self.device_ = "interrupted", task.solver.name, self.device
+        self._forget_conclusions()
+        return self
+
     def _keep(self, fit: Fit, task: Task) -> None:
         reasons, first = {each.stop_reason for each in fit.results}, fit.results[0]
         if "non_finite" in reasons:
@@ -273,7 +294,10 @@ class BaseMLP(FittedMLP, ABC):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
         settled = fit.settled(task)
-        self.networks_, self._states = fit.networks, [each.state for each in fit.results]
+        self.networks_, self._states = (
+            fit.networks,
+            [None if each.state.spent else each.state for each in fit.results],
+        )
         self.alpha_, self._output_weight = float(settled.alpha), settled.output_weight
         self._decay_biases = settled.loss.get("decay_biases", False)
         self.loss_curve_ = np.concatenate([self.loss_curve_, first.loss_curve])

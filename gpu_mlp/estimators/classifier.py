@@ -62,7 +62,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, of shape (n_rows, n_classes), in the order of `classes_`."""
         with select_backend("auto", data=X).activate():
-            return self._probabilities(self._outputs(self._scaled_inputs(X)))
+            return self._values(self._outputs(self._scaled_inputs(X)))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
@@ -80,22 +80,6 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             return namespace(winners).asarray(self.classes_)[winners]
         return self.classes_[move(winners, CPU)]
 
-    def input_jacobian(self, X: Any) -> Array:
-        """The derivatives of `predict_proba` by the inputs, (n_rows, n_classes, n_features)."""
-        with select_backend("auto", data=X).activate():
-            inputs = self._scaled_inputs(X)
-            slopes = self.input_scaling_.chain(self._output_slopes(inputs), 1)
-            if self._has_offset_targets:
-                shares = self.target_scaling_.invert(self._outputs(inputs))[:, :, None]
-                kept = shares.clip(LEAST_SHARE, 1 - LEAST_SHARE)
-                slopes *= self.target_scaling_.scale[0] * (kept == shares)
-                if self._is_exclusive:
-                    total = kept.sum(axis=1)[:, None]
-                    slopes = (slopes - kept / total * slopes.sum(axis=1)[:, None]) / total
-            if self._is_binary:
-                return namespace(slopes).concatenate([-slopes, slopes], axis=1)
-            return slopes
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -112,15 +96,28 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     @property
     def _has_offset_targets(self) -> bool:
-        return bool(self.target_scaling_.offset.any())
+        return bool(self.target_scaling_.offset[0])
 
-    def _probabilities(self, outputs: Array) -> Array:
+    def _values(self, outputs: Array) -> Array:
         if self._has_offset_targets:
             outputs = self.target_scaling_.invert(outputs).clip(LEAST_SHARE, 1 - LEAST_SHARE)
             outputs = outputs / outputs.sum(axis=1)[:, None] if self._is_exclusive else outputs
         if self._is_binary:
             return namespace(outputs).concatenate([1 - outputs, outputs], axis=1)
         return outputs
+
+    def _value_slopes(self, outputs: Array, slopes: Array) -> Array:
+        slopes = self.input_scaling_.chain(slopes, 1)
+        if self._has_offset_targets:
+            shares = self.target_scaling_.invert(outputs)[:, :, None]
+            kept = shares.clip(LEAST_SHARE, 1 - LEAST_SHARE)
+            slopes *= self.target_scaling_.scale[0] * (kept == shares)
+            if self._is_exclusive:
+                total = kept.sum(axis=1)[:, None]
+                slopes = (slopes - kept / total * slopes.sum(axis=1)[:, None]) / total
+        return (
+            namespace(slopes).concatenate([-slopes, slopes], axis=1) if self._is_binary else slopes
+        )
 
     def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
         labels = y if gpu_holding(y) is None else as_array("y", y).get()

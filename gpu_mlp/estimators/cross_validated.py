@@ -21,6 +21,7 @@ from gpu_mlp.selection.cross_validation import cross_validate
 from gpu_mlp.selection.recipe import Fit, fit_plainly
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task
+from gpu_mlp.training.checkpoints import Checkpoints
 
 CV_PARAMETERS = """
     Parameters
@@ -79,13 +80,15 @@ class CrossValidated(BaseMLP):
     def _wanted_alpha(self) -> float | str:
         return self._best_alpha
 
-    def _set_up(self, sample: Sample, given: Sample, y: Any, groups: Any) -> None:
-        rows, training, validation = self._folds(sample, given, y, groups)
+    def _set_up(
+        self, sample: Sample, given: Sample, groups: Any, checkpoints: Checkpoints | None
+    ) -> None:
+        rows, training, validation = self._folds(sample, given, groups)
         results: list[tuple[Any, ...]] = []
         for hidden in self._size_candidates():
             self.hidden_layer_sizes_ = hidden
             self._start(sample)
-            results += self._try_alphas(rows, training, validation)
+            results += self._try_alphas(rows, training, validation, checkpoints)
         names = "hidden_layer_sizes", "alpha", "fold_losses", "loss"
         self.cv_results_ = {name: [row[k] for row in results] for k, name in enumerate(names)}
         best = results[np.nan_to_num(self.cv_results_["loss"], nan=np.inf).argmin()]
@@ -93,7 +96,7 @@ class CrossValidated(BaseMLP):
         self._start(sample)
 
     def _try_alphas(
-        self, rows: Sample, training: Array, validation: Array
+        self, rows: Sample, training: Array, validation: Array, checkpoints: Checkpoints | None
     ) -> list[tuple[Any, ...]]:
         """The fixed ones train in one call; "auto" may need evidence, and so has its own."""
         candidates, results = self._alpha_candidates(), []
@@ -102,7 +105,7 @@ class CrossValidated(BaseMLP):
         for alphas in filter(len, batches):
             model = copy(self)
             model._best_alpha = alphas[0]
-            task = model._task(rows, self.solver)
+            task = model._task(rows, self.solver).with_run(checkpoint=checkpoints)
             task = task if alphas[0] == "auto" else replace(task, alpha=np.array(alphas, float))
             weights = task.sample.weights  # With any class weights.
             shares = move((validation * weights).sum(axis=1), CPU)
@@ -113,7 +116,7 @@ class CrossValidated(BaseMLP):
             ]
         return results
 
-    def _folds(self, sample: Sample, given: Sample, y: Any, groups: Any) -> tuple[Sample, Any, Any]:
+    def _folds(self, sample: Sample, given: Sample, groups: Any) -> tuple[Sample, Any, Any]:
         """The rows; and how often each fold trains on each, and validates on it."""
         xp = namespace(sample.inputs)
         if isinstance(self.cv, Integral) or (isinstance(self.cv, str) and self.cv == "loo"):

@@ -1,5 +1,6 @@
 """The fitted model: networks between two scalings."""
 
+from abc import ABC, abstractmethod
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpu_mlp.backends.dispatch import gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.estimators.folding import fold
+from gpu_mlp.estimators.function import ModelFunction
 from gpu_mlp.estimators.parameters import MLPParameters
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.formulas.activations import ACTIVATIONS
@@ -18,7 +20,7 @@ from gpu_mlp.model.network import Network
 from gpu_mlp.model.surgery import merge
 
 
-class FittedMLP(MLPParameters):
+class FittedMLP(MLPParameters, ABC):
     """What an estimator offers once it has `networks_` and its scalings."""
 
     networks_: list[Network]
@@ -47,8 +49,42 @@ class FittedMLP(MLPParameters):
         matrices = self._folded()[0]
         return matrices[-1] if self.networks_[0].architecture.shortcut else None
 
+    def input_jacobian(self, X: Any) -> Array:
+        """The derivatives by the inputs, in your units, of shape (n_rows, n_outputs, n_features).
+
+        They are those of a regressor's `predict`, or of a classifier's `predict_proba`.
+        """
+        with select_backend("auto", data=X).activate():
+            inputs = self._scaled_inputs(X)
+            linear = not (self.target_scaling_.log or self._has_offset_targets)
+            outputs = None if linear else self._outputs(inputs)
+            return self._value_slopes(outputs, self._output_slopes(inputs))
+
+    def as_function(self) -> ModelFunction:
+        """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
+        return ModelFunction(self)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "networks_")
+
+    @property
+    def _has_offset_targets(self) -> bool:
+        """Whether it is a classifier that was fitted by squared error."""
+        return False
+
+    @abstractmethod
+    def _values(self, outputs: Array) -> Array:
+        """Predictions or probabilities, as a table, from the networks' outputs."""
+
+    @abstractmethod
+    def _value_slopes(self, outputs: Array, slopes: Array) -> Array:
+        """Their derivatives by the raw inputs, from the outputs' by the scaled ones."""
+
+    def _check_loaded(self) -> None:
+        (architecture,) = {network.architecture for network in self.networks_}
+        ends = self.input_scaling_.n_scaled, self.target_scaling_.n_scaled
+        if ends != (architecture.n_inputs, architecture.n_outputs):
+            raise ValueError("the scalings do not fit the network")
 
     def _read_inputs(self, X: Any, *, reset: bool) -> Array:
         if gpu_holding(X) is None:

@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from gpu_mlp.checks import check_choice, check_count, check_fraction, check_number
+from gpu_mlp.estimators.saving import StorableEstimator
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
@@ -80,6 +80,11 @@ PARAMETERS = """
         Seconds.
     memory_limit : int, optional
         Bytes of working memory for training.
+    checkpoint : path, optional
+        A file for the progress of `fit`. After a crash, the same call carries on from it, to the
+        same weights. It is removed when the fit ends.
+    checkpoint_interval : float, default=60
+        Seconds between checkpoints.
     callback : callable, optional
         Called with an `Iteration` after each accepted step. A true result stops the fit.
     random_state : int or RandomState, optional
@@ -108,7 +113,7 @@ ATTRIBUTES = """
 
 
 @dataclass(eq=False, repr=False)
-class MLPParameters(BaseEstimator):
+class MLPParameters(StorableEstimator):
     hidden_layer_sizes: Any = (32,)
     activation: str | Activation = "tanh"
     _: KW_ONLY
@@ -138,6 +143,8 @@ class MLPParameters(BaseEstimator):
     dtype: Any = "auto"
     max_time: float | None = None
     memory_limit: int | None = None
+    checkpoint: Any = None
+    checkpoint_interval: float = 60.0
     callback: Callable[[Iteration], Any] | None = None
     random_state: Any = None
     verbose: bool = False

@@ -1,5 +1,6 @@
 """`MLPRegressor`."""
 
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -50,7 +51,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         """
         with select_backend("auto", data=X).activate():
             inputs = self._scaled_inputs(X)
-            predictions = self.target_scaling_.invert(self._outputs(inputs))
+            predictions = self._values(self._outputs(inputs))
             if not return_std:
                 return self._shaped(predictions)
             variances = self._finished_error_bars().variances(
@@ -58,14 +59,6 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             )
             deviations = namespace(inputs).sqrt(variances) * self._target_slopes(predictions)
             return self._shaped(predictions), self._shaped(deviations)
-
-    def input_jacobian(self, X: Any) -> Array:
-        """The predictions' derivatives by the inputs, (n_rows, n_outputs, n_features)."""
-        with select_backend("auto", data=X).activate():
-            inputs, scaling = self._scaled_inputs(X), self.target_scaling_
-            predictions = scaling.invert(self._outputs(inputs)) if scaling.log else inputs
-            factors = self._target_slopes(predictions)[..., None]
-            return self.input_scaling_.chain(self._output_slopes(inputs), factors)
 
     @property
     def noise_std_(self) -> np.ndarray:
@@ -78,10 +71,25 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     def _finished_error_bars(self) -> ErrorBars:
         if self._error_bars is None:
             raise ValueError(
-                "Error bars come from fit, not from partial_fit or an import. "
+                "Error bars come from fit, not from partial_fit, an import or an interrupted fit. "
                 "Call fit, with warm_start=True to keep the weights."
             )
         return self._error_bars
+
+    def _values(self, outputs: Array) -> Array:
+        return self.target_scaling_.invert(outputs)
+
+    def _value_slopes(self, outputs: Array, slopes: Array) -> Array:
+        predictions = self._values(outputs) if self.target_scaling_.log else slopes
+        return self.input_scaling_.chain(slopes, self._target_slopes(predictions)[..., None])
+
+    def _forget_conclusions(self) -> None:
+        self._error_bars: ErrorBars | None = None
+
+    def _without_curvature(self) -> Self:
+        model = copy(self)
+        model._error_bars = self._error_bars and replace(self._error_bars, curvature=None)
+        return model
 
     def _target_slopes(self, predictions: Array) -> Array:
         """The derivatives of the predictions by the networks' outputs."""
@@ -144,9 +152,4 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return sample.mean_of(squares) ** 0.5
 
     def _conclude(self, task: Task, fit: Fit) -> None:
-        self._error_bars: ErrorBars | None = ErrorBars.of(
-            self.networks_[0], task, fit.held_out_errors
-        )
-
-    def _forget_conclusions(self) -> None:
-        self._error_bars = None
+        self._error_bars = ErrorBars.of(self.networks_[0], task, fit.held_out_errors)

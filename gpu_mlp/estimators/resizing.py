@@ -36,7 +36,7 @@ def prune(
     """A new fitted estimator with fewer weights, retrained by LM after each removal.
 
     Biases are pruned too, dead units are removed, and a committee becomes one network. With neither
-    goal, it removes the weights whose loss is expected to raise E by under a tenth.
+    goal, it stops before the training loss has risen by a tenth.
 
     Parameters
     ----------

@@ -7,10 +7,11 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import bands, move, namespace
+from gpu_mlp.storage import Storable
 
 
 @dataclass(frozen=True)
-class Scaling:
+class Scaling(Storable):
     """scaled = (raw - offset) / scale, column by column, then times `rotation` if there is one.
 
     With `log`, the logarithm of raw takes its place. It works on the device that holds the data.

@@ -1,10 +1,12 @@
 """Activations. Each formula maps v to f(v), f'(v) and f''(v)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import cos, erfc, exp, log1p, pi, sin, sqrt, tanh
+from typing import Any
 
 from gpu_mlp.checks import check_choice
+from gpu_mlp.storage import FormatError, Storable
 
 Derivatives = tuple[float, float, float]
 
@@ -15,7 +17,7 @@ NORMAL_PEAK = 1 / sqrt(2 * pi)
 
 
 @dataclass(frozen=True)
-class Activation:
+class Activation(Storable):
     """A named activation.
 
     Parameters
@@ -33,6 +35,19 @@ class Activation:
     formula: Callable[[float], Derivatives]
     trainable: bool = True
     normalised: bool = False
+
+    def _to_record(self) -> dict[str, Any]:
+        return {"name": self.name, "own": self != ACTIVATIONS.get(self.name)}
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any], supplied: Mapping[str, Any]) -> Any:
+        name = record["name"]
+        if record["own"] and name not in supplied:
+            raise FormatError(
+                f"The model has an activation of your own, and a file holds no code. "
+                f"Pass it: load(path, activations=[Activation({name!r}, ...)])."
+            )
+        return supplied[name] if record["own"] else ACTIVATIONS[name]
 
 
 def identity(v: float) -> Derivatives:

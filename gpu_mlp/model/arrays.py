@@ -21,7 +21,7 @@ def bands(array: Array) -> Iterator[slice]:
 
 def namespace(array: Any) -> ModuleType:
     """CuPy for an array on a GPU, and NumPy for anything else."""
-    return select_backend("auto", data=array).xp
+    return np if type(array) is np.ndarray else select_backend("auto", data=array).xp
 
 
 def as_array(name: str, data: Any) -> Array:

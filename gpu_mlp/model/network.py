@@ -1,8 +1,9 @@
 """A multilayer perceptron: its architecture, its weights, and its derivatives."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import fields
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from gpu_mlp.model.landscape import Landscape, hessian_objection
 from gpu_mlp.model.memory import require_memory, tape_budget
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.storage import Source, Storable, write
 
 MOST_WEIGHTS = 2**31 - 1  # The kernels index weights with 32 bits.
 
 
-class Network:
+class Network(Storable):
     """A multilayer perceptron. It does nothing implicit: no scaling, hold-out or penalty.
 
     Host data gives NumPy results on either device. Data on a GPU (CuPy, or any CUDA array with
@@ -154,6 +156,28 @@ class Network:
                 "direction", self._as_vector("direction", direction), objective.backend, np.float64
             )
             return _beside(X, Landscape(objective).hessian_product(weights[0], vector))
+
+    def save(self, path: Source) -> None:
+        """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole."""
+        write(path, "model", self)
+
+    def _to_record(self) -> dict[str, Any]:
+        shape = {each.name: getattr(self.architecture, each.name) for each in fields(Architecture)}
+        return shape | {"weights": self._weights, "device": self.device}
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
+        network = cls.__new__(cls)
+        architecture = Architecture(
+            _check_sizes(record["sizes"]),
+            find_activation(record["activation"]),
+            find_activation(record["output_activation"]),
+            bool(record["shortcut"]),
+            check_dtype(record["dtype"]),
+        )
+        network.__setstate__({"architecture": architecture, "device": record["device"]})
+        network.weights = record["weights"]
+        return network
 
     def __repr__(self) -> str:
         architecture = self.architecture

@@ -11,6 +11,7 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.model.arrays import as_table, move, place
 from gpu_mlp.model.memory import require_memory
+from gpu_mlp.storage import Storable
 
 MOST_POINTS = 1024  # Taken from the training rows.
 MOST_DIFFERENCES = 8192  # Smoothness takes fewer rows where there are many directions.
@@ -19,7 +20,7 @@ DIFFERENCE_STEPS = {1: 1e-5, 2: 1e-4}
 
 
 @dataclass(frozen=True, eq=False)
-class Penalty:
+class Penalty(Storable):
     """A term that is added to the loss E, times `strength`."""
 
     _: KW_ONLY

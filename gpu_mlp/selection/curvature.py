@@ -13,12 +13,13 @@ from gpu_mlp.model.arrays import BAND_ENTRIES, move, namespace
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.criteria import information_criteria
 from gpu_mlp.selection.task import Task
+from gpu_mlp.storage import Storable
 
 JITTERS = 10.0 ** np.arange(-14, 1, 2)  # Of the largest entry: what a singular matrix may need.
 
 
 @dataclass(frozen=True)
-class Curvature:
+class Curvature(Storable):
     """Q = (A + decay)^-1 = root^T root, on the host. Masked weights have columns of zeros."""
 
     root: np.ndarray  # (free weights, W)

@@ -9,6 +9,7 @@ from gpu_mlp.model.arrays import namespace
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.curvature import Curvature
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
+from gpu_mlp.storage import Storable
 
 MOST_WEIGHTS = 3000  # The matrix is then 72 MB.
 # Past this many rows the curve's variance is far under the noise, and a sample of them gives it.
@@ -16,7 +17,7 @@ ROWS_PER_WEIGHT = 10
 
 
 @dataclass(frozen=True)
-class ErrorBars:
+class ErrorBars(Storable):
     """A new reading has the variance noise + the curve's.
 
     The curve's is the larger of noise j Q j, for the first network, and a committee's spread.

@@ -26,8 +26,8 @@ from gpu_mlp.training.choice import rows_per_batch
 from gpu_mlp.training.history import Iteration
 
 CAUTION = 2  # On MacKay's decay, in regression. Held-out error then seldom rises, however long.
-TINY_ROWS, TINY_ALPHA = 12, 1e-4  # So few rows cannot tell a hard function from noise: fit them.
-BOLD_ALPHA = 0.03  # The most decay of the rival to cautious evidence.
+TINY_ROWS, TINY_ALPHA = 12, 2e-3  # So few rows cannot tell a hard function from noise: fit them.
+BOLD_ALPHAS = 1e-4, 0.03  # The first decay, and the most, of the rival to cautious evidence.
 WELL_FITTED = 0.025  # A held-out loss, of about 5% of the variance, that needs no rival.
 
 PLENTY = 10  # Independent targets for each weight. With so many, a few more steps cannot overfit.
@@ -36,7 +36,7 @@ POLISH_SHARE = 0.1  # Of the steps, taken on all the rows.
 LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
 WANTED_HELD_OUT = 500  # Independent rows. With fewer, there are more folds.
 FOLDS_BUDGET = 5e8  # Multiply-adds in an iteration of all the folds.
-AS_GOOD = 1.005  # A held-out loss within this factor of the least. Longer training wins a tie.
+AS_GOOD = 0.005  # A held-out loss within this share of the least. Longer training wins a tie.
 
 
 def cautious_evidence(architecture: Architecture, sample: Sample, loss: str) -> EvidenceSettings:
@@ -69,13 +69,31 @@ def fit_guarded(
     if not folds:
         return fit_plainly(task, networks)
 
-    started, stand_ins = time.perf_counter(), [new_network(k) for k in range(len(folds))]
+    stand_ins = [new_network(k) for k in range(len(folds))]
+    try:
+        return _rehearse_then_fit(task, networks, stand_ins, folds, can_stop, n_affordable > 0)
+    except KeyboardInterrupt:
+        for k, network in enumerate(networks):
+            rivals = network, stand_ins[k % len(folds)]
+            network.weights = min(rivals, key=lambda each: task.data_loss(each, sample)).weights
+        raise
+
+
+def _rehearse_then_fit(
+    task: Task,
+    networks: list[Network],
+    stand_ins: list[Network],
+    folds: list[Array],
+    can_stop: bool,
+    is_cheap: bool,
+) -> Fit:
+    started, sample, untrained = time.perf_counter(), task.sample, deepcopy(stand_ins)
     rehearsal = Rehearsal.of(task, stand_ins, folds)
     # Evidence can settle on too plain a model, such as a line through two spirals.
-    if task.evidence is not None and n_affordable and rehearsal.least > WELL_FITTED:
-        bold = EvidenceSettings(1, BOLD_ALPHA / (2 * n_rows))
-        rival = Rehearsal.of(replace(task, evidence=bold, alpha=TINY_ALPHA), stand_ins, folds)
-        beyond_chance = max(1 - 2 / np.sqrt(n_held * len(folds)), 0.5)
+    if task.evidence is not None and is_cheap and rehearsal.least > WELL_FITTED:
+        bold = EvidenceSettings(1, BOLD_ALPHAS[1] / (2 * len(sample.weights)))
+        rival = Rehearsal.of(replace(task, evidence=bold, alpha=BOLD_ALPHAS[0]), untrained, folds)
+        beyond_chance = max(1 - 2 / np.sqrt(rival.n_held), 0.5)
         if rival.least < beyond_chance * rehearsal.least:
             rehearsal, can_stop = rival, True
     if not can_stop or rehearsal.least == np.inf:
@@ -89,13 +107,13 @@ class Rehearsal:
 
     task: Task
     curve: np.ndarray  # The loss on all the held-out rows after each step.
-    overfits: bool
+    n_held: int
     held_out_errors: np.ndarray  # (M,): mean squares, for each unit of `curve`.
 
     @classmethod
     def of(cls, task: Task, stand_ins: list[Network], folds: list[Array]) -> "Rehearsal":
         sample, max_time = task.sample, task.run.get("max_time")
-        stand_ins, (training, validation) = deepcopy(stand_ins), sample.fold_weights(folds)
+        training, validation = sample.fold_weights(folds)
         results = for_stopping(task).train(
             stand_ins,
             row_weights=training,
@@ -115,8 +133,7 @@ class Rehearsal:
         ]
         # Each stand-in went back to its own best step, so its errors go with that step's loss.
         errors = mean_squares(np.sum(sums, axis=0)) / (shares @ padded.min(axis=1) + 1e-300)
-        stopped = any(each.stop_reason in ("early_stopping", "max_time") for each in results)
-        return cls(task, shares @ padded, stopped, errors)
+        return cls(task, shares @ padded, sum(int(rows.sum()) for rows in folds), errors)
 
     @property
     def least(self) -> float:
@@ -124,9 +141,11 @@ class Rehearsal:
 
     def perform(self, networks: list[Network], max_time: float | None) -> Fit:
         """Train on all the rows, for as many steps as did well on the folds."""
-        best = int(np.flatnonzero(self.curve <= AS_GOOD * self.least)[-1])
-        most = _most_iterations(self.task)
-        n_steps = best + 1 if self.overfits or best + 1 < len(self.curve) else most
+        # Evidence seldom overfits, so it takes a rise beyond chance to cut it short.
+        is_trusted, most = self.task.evidence is not None, _most_iterations(self.task)
+        tie = 1 / np.sqrt(self.n_held) if is_trusted else AS_GOOD
+        best = int(np.flatnonzero(self.curve <= (1 + tie) * self.least)[-1])
+        n_steps = min((best + 1) * (2 if is_trusted and best + 1 == len(self.curve) else 1), most)
         results = for_stopping(self.task).train(networks, max_iter=n_steps, max_time=max_time)
         for k, result in enumerate(results):
             cut_short = result.stop_reason == "max_iter" and n_steps < most

@@ -14,7 +14,7 @@ from gpu_mlp.solvers import LM
 
 METHODS = ("obs", "obd")
 LEAST_CURVATURE = 1e-6
-NEGLIGIBLE = 0.1  # With no other goal, a weight goes if its saliency is under this share of E.
+NEGLIGIBLE = 0.1  # With no other goal, E may rise by this share in all.
 RETRAINING_STEPS = 30
 BATCH_SHARE = 0.02  # Of the weights, removed between one matrix and the next; at least one.
 CANDIDATES = 8  # The least salient weights that are tried side by side, when they go one by one.
@@ -57,9 +57,13 @@ class Pruner:
                 f"The error is {path[0][1]:.6g} before any pruning, which is over "
                 f"max_error={self.max_error:g}. Raise max_error, or fit a better model."
             )
+        most_loss = np.inf
+        if self.n_weights is None and self.max_error is None:
+            most_loss = (1 + NEGLIGIBLE) * self.task.data_loss(network, self.task.sample)
         while (surplus := path[-1][0] - (self.n_weights or 1)) > 0:
             count = int(np.clip(share * path[-1][0], 1, surplus))
-            smaller = self._best_removal(network, count)
+            candidates = self._candidates(network, count)
+            smaller = next((each for each in candidates if self._allows(each, most_loss)), None)
             if smaller is None and count == 1:
                 break
             if smaller is None:
@@ -69,8 +73,13 @@ class Pruner:
             path.append((int(np.count_nonzero(network.weights)), self.error(network)))
         return network, path
 
-    def _best_removal(self, network: Network, count: int) -> Network | None:
-        """The retrained candidate of least loss that is within the bound, if any."""
+    def _allows(self, network: Network, most_loss: float) -> bool:
+        if self.max_error is not None:
+            return self.error(network) <= self.max_error
+        return self.task.data_loss(network, self.task.sample) <= most_loss
+
+    def _candidates(self, network: Network, count: int) -> list[Network]:
+        """Copies with `count` fewer weights, retrained, from the least loss to the greatest."""
         task = self._task_for([network])
         hessian, free = penalised_matrix(network, task.with_loss(mask=task.loss["mask"][0]))
         hessian /= float(task.sample.weights.sum())
@@ -81,20 +90,11 @@ class Pruner:
         weights = network.weights[free].astype(np.float64)
         costs = saliencies(self.method, weights, hessian)
         firsts = np.argsort(costs)[: CANDIDATES if count == 1 else 1]
-        if self.n_weights is None and self.max_error is None:
-            limit = NEGLIGIBLE * task.data_loss(network, task.sample)
-            firsts = (
-                firsts[costs[firsts] < limit]
-                if np.sort(costs)[:count].sum() < limit
-                else firsts[:0]
-            )
         candidates = [deepcopy(network) for _ in firsts]
         for candidate, first in zip(candidates, firsts, strict=True):
             candidate.weights[free] = self._without(weights, hessian, first, count)
             silence_dead_units(candidate)
-        candidates = self._retrained([each for each in candidates if each.weights.any()])
-        bound = np.inf if self.max_error is None else self.max_error
-        return next((each for each in candidates if self.error(each) <= bound), None)
+        return self._retrained([each for each in candidates if each.weights.any()])
 
     def _without(
         self, weights: np.ndarray, matrix: np.ndarray, first: int, count: int

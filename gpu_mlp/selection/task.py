@@ -39,6 +39,9 @@ class Task:
     def with_loss(self, **keywords: Any) -> "Task":
         return replace(self, loss=self.loss | keywords)
 
+    def with_run(self, **keywords: Any) -> "Task":
+        return replace(self, run=self.run | keywords)
+
     def loss_keywords(self, row_weights: Array | None = None) -> dict[str, Any]:
         """Those of `LossSettings`, for the sample's own row weights or for each network's."""
         weights = self.sample.weights if row_weights is None else row_weights

@@ -13,6 +13,7 @@ from gpu_mlp.backends.records import Records
 from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import Problem
+from gpu_mlp.storage import Storable
 
 ONLINE, MINI_BATCH, FULL_BATCH = "online", "mini-batch", "full-batch"
 
@@ -53,7 +54,7 @@ class Run:
     begin: Callable[[], None] = lambda: None  # Called before the first tick, with memory filled in.
 
 
-class Solver(BaseEstimator, ABC):
+class Solver(Storable, BaseEstimator, ABC):
     """A method's settings. `get_params` and `set_params` let a grid search reach them."""
 
     name: ClassVar[str]

@@ -117,7 +117,7 @@ class LM(Solver):
             backend.apply(judge, state.table, progress.table)
             backend.map(unchanged, trial, out=weights, where=moved)
 
-        memory = {name: state[name] for name in ("damping", "growth")}
+        memory = {name: state[name] for name in ("damping", "growth", "most_damping")}
         if problem.evidence is None:
             return Run(tick, memory, replayable=step.replayable)
         evidence = Evidence(objective, step, problem.evidence)

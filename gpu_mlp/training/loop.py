@@ -14,11 +14,17 @@ from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.evidence import balanced_loss
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.solvers.base import Progress, Solver
+from gpu_mlp.training.checkpoints import Checkpoints, Snapshot
 from gpu_mlp.training.history import Iteration, TrainingResult, collect_results
 from gpu_mlp.training.resuming import SolverState, restore_memory, save_memories, settings_of
 from gpu_mlp.training.settings import TrainingSettings
 from gpu_mlp.training.stopping import CALLBACK, DIVERGED, MAX_ITER, MAX_TIME, Rules, apply_rules
 
+# A checkpoint is of use only to a run in which these are the same.
+PATH_SETTINGS = (
+    "max_iter", "batch_size", "shuffle", "evidence", "tol", "absolute_tol", "gradient_tol",
+    "loss_goal", "n_iter_no_change",
+)  # fmt: skip
 GRADIENT_TOL = {np.dtype(np.float64): 1e-8, np.dtype(np.float32): 1e-5}
 
 
@@ -30,6 +36,7 @@ class Plan:
     batching: Batching
     settings: TrainingSettings
     started: float
+    checkpoints: Checkpoints | None
 
 
 class TrainingLoop:
@@ -60,6 +67,9 @@ class TrainingLoop:
             for k, state in enumerate(states)
             if state and state.fits(self._method, weights[k], self._masks[k])
         }
+        snapshot = self._earlier_attempt(objective, weights)
+        if snapshot is not None:
+            resumed = dict(enumerate(snapshot["states"]))
         exact_weights = [
             resumed[k].weights if k in resumed else each for k, each in enumerate(weights)
         ]
@@ -78,6 +88,8 @@ class TrainingLoop:
         n_batches = -(-len(problem.rows.inputs) // plan.batching.batch_size)
         self._max_iter = _or_default(plan.settings.max_iter, solver.default_max_iter(n_batches))
         self._rules = Records(backend, self._first_rules(problem.architecture.dtype, n_batches))
+        if snapshot is not None:
+            self._restore(snapshot)
 
     def run(self) -> list[TrainingResult]:
         plan = self._plan
@@ -93,9 +105,13 @@ class TrainingLoop:
                     bar.set_postfix(loss=report["loss"].min(), refresh=False)
                     bar.update(int(report["n_iter"].max()) - bar.n)
                 self._apply_host_rules()
+                if plan.checkpoints is not None:
+                    plan.checkpoints.note(self._snapshot, finished=False)
         finally:
             if bar is not None:
                 bar.close()
+        if plan.checkpoints is not None:
+            plan.checkpoints.note(self._snapshot, finished=True)
         validated, device = self._validation is not None, self._backend.name
         return collect_results(
             self._reports, self._times, self._states(), validated, plan.solver.name, device
@@ -109,6 +125,44 @@ class TrainingLoop:
         last = self._backend.download(self._weights)
         sound = (self._reports[-1]["stop_reason"] != DIVERGED) & np.isfinite(last).all(axis=1)
         return np.where(sound[:, None], last, best)
+
+    def _earlier_attempt(self, objective: Objective, weights: np.ndarray) -> Snapshot | None:
+        """This run's checkpoint. The loss at the starting weights stands for the data."""
+        if (checkpoints := self._plan.checkpoints) is None:
+            return None
+        snapshot, settings, backend = checkpoints.earlier_run(), self._plan.settings, self._backend
+        job = [
+            self._method, weights.shape, len(objective.problem.rows.inputs),
+            self._validation is None,            *(getattr(settings, name) for name in PATH_SETTINGS),
+        ]  # fmt: skip
+        if snapshot is not None and snapshot["job"] != repr(job):
+            raise checkpoints.mismatch()
+        start, losses = snapshot["start"] if snapshot else weights, backend.xp.empty(len(weights))
+        objective.evaluate(backend.xp.asarray(start.astype(np.float64)), loss=losses)
+        self._origin = {"job": repr(job), "start": start, "losses": backend.download(losses)}
+        rounding = 100 * np.finfo(weights.dtype).eps
+        if snapshot and not np.allclose(snapshot["losses"], self._origin["losses"], rounding, 0):
+            raise checkpoints.mismatch()
+        return snapshot
+
+    def _snapshot(self) -> Snapshot:
+        download = self._backend.download
+        return self._origin | {
+            "states": self._states(),
+            "best_weights": download(self._best_weights),
+            "rules": download(self._rules.table),
+            "reports": np.array([list(report.values()) for report in self._reports]),
+            "times": self._times.copy(),
+        }
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        upload, names = self._backend.xp.asarray, list(self._reports[0])
+        self._best_weights[...] = upload(snapshot["best_weights"])
+        self._rules.table[...] = upload(snapshot["rules"])
+        self._progress.table[...] = upload(snapshot["reports"][-1])
+        self._progress["moved"][...] = self._progress["running"]  # Nothing is linearised yet.
+        self._reports = [dict(zip(names, table, strict=True)) for table in snapshot["reports"]]
+        self._times = snapshot["times"]
 
     def _tick(self) -> None:
         backend, progress = self._backend, self._progress

@@ -9,10 +9,11 @@ from gpu_mlp.backends.dispatch import CPU, gpu_holding
 from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.model.arrays import move
 from gpu_mlp.solvers.base import Run, Solver
+from gpu_mlp.storage import Storable
 
 
 @dataclass(frozen=True)
-class SolverState:
+class SolverState(Storable):
     """Where one network's run left off, on the host."""
 
     settings: dict[str, Any]

@@ -44,6 +44,9 @@ class TrainingSettings(LossSettings):
         Rows that only decide when to stop. The weights with their least loss are restored.
     n_iter_no_change : int or "auto", default="auto"
         Steps to wait for a new least validation loss. "auto" is the solver's own: 6 for LM.
+    checkpoint : path, optional
+        A file for the run's progress, written every `checkpoint_interval` seconds (default 60).
+        After a crash, the same call carries on from it. It is removed when the run ends.
     callback : callable, optional
         Called with an `Iteration` after each accepted step. A true result stops that network.
     verbose : bool, default=False
@@ -68,6 +71,8 @@ class TrainingSettings(LossSettings):
     sample_weight_val: Any = None
     output_weight_val: Any = None
     n_iter_no_change: int | str = "auto"
+    checkpoint: Any = None
+    checkpoint_interval: float = 60.0
     callback: Callable[[Iteration], Any] | None = None
     verbose: bool = False
     memory_limit: int | None = None

@@ -16,6 +16,7 @@ from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import EvidenceSettings, LossSettings, Problem, pose_problem
 from gpu_mlp.model.surgery import remove_idle_units
 from gpu_mlp.solvers import Solver
+from gpu_mlp.training.checkpoints import checkpointing
 from gpu_mlp.training.choice import find_solver, gpu_work, resolve_batch_size
 from gpu_mlp.training.history import TrainingResult
 from gpu_mlp.training.loop import Plan, TrainingLoop
@@ -80,9 +81,13 @@ def train_posed(
     states = states_for(options.resume, len(networks))
     batch_size = resolve_batch_size(solver, problem, options.batch_size)
     seed = int(np.random.default_rng(options.random_state).integers(2**63))
-    plan, results = Plan(solver, Batching(batch_size, options.shuffle, seed), options, started), []
+    batching, results = Batching(batch_size, options.shuffle, seed), []
 
-    with problem.backend.activate():
+    with (
+        problem.backend.activate(),
+        checkpointing(options.checkpoint, options.checkpoint_interval) as checkpoints,
+    ):
+        plan = Plan(solver, batching, options, started, checkpoints)
         group_size, tape_bytes = _share_memory(problem, plan)
         for first in range(0, len(networks), group_size):
             group = slice(first, first + group_size)

@@ -30,7 +30,10 @@ def data(rng):
     ids=["friedman", "diabetes", "cancer", "wine"],
 )
 def test_defaults_generalise_from_raw_data(real_device, kind, dataset, least_score):
-    assert cross_val_score(kind(device=real_device, random_state=0), *dataset).mean() > least_score
+    assert (
+        cross_val_score(kind(device=real_device, random_state=0), *dataset, cv=3).mean()
+        > least_score
+    )
 
 
 def test_tiny_exact_problems_are_fitted():

@@ -18,8 +18,8 @@ from gpu_mlp.io.c.interface import (
 from gpu_mlp.io.c.program import Program
 from gpu_mlp.io.c.rounding import probe_rows, rounding_error
 from gpu_mlp.io.chain import Interface, Model, describe
-from gpu_mlp.io.files import replace_files
 from gpu_mlp.model.network import check_dtype
+from gpu_mlp.storage import replacing
 
 # On the include path, a header with one of these names would hide the C library's.
 LIBRARY_HEADERS = frozenset({
@@ -86,7 +86,9 @@ def to_c(
     errors = rounding_error(chain, probe_rows(chain, interface.input_range, X, dtype), dtype)
     sizes = {"N_INPUTS": chain.sizes[0], "N_OUTPUTS": chain.sizes[-1]}
     publics = [*_functions(program, interface, errors), *tables]
-    replace_files(folder, c_files(name, sizes, program.definitions(), publics))
+    with replacing(folder) as staging:
+        for file, content in c_files(name, sizes, program.definitions(), publics).items():
+            (staging / file).write_bytes(content)
     return CExport(
         folder / f"{name}.h",
         folder / f"{name}.c",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpu_mlp.io.chain import Interface, Model, describe
-from gpu_mlp.io.files import replace_files
+from gpu_mlp.storage import replacing
 
 if TYPE_CHECKING:
     from gpu_mlp.io.onnx.graph import Graph
@@ -34,7 +34,8 @@ def to_onnx(model: Model, path: str | PathLike[str]) -> None:
         graph.output("predictions", column, np.float64, [])
     else:
         graph.output("predictions", outputs, np.float64, row_shape)
-    replace_files(path.parent, {path.name: graph.model(_metadata(interface)).SerializeToString()})
+    with replacing(path.parent) as staging:
+        (staging / path.name).write_bytes(graph.model(_metadata(interface)).SerializeToString())
 
 
 def _add_labels(graph: "Graph", probabilities: str, classes: np.ndarray, multilabel: bool) -> None:

@@ -1,0 +1,186 @@
+"""Objects to and from one .npz file: a JSON header, and the arrays that it refers to.
+
+Nothing is pickled. The header can name only this package's `Storable` classes.
+"""
+
+import json
+import math
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import psutil
+
+FORMAT, VERSION = "gpu_mlp", 1
+HEADER = "header"
+Source = str | os.PathLike[str]
+
+
+class FormatError(ValueError):
+    """A file is not one that this version of gpu_mlp can read."""
+
+
+class Storable:
+    """A class whose objects can be saved. By default it is a dataclass, saved by its fields."""
+
+    _kinds: ClassVar[dict[str, type["Storable"]]] = {}
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("gpu_mlp."):
+            Storable._kinds[cls.__name__] = cls
+
+    def _to_record(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
+        """`supplied` is the user's own code that the file needs, by name."""
+        return cls(**record)
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """A place to write files. If all goes well they move into `folder`, each in one step."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".gpu_mlp-", dir=folder) as staging:
+        yield Path(staging)
+        for file in Path(staging).iterdir():
+            file.replace(folder / file.name)
+
+
+def write(path: Source, kind: str, content: Any) -> None:
+    arrays: dict[str, Any] = {}
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": kind,
+        "content": _encode(content, arrays),
+    }
+    arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    target = Path(path).resolve()
+    with replacing(target.parent) as staging, (staging / target.name).open("wb") as file:
+        np.savez(file, **arrays)
+        file.flush()
+        os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
+
+
+def read(path: Source, kind: str, supplied: Mapping[str, Any]) -> Any:
+    with open(path, "rb") as file:
+        if not b"PK\x03\x04".startswith(file.read(4)):
+            raise FormatError(f"{path} is not a gpu_mlp file: it is not an .npz archive.")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                header = _read_header(archive, path, kind)
+                return _decode(header["content"], lambda name: _read_array(archive, name), supplied)
+        except (FormatError, MemoryError):
+            raise
+        except Exception as error:  # Damage can surface as almost any class.
+            raise FormatError(
+                f"{path} is truncated or damaged ({type(error).__name__}: {error}). "
+                "Copy it again, or save it again."
+            ) from None
+
+
+def can_store(value: Any) -> bool:
+    try:
+        _encode(value, {})
+    except TypeError:
+        return False
+    return True
+
+
+def _read_header(archive: zipfile.ZipFile, path: Source, kind: str) -> dict[str, Any]:
+    claimed = sum(entry.file_size for entry in archive.infolist())
+    if claimed > psutil.virtual_memory().available:
+        raise FormatError(f"{path} claims to hold {claimed:,} bytes, which is more than is free.")
+    header = None
+    if f"{HEADER}.npy" in archive.namelist():
+        text = _read_array(archive, HEADER).tobytes()
+        header = json.loads(text) if text.startswith(b'{"') else None
+    if header is None or header.get("format") != FORMAT:
+        raise FormatError(f"{path} is not a gpu_mlp file: it is an archive of something else.")
+    if header["version"] > VERSION:
+        raise FormatError(
+            f"{path} has format version {header['version']}, and is from a newer gpu_mlp than "
+            f"this, which reads up to {VERSION}. Upgrade gpu_mlp."
+        )
+    if header["kind"] != kind:
+        raise FormatError(
+            f"{path} holds a {header['kind']}, not a {kind}. Open a model with gpu_mlp.load; "
+            "resume from a checkpoint by passing it as `checkpoint` to the same fit."
+        )
+    return header
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """NumPy allocates whatever an array's own header claims, so that is checked first."""
+    entry = archive.getinfo(f"{name}.npy")
+    with archive.open(entry) as file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        if (size := math.prod(shape) * max(dtype.itemsize, 1)) > entry.file_size:
+            raise ValueError(f"an array claims {size:,} bytes, but has {entry.file_size:,}")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+    """JSON in which every object has one key, the tag of what it stands for."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype == object:
+            return {"objects": _encode(value.tolist(), arrays)}
+        arrays[name := f"array_{len(arrays)}"] = value
+        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return [_encode(each, arrays) for each in value]
+    if isinstance(value, tuple | range):
+        return {"tuple": _encode(list(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": [_encode(list(item), arrays) for item in value.items()]}
+    if Storable._kinds.get(type(value).__name__) is type(value):
+        record = value._to_record()
+        return {type(value).__name__: {name: _encode(record[name], arrays) for name in record}}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.dtype) or any(
+        value is each for each in (float, np.float32, np.float64)
+    ):
+        return np.dtype(value).name
+    if hasattr(value, "to_numpy"):
+        return _encode(value.to_numpy(), arrays)
+    raise TypeError(
+        f"{type(value).__name__} cannot be saved, since a file holds no code. Use pickle."
+    )
+
+
+def _decode(value: Any, array: Callable[[str], np.ndarray], supplied: Mapping[str, Any]) -> Any:
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(decode, value))
+        if not isinstance(value, dict):
+            return value
+        ((tag, content),) = value.items()
+        match tag:
+            case "array":
+                return array(content)
+            case "scalar":
+                return array(content)[()]
+            case "objects":
+                return np.array(decode(content), object)
+            case "tuple":
+                return tuple(decode(content))
+            case "dict":
+                return dict(decode(content))
+        record = {name: decode(each) for name, each in content.items()}
+        return Storable._kinds[tag]._from_record(record, supplied)
+
+    return decode(value)
