@@ -133,7 +133,7 @@ class TrainingLoop:
         snapshot, settings, backend = checkpoints.earlier_run(), self._plan.settings, self._backend
         job = [
             self._method, weights.shape, len(objective.problem.rows.inputs),
-            self._validation is None,            *(getattr(settings, name) for name in PATH_SETTINGS),
+            self._validation is None, *(getattr(settings, name) for name in PATH_SETTINGS),
         ]  # fmt: skip
         if snapshot is not None and snapshot["job"] != repr(job):
             raise checkpoints.mismatch()

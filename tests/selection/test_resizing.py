@@ -100,7 +100,7 @@ def test_pruning_to_a_count_and_by_default(two_units):
     model = MLPRegressor((4, 2), n_networks=2, max_iter=40, **PLAIN).fit(*two_units)
     assert 17 <= np.count_nonzero(prune(model, *two_units, n_weights=20).network_.weights) <= 20
     small = prune(model, *two_units)
-    assert small.mask_.sum() < 30
+    assert small.mask_.sum() < small.pruning_path_[0][0] / 1.5
     assert rmse(small, *two_units) < 0.03
 
 
