@@ -60,7 +60,7 @@ class Wanted(NamedTuple):
 
     @classmethod
     def by(cls, sweep: Sweep) -> "Wanted":
-        return cls(*(getattr(sweep, name) is not None for name in cls._fields))
+        return cls(*[getattr(sweep, name) is not None for name in cls._fields])
 
 
 class Tiling(NamedTuple):

@@ -1,12 +1,14 @@
 """A `SweepSetup` in the form that the kernels take. An empty array stands for None."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import Link
+from gpu_mlp.backends.cpu.jit import subroutine
 from gpu_mlp.backends.cpu.loops import activation_loop, compile_loop, loss_loop, value_loop
+from gpu_mlp.backends.cpu.products import link_products
 from gpu_mlp.backends.protocol import SweepSetup
 
 FLOAT64 = np.dtype(np.float64)
@@ -23,7 +25,7 @@ class Loops(NamedTuple):
 
 
 class Data(NamedTuple):
-    """One network's `Rows`."""
+    """`Rows`; or one network's, whose weights then lack the axis of networks."""
 
     inputs: np.ndarray
     targets: np.ndarray
@@ -36,6 +38,7 @@ def bind_links(setup: SweepSetup) -> np.ndarray:
 
 
 def bind_loops(setup: SweepSetup) -> Loops:
+    link_products()
     architecture = setup.architecture
     loops = (
         (value_loop, architecture.activation.formula),
@@ -46,14 +49,13 @@ def bind_loops(setup: SweepSetup) -> Loops:
     return Loops(*(compile_loop(*loop, architecture.dtype).address for loop in loops))
 
 
-def bind_data(setup: SweepSetup, network: int) -> Data:
+def bind_rows(setup: SweepSetup) -> Data:
     rows, dtype = setup.rows, setup.architecture.dtype
-    weights, by_output = rows.row_weights, rows.output_weights
     arrays = (
         rows.inputs,
         nothing(dtype, 2) if rows.targets is None else rows.targets,
-        nothing(dtype, 1) if weights is None else weights[network % len(weights)],
-        nothing(dtype, 2) if by_output is None else by_output[network % len(by_output)],
+        or_nothing(rows.row_weights, dtype, 2),
+        or_nothing(rows.output_weights, dtype, 3),
     )
     # Numba would compile a kernel again for each mix of writable and read-only arrays.
     views = [array.view() for array in arrays]
@@ -62,10 +64,28 @@ def bind_data(setup: SweepSetup, network: int) -> Data:
     return Data(*views)
 
 
+@subroutine
+def own(array: Any, network: int) -> Any:
+    """One network's share of an array, whose first axis is the networks or has length 1."""
+    return array[network % len(array)]
+
+
+@subroutine
+def own_data(rows: Data, network: int) -> Data:
+    weights = own(rows.row_weights, network), own(rows.output_weights, network)
+    return Data(rows.inputs, rows.targets, weights[0], weights[1])
+
+
 @cache
 def nothing(dtype: np.dtype, ndim: int) -> np.ndarray:
     return np.empty((0,) * ndim, dtype)
 
 
-def row_of(array: np.ndarray | None, network: int, dtype: np.dtype, ndim: int) -> np.ndarray:
-    return nothing(dtype, ndim) if array is None else array[network]
+def or_nothing(array: np.ndarray | None, dtype: np.dtype, ndim: int) -> np.ndarray:
+    """For None, an array of which every network's share is empty."""
+    return _empty_shares(dtype, ndim) if array is None else array
+
+
+@cache
+def _empty_shares(dtype: np.dtype, ndim: int) -> np.ndarray:
+    return nothing(dtype, ndim - 1)[None] if ndim > 1 else nothing(dtype, 1)

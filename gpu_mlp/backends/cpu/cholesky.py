@@ -5,12 +5,12 @@ alone, so the factor does not depend on the number of threads. A row-major lower
 Fortran's upper one.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.jit import kernel
+from gpu_mlp.backends.cpu.binding import FLOAT64, or_nothing, own
+from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import (
     LEFT,
     PLAIN,
@@ -22,13 +22,42 @@ from gpu_mlp.backends.cpu.native import (
     trsm,
     trsv,
 )
+from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.threads import THREADS
 
-PANEL = 128
-ABSENT = np.empty(0)
+SHORT_PANEL, LONG_PANEL, LONG_FROM = 48, 128, 700
 
 
 @kernel
+def factorise_panels(
+    board: Any, matrices: Any, dampings: Any, ridges: Any, masks: Any, factors: Any, networks: Any,
+    width: int, first: int, end: int, n_threads: int,
+) -> None:  # fmt: skip
+    """Finish the diagonal tiles `first` to `end`, and the panels of columns before them."""
+    damped, n_strips = (matrices, dampings, ridges, masks), -(-factors.shape[1] // width)
+    # With networks enough for every thread, each stays in one thread's cache from start to end.
+    stride = end - first if len(networks) >= n_threads else 1
+    for tile in range(first, end, stride):
+        n_shares = n_strips - tile if stride == 1 else 1
+        job = damped, factors, networks, width, tile, tile + stride, n_shares
+        share(board, advance_strips, job, n_shares * len(networks), n_threads)
+
+
+@subroutine
+def advance_strips(job: Any, task: int, worker: int) -> None:
+    (matrices, dampings, ridges, masks), factors, networks, width, first, end, n_shares = job
+    k, size = networks[task % len(networks)], factors.shape[1]
+    for tile in range(first, end):
+        for begin in range((tile + task // len(networks)) * width, size, n_shares * width):
+            stop = min(begin + width, size)
+            if tile == 0:
+                start_strip(
+                    matrices[k], dampings[k], own(ridges, k), own(masks, k), factors[k], begin, stop
+                )
+            advance_strip(factors[k], (tile - 1) * width, width, begin, stop)
+
+
+@subroutine
 def start_strip(
     matrix: Any, damping: float, ridge: Any, mask: Any, factor: Any, begin: int, end: int
 ) -> None:
@@ -42,8 +71,8 @@ def start_strip(
         out[row] += damping + (ridge[row] if len(ridge) else 0.0)
 
 
-@kernel
-def advance_strip(factor: Any, panel: int, begin: int, end: int) -> None:
+@subroutine
+def advance_strip(factor: Any, panel: int, width: int, begin: int, end: int) -> None:
     """Finish one panel of columns in the rows `begin` to `end`, which lie below its diagonal tile.
 
     The strip just below goes on to factorise its own diagonal tile, ready for the next panel.
@@ -53,41 +82,63 @@ def advance_strip(factor: Any, panel: int, begin: int, end: int) -> None:
     strip = factor[begin]
     if panel >= 0:
         pivots, tile = factor[panel], strip[panel:]
-        gemm((TRANSPOSED, PLAIN, PANEL, n_rows, panel,
+        gemm((TRANSPOSED, PLAIN, width, n_rows, panel,
               -1.0, pivots, size, strip, size, 1.0, tile, size))  # fmt: skip
-        trsm((LEFT, UPPER, TRANSPOSED, PLAIN, PANEL, n_rows, 1.0, pivots[panel:], size, tile, size))
-        syrk((UPPER, TRANSPOSED, n_rows, PANEL, -1.0, tile, size, 1.0, strip[begin:], size))
-    if begin == panel + PANEL and potrf((UPPER, n_rows, strip[begin:], size, 0)) != 0:
+        trsm((LEFT, UPPER, TRANSPOSED, PLAIN, width, n_rows, 1.0, pivots[panel:], size, tile, size))
+        syrk((UPPER, TRANSPOSED, n_rows, width, -1.0, tile, size, 1.0, strip[begin:], size))
+    if begin == panel + width and potrf((UPPER, n_rows, strip[begin:], size, 0)) != 0:
         factor[end - 1, end - 1] = np.nan  # Spreads through every later panel and every solve.
 
 
 @kernel
-def substitute(factor: Any, vector: Any) -> None:
-    size = len(factor)
-    trsv((UPPER, TRANSPOSED, PLAIN, size, factor, size, vector, 1))
-    trsv((UPPER, PLAIN, PLAIN, size, factor, size, vector, 1))
+def solve_all(
+    board: Any, factors: Any, sides: Any, out: Any, networks: Any, n_threads: int
+) -> None:
+    share(board, substitute, (factors, sides, out, networks), len(networks), n_threads)
+
+
+@subroutine
+def substitute(job: Any, task: int, worker: int) -> None:
+    factors, sides, out, networks = job
+    k, size = networks[task], factors.shape[1]
+    for i in range(size):
+        out[k, i] = sides[k, i]
+    trsv((UPPER, TRANSPOSED, PLAIN, size, factors[k], size, out[k], 1))
+    trsv((UPPER, PLAIN, PLAIN, size, factors[k], size, out[k], 1))
 
 
 @kernel
-def invert_strip(factor: Any, begin: int, end: int, out: Any) -> None:
-    """Write the squared lengths of columns `begin` to `end` of the factor's inverse."""
-    size, length, n_columns = len(factor), len(factor) - begin, end - begin
-    columns = np.zeros((n_columns, length))
+def invert_strips(
+    board: Any, factors: Any, scratch: Any, out: Any, networks: Any, begins: Any
+) -> None:
+    """`scratch` has a strip for each thread."""
+    job = factors, scratch, out, networks, begins
+    share(board, invert_strip, job, len(networks) * len(begins), len(scratch))
+
+
+@subroutine
+def invert_strip(job: Any, task: int, worker: int) -> None:
+    """Write the squared lengths of a panel of columns of the factor's inverse."""
+    factors, scratch, out, networks, begins = job
+    k, begin, size = networks[task % len(networks)], begins[task // len(networks)], factors.shape[1]
+    columns, corner, length = scratch[worker], factors[k, begin][begin:], size - begin
+    n_columns = min(len(columns), length)
     for i in range(n_columns):
-        columns[i, i] = 1
-    corner = factor[begin][begin:]
-    trsm((LEFT, UPPER, TRANSPOSED, PLAIN, length, n_columns, 1.0, corner, size, columns, length))
+        for j in range(length):
+            columns[i, j] = i == j
+    trsm((LEFT, UPPER, TRANSPOSED, PLAIN, length, n_columns, 1.0, corner, size, columns, size))
     for i in range(n_columns):
         total = 0.0
-        for k in range(i, length):
-            total += columns[i, k] * columns[i, k]
-        out[begin + i] = total
+        for j in range(i, length):
+            total += columns[i, j] * columns[i, j]
+        out[k, begin + i] = total
 
 
 class CpuCholesky:
     def __init__(self, n_networks: int, size: int) -> None:
-        self._factors = np.empty((n_networks, size, size))
-        self._strips = [(begin, min(begin + PANEL, size)) for begin in range(0, size, PANEL)]
+        self._factors, self._work = np.empty((n_networks, size, size)), size**3 / 6
+        self._width = LONG_PANEL if size >= LONG_FROM else SHORT_PANEL
+        self._begins = np.arange(0, size, self._width)
 
     def factorise(
         self,
@@ -97,36 +148,26 @@ class CpuCholesky:
         mask: np.ndarray | None,
         where: np.ndarray,
     ) -> None:
-        networks = where.nonzero()[0]
-        n_threads = THREADS.for_work(len(networks) * self._factors.shape[1] ** 3 / 6)
-
-        def advance(panel: int, strips: list[tuple[int, int]], task: int, _worker: int) -> None:
-            strip, index = divmod(task, len(networks))
-            k, (begin, end) = networks[index], strips[strip]
-            if panel < 0:
-                own_ridge = ABSENT if ridge is None else ridge[k]
-                own_mask = ABSENT if mask is None else mask[k]
-                start_strip(
-                    matrix[k], damping[k], own_ridge, own_mask, self._factors[k], begin, end
-                )
-            advance_strip(self._factors[k], panel, begin, end)
-
-        for first in range(len(self._strips)):
-            strips = self._strips[first:]
-            task = partial(advance, (first - 1) * PANEL, strips)
-            THREADS.run(task, len(strips) * len(networks), n_threads)
+        networks, n_tiles = where.nonzero()[0], len(self._begins)
+        ridge, mask = or_nothing(ridge, FLOAT64, 2), or_nothing(mask, FLOAT64, 2)
+        for group, piece, n_pieces in THREADS.calls(networks, self._work, n_tiles):
+            factorise_panels(
+                THREADS.board, matrix, damping, ridge, mask, self._factors, group, self._width,
+                piece * n_tiles // n_pieces, (piece + 1) * n_tiles // n_pieces,
+                THREADS.for_work(len(group) * self._work),
+            )  # fmt: skip
 
     def solve(self, right_side: np.ndarray, out: np.ndarray, where: np.ndarray) -> None:
-        for k in where.nonzero()[0]:
-            out[k] = right_side[k]
-            substitute(self._factors[k], out[k])
+        networks = where.nonzero()[0]
+        n_threads = THREADS.for_work(len(networks) * self._factors[0].size)
+        solve_all(THREADS.board, self._factors, right_side, out, networks, n_threads)
 
     def inverse_diagonal(self, out: np.ndarray, where: np.ndarray) -> None:
-        networks = where.nonzero()[0]
-
-        def invert(task: int, _worker: int) -> None:
-            strip, index = divmod(task, len(networks))
-            invert_strip(self._factors[networks[index]], *self._strips[strip], out[networks[index]])
-
-        n_threads = THREADS.for_work(len(networks) * self._factors.shape[1] ** 3 / 6)
-        THREADS.run(invert, len(self._strips) * len(networks), n_threads)
+        for group, piece, n_pieces in THREADS.calls(
+            where.nonzero()[0], self._work, len(self._begins)
+        ):
+            scratch = np.empty(
+                (THREADS.for_work(len(group) * self._work), self._width, out.shape[1])
+            )
+            begins = self._begins[piece::n_pieces].copy()
+            invert_strips(THREADS.board, self._factors, scratch, out, group, begins)

@@ -23,13 +23,33 @@ def fetch_and_add(typing_context: Any, counters: Any, index: Any, amount: Any) -
     """Add atomically to an int64, and return what it was. All earlier stores become visible."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(counters)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", builder.gep(data, [values[1]]), values[2], "seq_cst")
+        place = _place(context, builder, counters, values)
+        return builder.atomic_rmw("add", place, values[2], "seq_cst")
 
     return types.int64(counters, types.intp, types.int64), generate
 
 
+@intrinsic
+def read(typing_context: Any, counters: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_place(context, builder, counters, values), "seq_cst", 8)
+
+    return types.int64(counters, types.intp), generate
+
+
+@intrinsic
+def write(typing_context: Any, counters: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store_atomic(values[2], _place(context, builder, counters, values), "seq_cst", 8)
+
+    return types.void(counters, types.intp, types.int64), generate
+
+
+def _place(context: Any, builder: Any, counters: Any, values: Any) -> Any:
+    return builder.gep(context.make_array(counters)(context, builder, values[0]).data, [values[1]])
+
+
 @subroutine
 def wait_until(counters: Any, index: int, count: int) -> None:
-    while fetch_and_add(counters, index, 0) < count:
+    while read(counters, index) < count:
         yield_core()  # If there are more threads than cores, the awaited one needs this core.

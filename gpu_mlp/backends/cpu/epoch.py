@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
-from gpu_mlp.backends.cpu.binding import Data, Loops
+from gpu_mlp.backends.cpu.binding import Data, Loops, own_data
 from gpu_mlp.backends.cpu.counters import fetch_and_add, wait_until
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
 from gpu_mlp.backends.cpu.least_squares import (
@@ -13,7 +13,7 @@ from gpu_mlp.backends.cpu.least_squares import (
     read_residuals,
     update_least_squares,
 )
-from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, matrix_at, multiply
+from gpu_mlp.backends.cpu.native import matrix_at
 from gpu_mlp.backends.cpu.passes import (
     DELTA,
     VALUE,
@@ -23,14 +23,16 @@ from gpu_mlp.backends.cpu.passes import (
     sensitivities,
     units,
 )
+from gpu_mlp.backends.cpu.products import dot_rows
 from gpu_mlp.backends.cpu.sweep import apply_loss, transpose_in
-from gpu_mlp.backends.cpu.updates import Updater, update
+from gpu_mlp.backends.cpu.team import share
+from gpu_mlp.backends.cpu.updates import Updater, own_updater, update
 
 DRAWN, SUMMED, UPDATED = 0, 16, 32  # Counters, a cache line or more apart.
 
 
 class Workspace(NamedTuple):
-    """One thread's working memory."""
+    """Each thread's working memory, or one's."""
 
     tape: np.ndarray
     sides: np.ndarray  # (2, n_outputs, block_rows)
@@ -38,7 +40,7 @@ class Workspace(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """What one network's threads share. The losses and the counters start at zero."""
+    """What a network's threads share, for each or for one. The losses and the counters start at zero."""
 
     gradients: np.ndarray  # (parts, n_weights)
     losses: np.ndarray  # (parts,)
@@ -46,15 +48,44 @@ class Sums(NamedTuple):
 
 
 @kernel
+def run_epochs(
+    board: Any, network: Any, rows: Data, order: Any, factors: Any, updaters: Updater,
+    squares: BoundLeastSquares | None, workspaces: Workspace, sums: Sums, batch_size: int,
+    mean_weights: Any, counts: Any, networks: Any, n_threads: int,
+) -> None:  # fmt: skip
+    """Update the `networks` after each batch of `order`. `counts` updates came before."""
+    schedule = order, factors, batch_size, mean_weights, counts, networks
+    job = network, rows, schedule, updaters, squares, workspaces, sums
+    share(board, run_epoch, job, len(networks) * sums.losses.shape[1], n_threads)
+
+
+@subroutine
+def run_epoch(job: Any, task: int, worker: int) -> None:
+    network, rows, schedule, updaters, squares, spaces, sums = job
+    order, factors, batch_size, mean_weights, counts, networks = schedule
+    k, blocks = networks[task // sums.losses.shape[1]], spaces.block
+    block = Data(
+        blocks.inputs[worker], blocks.targets[worker], blocks.row_weights[worker],
+        blocks.output_weights[worker],
+    )  # fmt: skip
+    run_batches(
+        network[0], network[1], network[2], own_data(rows, k), order, factors,
+        own_updater(updaters, k), squares, Workspace(spaces.tape[worker], spaces.sides[worker], block),
+        Sums(sums.gradients[k], sums.losses[k], sums.counters[k]), batch_size, mean_weights[k],
+        counts[k],
+    )  # fmt: skip
+
+
+@subroutine
 def run_batches(
     layout: Any, links: Any, loops: Loops, data: Data, order: Any, factors: Any, updater: Updater,
     squares: BoundLeastSquares | None, work: Workspace, sums: Sums, batch_size: int,
     mean_weight: float, count: float,
 ) -> None:  # fmt: skip
-    """Update after each batch of `order`. `count` updates came before.
+    """One network's epoch, which any number of threads may run at once.
 
-    Any number of threads may call it at once. They draw the batches' parts in order, and whoever
-    finishes a batch's last part updates the weights. So the result depends on the parts alone.
+    They draw the batches' parts in order, and whoever finishes a batch's last part updates the
+    weights. So the result depends on the parts alone.
     """
     tape, weights, n_parts = work.tape, updater.weights, len(sums.losses)
     for row in range(tape.shape[1]):
@@ -91,15 +122,8 @@ def run_batches(
                 for i in range(len(gradient)):
                     gradient[i] += sums.gradients[other, i]
             if len(updater.rule.values):
-                update(
-                    layout,
-                    links,
-                    updater,
-                    gradient,
-                    1 / (mean_weight * batch_rows),
-                    count + batch + 1,
-                    0.0,
-                )
+                scale, t = 1 / (mean_weight * batch_rows), count + batch + 1
+                update(layout, links, updater, gradient, scale, t, 0.0)
             fetch_and_add(sums.counters, UPDATED, 1)
 
 
@@ -124,9 +148,7 @@ def sum_gradient(tape: Any, layout: Any, links: Any, gradient: Any, add: bool) -
     for link in links:
         deltas = units(tape, layout, DELTA, link.target, link.n_out)
         inputs = units(tape, layout, VALUE, link.source, link.n_in)
-        multiply(
-            deltas, PLAIN, inputs, TRANSPOSED, link_matrix(gradient, link), 1.0, 1.0 if add else 0.0
-        )
+        dot_rows(deltas, inputs, link_matrix(gradient, link), add)
         for j in range(0 if link.biases == NO_BIASES else link.n_out):
             total = gradient[link.biases + j] if add else gradient.dtype.type(0)
             for row in range(deltas.shape[1]):

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.cpu.jit import subroutine
-from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, call_loop, matrix_at, multiply
+from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, call_loop, matrix_at
+from gpu_mlp.backends.cpu.products import combine
 from gpu_mlp.backends.tape import Plane
 
 VALUE, SLOPE, BEND, DELTA, VELOCITY, ACCELERATION, SENSITIVITY = map(int, Plane)
@@ -32,6 +33,12 @@ def link_matrix(parameters: Any, link: Any) -> Any:
 
 
 @subroutine
+def apply_link(parameters: Any, link: Any, form: int, source: Any, out: Any, add: bool) -> None:
+    """Write or `add` the link's matrix, PLAIN or TRANSPOSED, times the features `source`."""
+    combine(link_matrix(parameters, link), form, source, out, parameters[:0], add)
+
+
+@subroutine
 def scale(values: Any, factors: Any) -> None:
     for j in range(values.shape[0]):
         for row in range(values.shape[1]):
@@ -42,14 +49,11 @@ def scale(values: Any, factors: Any) -> None:
 def affine(tape: Any, layout: Any, links: Any, layer: int, parameters: Any, out: Any) -> None:
     """The layer's matrix product and biases, and in the last layer the shortcut's product too."""
     biases = parameters[links[layer].biases :]
-    for j in range(out.shape[0]):
-        bias = biases[j]
-        for row in range(out.shape[1]):
-            out[j, row] = bias
     for index in range(layer, layout.n_links if layer == layout.n_layers - 1 else layer + 1):
         link = links[index]
         inputs = units(tape, layout, VALUE, link.source, link.n_in)
-        multiply(link_matrix(parameters, link), PLAIN, inputs, PLAIN, out, 1.0, 1.0)
+        starts = biases[: link.n_out if index == layer else 0]
+        combine(link_matrix(parameters, link), PLAIN, inputs, out, starts, index > layer)
 
 
 @subroutine
@@ -113,11 +117,14 @@ def push_forward(
         affine(tape, layout, links, layer, direction, dv)
         if layer > 0:
             dy = units(tape, layout, VELOCITY, link.source, link.n_in)
-            multiply(link_matrix(weights, link), PLAIN, dy, PLAIN, dv, 1.0, 1.0)
+            apply_link(weights, link, PLAIN, dy, dv, True)
             if second_order:
                 ddy = units(tape, layout, ACCELERATION, link.source, link.n_in)
-                multiply(link_matrix(direction, link), PLAIN, dy, PLAIN, ddv, 2.0, 0.0)
-                multiply(link_matrix(weights, link), PLAIN, ddy, PLAIN, ddv, 1.0, 1.0)
+                apply_link(direction, link, PLAIN, dy, ddv, False)
+                for j in range(link.n_out):
+                    for row in range(ddv.shape[1]):
+                        ddv[j, row] += ddv[j, row]
+                apply_link(weights, link, PLAIN, ddy, ddv, True)
         for j in range(link.n_out):
             for row in range(dv.shape[1]):
                 if second_order:
@@ -164,7 +171,7 @@ def propagate_back(tape: Any, layout: Any, links: Any, weights: Any, plane: int)
         link = links[layer]
         above = units(tape, layout, plane, link.target, link.n_out)
         below = units(tape, layout, plane, link.source, link.n_in)
-        multiply(link_matrix(weights, link), TRANSPOSED, above, PLAIN, below, 1.0, 0.0)
+        apply_link(weights, link, TRANSPOSED, above, below, False)
         scale(below, units(tape, layout, SLOPE, link.source, link.n_in))
 
 
@@ -197,9 +204,9 @@ def propagate_hessian(tape: Any, layout: Any, links: Any, weights: Any, directio
             link = links[layer + 1]
             above = units(tape, layout, DELTA, link.target, link.n_out)
             change_above = units(tape, layout, SENSITIVITY, link.target, link.n_out)
-            multiply(link_matrix(weights, link), TRANSPOSED, above, PLAIN, delta, 1.0, 0.0)
-            multiply(link_matrix(direction, link), TRANSPOSED, above, PLAIN, change, 1.0, 0.0)
-            multiply(link_matrix(weights, link), TRANSPOSED, change_above, PLAIN, change, 1.0, 1.0)
+            apply_link(weights, link, TRANSPOSED, above, delta, False)
+            apply_link(direction, link, TRANSPOSED, above, change, False)
+            apply_link(weights, link, TRANSPOSED, change_above, change, True)
             scale(change, slope)
         for j in range(count):
             for row in range(delta.shape[1]):

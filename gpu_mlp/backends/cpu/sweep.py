@@ -1,22 +1,22 @@
-"""The kernel that takes one network through a run of blocks of rows."""
+"""The kernel that takes networks through blocks of rows: the twin of kernels/sweep.cu."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
-from gpu_mlp.backends.cpu.binding import Data, Loops
+from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
-from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, call_loop, multiply
-from gpu_mlp.backends.cpu.pairs import multiply_pairs
+from gpu_mlp.backends.cpu.native import TRANSPOSED, call_loop
+from gpu_mlp.backends.cpu.pairs import multiply_pairs, scatter_tiles
 from gpu_mlp.backends.cpu.passes import (
     BEND,
     DELTA,
     SENSITIVITY,
     SLOPE,
     VALUE,
+    apply_link,
     forward,
-    link_matrix,
     output_units,
     propagate_back,
     propagate_hessian,
@@ -24,6 +24,7 @@ from gpu_mlp.backends.cpu.passes import (
     sensitivities,
     units,
 )
+from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.protocol import Stage
 
 FORWARD, SLOPES, LOSS, VELOCITY, ACCELERATION, READ, SENSITIVITIES, DELTAS, HESSIAN = map(
@@ -32,31 +33,69 @@ FORWARD, SLOPES, LOSS, VELOCITY, ACCELERATION, READ, SENSITIVITIES, DELTAS, HESS
 
 
 class Results(NamedTuple):
-    """One network's results, as in `Sweep`."""
+    """Those of `Sweep`, and each run's own sums."""
 
-    outputs: np.ndarray  # (N, M)
-    jacobian: np.ndarray  # (N M, W)
-    input_jacobian: np.ndarray  # (N M, n_inputs)
-    residuals: np.ndarray  # (blocks, M, block_rows), flat.
-    partials: np.ndarray  # This run's sums for the plan's tiles.
+    outputs: np.ndarray
+    jacobian: np.ndarray
+    input_jacobian: np.ndarray
+    residuals: np.ndarray  # (K, blocks M block_rows)
+    loss: np.ndarray
+    vector: np.ndarray
+    matrix: np.ndarray
+    partials: np.ndarray  # (K, runs, sums for the plan's tiles)
+    losses: np.ndarray  # (K, runs)
 
 
-class Scratch(NamedTuple):
-    """One thread's working memory."""
+class Wave(NamedTuple):
+    """One call's share of a sweep: for some networks, one piece of each run of blocks."""
 
-    tapes: np.ndarray  # One for all blocks, or one for each.
-    sides: np.ndarray  # (2, pairs, block_rows)
+    networks: np.ndarray
+    piece: int
+    n_pieces: int
+    n_blocks: int
+    n_threads: int
+    n_adders: int  # Threads for adding up the runs.
 
 
 @kernel
-def sweep_blocks(
-    layout: Any, links: Any, loops: Loops, data: Data, weights: Any, direction: Any,
-    pairs: Any, tiles: Any, results: Results, scratch: Scratch, begin: int, end: int, stages: int,
-) -> float:  # fmt: skip
-    """Run the stages on blocks `begin` to `end`, and return their loss."""
-    loss = 0.0
+def sweep_wave(
+    board: Any, layout: Any, links: Any, loops: Loops, rows: Data, weights: Any, direction: Any,
+    pairs: Any, tiles: Any, order: Any, results: Results, tapes: Any, sides: Any, resident: bool,
+    stages: int, wave: Wave,
+) -> None:  # fmt: skip
+    """`tapes` are each network's if `resident`, and else each thread's, as the scratch `sides` are."""
+    network, scratch = (layout, links, loops, weights, direction), (tapes, sides, resident)
+    job = network, rows, pairs, tiles, results, scratch, stages, wave
+    share(board, sweep_run, job, len(wave.networks) * results.losses.shape[1], wave.n_threads)
+    if wave.piece < wave.n_pieces - 1:
+        return
+    for k in wave.networks[: len(wave.networks) if len(results.loss) else 0]:
+        results.loss[k] = 0
+        for loss in results.losses[k]:
+            results.loss[k] += loss
+    if len(tiles):
+        n_shares = -(-wave.n_adders // len(wave.networks))
+        sums = results.partials, pairs, tiles, order, results.vector, results.matrix
+        n_tasks = len(wave.networks) * n_shares
+        share(board, scatter_tiles, (sums, wave.networks, n_shares), n_tasks, wave.n_adders)
+
+
+@subroutine
+def sweep_run(job: Any, task: int, worker: int) -> None:
+    """Take one network through one run of blocks."""
+    network, rows, pairs, tiles, results, scratch, stages, wave = job
+    layout, links, loops, all_weights, directions = network
+    n_runs = results.losses.shape[1]
+    k, run = wave.networks[task // n_runs], task % n_runs
+    data, weights, direction = own_data(rows, k), all_weights[k], directions[k]
+    tapes, sides = scratch[0][k if scratch[2] else worker], scratch[1][worker]
+    outputs, residuals = own(results.outputs, k), own(results.residuals, k)
+    jacobian, input_jacobian = own(results.jacobian, k), own(results.input_jacobian, k)
+    part, n_parts = run * wave.n_pieces + wave.piece, n_runs * wave.n_pieces
+    begin, end = part * wave.n_blocks // n_parts, (part + 1) * wave.n_blocks // n_parts
+    loss = results.losses[k, run] if wave.piece else 0.0
     for block in range(begin, end):
-        tape = scratch.tapes[block % len(scratch.tapes)]
+        tape = tapes[block % len(tapes)]
         first_row = block * tape.shape[1]
         n_rows = min(tape.shape[1], len(data.inputs) - first_row)
         if stages & FORWARD:
@@ -66,34 +105,36 @@ def sweep_blocks(
             forward(tape, layout, links, weights, loops, stages & SLOPES != 0)
         reported = output_units(tape, layout, VALUE)
         if stages & LOSS:
-            loss += apply_loss(tape, layout, loops.loss, data, first_row, n_rows, scratch.sides)
-            reported = scratch.sides[0]
-        for m in range(layout.n_outputs if len(results.outputs) else 0):
+            loss += apply_loss(tape, layout, loops.loss, data, first_row, n_rows, sides)
+            reported = sides[0]
+        for m in range(layout.n_outputs if len(outputs) else 0):
             for row in range(n_rows):
-                results.outputs[first_row + row, m] = reported[m, row]
+                outputs[first_row + row, m] = reported[m, row]
         if stages & HESSIAN:
             propagate_hessian(tape, layout, links, weights, direction)
         if stages & VELOCITY:
             push_forward(tape, layout, links, weights, direction, stages & ACCELERATION != 0, DELTA)
-        if len(results.residuals):
-            exchange(
-                output_units(tape, layout, DELTA), results.residuals, block, stages & READ != 0
-            )
+        if len(residuals):
+            exchange(output_units(tape, layout, DELTA), residuals, block, stages & READ != 0)
         if stages & SENSITIVITIES:
             sensitivities(tape, layout, links, weights)
         if stages & DELTAS:
             propagate_back(tape, layout, links, weights, DELTA)
-        if len(results.jacobian):
-            write_jacobian(
-                tape, layout, links, n_rows, results.jacobian[first_row * layout.n_outputs :]
-            )
-        if len(results.input_jacobian):
-            out = results.input_jacobian[first_row * layout.n_outputs :]
-            write_input_jacobian(tape, layout, links, weights, n_rows, scratch.sides[0], out)
+        if len(jacobian):
+            write_jacobian(tape, layout, links, n_rows, jacobian[first_row * layout.n_outputs :])
+        if len(input_jacobian):
+            out = input_jacobian[first_row * layout.n_outputs :]
+            write_input_jacobian(tape, layout, links, weights, n_rows, sides[0], out)
         multiply_pairs(
-            tape, layout.n_units, pairs, tiles, scratch.sides, results.partials, block > begin
+            tape,
+            layout.n_units,
+            pairs,
+            tiles,
+            sides,
+            results.partials[k, run],
+            block > begin or wave.piece > 0,
         )
-    return loss
+    results.losses[k, run] = loss
 
 
 @subroutine
@@ -164,7 +205,7 @@ def write_input_jacobian(
         for index in range(0, layout.n_links, layout.n_layers):
             link = links[index]
             z = units(tape, layout, SENSITIVITY + output, link.target, link.n_out)
-            multiply(link_matrix(weights, link), TRANSPOSED, z, PLAIN, slopes, 1.0, min(index, 1.0))
+            apply_link(weights, link, TRANSPOSED, z, slopes, index > 0)
         for row in range(n_rows):
             for i in range(layout.n_inputs):
                 jacobian[row * layout.n_outputs + output, i] = slopes[i, row]

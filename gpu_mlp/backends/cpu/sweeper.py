@@ -1,23 +1,47 @@
 """Shares a sweep's networks and blocks of rows among the threads."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import FLOAT64, bind_data, bind_links, bind_loops, row_of
-from gpu_mlp.backends.cpu.dual import dual_strip
-from gpu_mlp.backends.cpu.pairs import scatter_tiles
-from gpu_mlp.backends.cpu.sweep import Results, Scratch, sweep_blocks
+from gpu_mlp.backends.cpu.binding import FLOAT64, bind_links, bind_loops, bind_rows, or_nothing
+from gpu_mlp.backends.cpu.dual import dual_strips
+from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
+from gpu_mlp.backends.cpu.pairs import STRIP
+from gpu_mlp.backends.cpu.products import WIDE, aligned_empty
+from gpu_mlp.backends.cpu.sweep import Results, Wave, sweep_wave
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.pairs import PAIR, TILE, Plan, Tiling, Wanted, plan_products
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
-TILING = Tiling(n_left=1300, n_right=320, padded=False)
-BLOCK_ROWS = 256  # Enough for BLAS's full speed, with the pairs still in cache.
-DUAL_BLOCK_ROWS = 128
+TILING = Tiling(n_left=160, n_right=2**15, padded=False)  # The left pairs stay in L2.
+# Rows in a block: a multiple of any tile's, but not a power of two, at which the features of a row
+# would all fall in a few cache sets.
+BLOCK_ROWS, DUAL_BLOCK_ROWS = 320, 192
+BLOCK_COST = 16  # Of finishing a block's sums, in rows.
 CACHED_BYTES = 2**23  # Reading back tapes up to this size beats computing them again.
-ENTRY_COST = 60  # Of one activation, or of scattering one sum, in multiply-adds.
+ENTRY_COST = 30  # Of one activation, or of scattering one sum, in multiply-adds.
+MOST_PREPARED = 12
 
 NO_PLAN = Plan(np.empty(0, PAIR), np.empty(0, TILE), np.empty(0, np.int32))
+
+
+class Sums(NamedTuple):
+    """What one kind of sweep sums, and where."""
+
+    plan: Plan
+    partials: np.ndarray  # (networks, runs, sums)
+    losses: np.ndarray  # (networks, runs)
+    work: int  # Roughly, one network's multiply-adds.
+
+
+class Prepared(NamedTuple):
+    sweep: Sweep  # It keeps its arrays alive, so that no others take their ids.
+    sums: Sums
+    results: Results
+    stages: int
 
 
 class CpuSweeper:
@@ -27,111 +51,109 @@ class CpuSweeper:
         self._setup = setup
         architecture, dtype = setup.architecture, setup.architecture.dtype
         self._layout = layout = TapeLayout.of(architecture, curvature=setup.curvature)
-        self._links, self._loops = bind_links(setup), bind_loops(setup)
-        self._data = [bind_data(setup, network) for network in range(setup.n_networks)]
+        self._network = layout, bind_links(setup), bind_loops(setup)
+        self._rows, self._everyone = bind_rows(setup), np.arange(setup.n_networks)
 
         n_rows, row_bytes = len(setup.rows.inputs), layout.n_features * dtype.itemsize
-        affordable = max(setup.tape_bytes // (THREADS.count * row_bytes), 8)
+        affordable = setup.tape_bytes // (THREADS.count * row_bytes)
         longest = DUAL_BLOCK_ROWS if setup.resident else min(BLOCK_ROWS, affordable)
-        self.block_rows = _even_block(n_rows, longest)
+        # The dual matrix has a row for each row of padding too.
+        multiple = VECTOR_BYTES // dtype.itemsize * (1 if setup.resident else WIDE)
+        self.block_rows = _even_block(n_rows, longest, multiple)
         self._n_blocks = -(-n_rows // self.block_rows)
         self.n_residuals = self._n_blocks * self.block_rows * layout.n_outputs
 
         all_bytes = setup.n_networks * n_rows * row_bytes
         cached = setup.curvature and all_bytes <= min(CACHED_BYTES, setup.tape_bytes)
         self._resident = setup.resident or cached
-        counts = (setup.n_networks, self._n_blocks) if self._resident else (THREADS.count, 1)
-        self._tapes = np.empty((*counts, layout.n_features, self.block_rows), dtype)
-        n_pairs = max(TILING.n_left, TILING.n_right, layout.n_inputs, layout.n_outputs)
-        self._sides = np.empty((THREADS.count, 2, n_pairs, self.block_rows), dtype)
-        self._sums: dict[Wanted, tuple[Plan, np.ndarray]] = {}
+        self._n_workers = min(THREADS.count, setup.n_networks * self._n_blocks)
+        counts = (setup.n_networks, self._n_blocks) if self._resident else (self._n_workers, 1)
+        self._tapes = aligned_empty((*counts, layout.n_features, self.block_rows), dtype)
+        n_sides = max(STRIP, TILING.n_left, layout.n_inputs, layout.n_outputs)
+        self._sides = aligned_empty((self._n_workers, 2, n_sides, self.block_rows), dtype)
+        self._sums: dict[Wanted, Sums] = {}
+        self._prepared: dict[tuple[int, ...], Prepared] = {}
 
     def run(self, sweep: Sweep) -> None:
-        setup, dtype = self._setup, self._tapes.dtype
-        networks = range(setup.n_networks) if sweep.where is None else sweep.where.nonzero()[0]
-        stages = sweep.stages(resident=self._resident, has_targets=setup.rows.targets is not None)
-        plan, partials = self._sums_for(sweep)
-        n_runs, n_sums = partials.shape[1:]
-        weights = sweep.weights.astype(dtype, copy=False)
-        direction = (
-            weights if sweep.direction is None else sweep.direction.astype(dtype, copy=False)
-        )
-        residuals = sweep.residuals if sweep.pull is None else sweep.pull
-        losses = np.empty((len(networks), n_runs))
-
-        def sweep_run(task: int, worker: int) -> None:
-            index, run = divmod(task, n_runs)
-            k = networks[index]
-            results = Results(
-                row_of(sweep.outputs, k, dtype, ndim=2),
-                row_of(sweep.jacobian, k, dtype, ndim=2),
-                row_of(sweep.input_jacobian, k, dtype, ndim=2),
-                row_of(residuals, k, FLOAT64, ndim=1),
-                partials[k, run],
-            )
-            scratch = Scratch(self._tapes[k if self._resident else worker], self._sides[worker])
-            begin, end = run * self._n_blocks // n_runs, (run + 1) * self._n_blocks // n_runs
-            losses[index, run] = sweep_blocks(
-                self._layout, self._links, self._loops, self._data[k], weights[k], direction[k],
-                plan.pairs, plan.tiles, results, scratch, begin, end, stages,
+        networks = self._everyone if sweep.where is None else sweep.where.nonzero()[0]
+        if not len(networks):
+            return
+        # A solver repeats a few sweeps over the same arrays, and preparing outlasts a small one.
+        key = tuple(map(id, vars(sweep).values()))
+        _, sums, results, stages = self._prepared.get(key) or self._prepare(sweep, key)
+        weights, direction = sweep.weights.astype(self._tapes.dtype, copy=False), sweep.direction
+        direction = weights if direction is None else direction.astype(weights.dtype, copy=False)
+        _, n_runs, n_sums = sums.partials.shape
+        n_threads = min(THREADS.for_work(len(networks) * sums.work), self._n_workers)
+        n_adders = THREADS.for_work(len(networks) * n_runs * n_sums * ENTRY_COST)
+        for call in THREADS.calls(networks, sums.work, self._n_blocks // n_runs):
+            sweep_wave(
+                THREADS.board, *self._network, self._rows, weights, direction, *sums.plan, results,
+                self._tapes, self._sides, self._resident, stages,
+                Wave(*call, self._n_blocks, n_threads, n_adders),
             )  # fmt: skip
 
-        n_threads = THREADS.for_work(len(networks) * self._work(n_sums))
-        THREADS.run(sweep_run, losses.size, n_threads)
-        if sweep.loss is not None:
-            sweep.loss[networks] = losses.sum(axis=1)
-        if sweep.vector is not None:
-            n_threads = THREADS.for_work(len(networks) * n_runs * n_sums * ENTRY_COST)
-            n_shares = -(-n_threads // setup.n_networks)
-
-            def scatter(task: int, _worker: int) -> None:
-                k = networks[task // n_shares]
-                vector = row_of(sweep.vector, k, FLOAT64, ndim=1)
-                matrix = row_of(sweep.matrix, k, FLOAT64, ndim=2)
-                scatter_tiles(partials[k], *plan, vector, matrix, task % n_shares, n_shares)
-
-            THREADS.run(scatter, len(networks) * n_shares, n_threads)
-
     def dual_matrix(self, shrink: np.ndarray, out: np.ndarray, where: np.ndarray) -> None:
-        networks = where.nonzero()[0]
+        networks, layout = where.nonzero()[0], self._layout
+        work = self.n_residuals**2 * layout.n_units
+        n_threads = min(THREADS.for_work(len(networks) * work), self._n_workers)
+        for group, piece, n_pieces in THREADS.calls(networks, work, self._n_blocks):
+            dual_strips(
+                THREADS.board, self._tapes, *self._network[:2], shrink, self._squares, out, group,
+                np.arange(self._n_blocks)[::-1][piece::n_pieces].copy(),  # The longest go first.
+                n_threads,
+            )  # fmt: skip
 
-        def strip(task: int, worker: int) -> None:
-            k = networks[task % len(networks)]
-            block = self._n_blocks - 1 - task // len(networks)  # The longest strips go first.
-            squares = self._sides[worker].reshape(-1, self.block_rows, copy=False)
-            squares = squares[: 2 * self.block_rows].reshape(2, self.block_rows, -1)
-            dual_strip(self._tapes[k], self._layout, self._links, shrink[k], block, squares, out[k])
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return aligned_empty((self._n_workers, 2, *[self.block_rows] * 2), self._tapes.dtype)
 
-        n_threads = THREADS.for_work(len(networks) * self.n_residuals**2 * self._layout.n_units)
-        THREADS.run(strip, len(networks) * self._n_blocks, n_threads)
+    def _prepare(self, sweep: Sweep, key: tuple[int, ...]) -> Prepared:
+        dtype, sums = self._tapes.dtype, self._sums_for(sweep)
+        results = Results(
+            or_nothing(sweep.outputs, dtype, 3),
+            or_nothing(sweep.jacobian, dtype, 3),
+            or_nothing(sweep.input_jacobian, dtype, 3),
+            or_nothing(sweep.residuals if sweep.pull is None else sweep.pull, FLOAT64, 2),
+            or_nothing(sweep.loss, FLOAT64, 1),
+            or_nothing(sweep.vector, FLOAT64, 2),
+            or_nothing(sweep.matrix, FLOAT64, 3),
+            sums.partials,
+            sums.losses,
+        )
+        stages = sweep.stages(resident=self._resident, has_targets=self._rows.targets.size > 0)
+        prepared = Prepared(sweep, sums, results, stages)
+        if sweep.where is not None and sweep.outputs is None:  # Others are seldom run twice.
+            if len(self._prepared) == MOST_PREPARED:
+                self._prepared.clear()
+            self._prepared[key] = prepared
+        return prepared
 
-    def _work(self, n_sums: int) -> int:
-        """Roughly, one network's multiply-adds."""
-        per_row = n_sums + self._layout.n_weights + ENTRY_COST * self._layout.n_units
-        return self._n_blocks * self.block_rows * per_row
-
-    def _sums_for(self, sweep: Sweep) -> tuple[Plan, np.ndarray]:
-        """The plan for this kind of sweep, and room for its sums: (networks, runs, sums)."""
-        wanted, setup = Wanted.by(sweep), self._setup
+    def _sums_for(self, sweep: Sweep) -> Sums:
+        wanted, setup, layout = Wanted.by(sweep), self._setup, self._layout
         if wanted not in self._sums:
             plan = NO_PLAN
             if any(wanted):
-                plan = plan_products(setup.architecture, self._layout, wanted, TILING)
+                plan = plan_products(setup.architecture, layout, wanted, TILING)
             n_sums = int(np.sum(plan.tiles["n_left"] * plan.tiles["n_right"]))
+            row_work = n_sums + layout.n_weights + ENTRY_COST * layout.n_units
+            work = self._n_blocks * self.block_rows * row_work
             n_runs = min(
-                -(-THREADS.for_work(self._work(n_sums)) // setup.n_networks),
+                -(-THREADS.for_work(work) // setup.n_networks),
                 self._n_blocks,
                 max(setup.tape_bytes // (1 + setup.n_networks * n_sums * self._tapes.itemsize), 1),
             )
-            self._sums[wanted] = (
-                plan,
-                np.empty((setup.n_networks, n_runs, n_sums), self._tapes.dtype),
-            )
+            partials = np.empty((setup.n_networks, n_runs, n_sums), self._tapes.dtype)
+            self._sums[wanted] = Sums(plan, partials, np.empty(partials.shape[:2]), work)
         return self._sums[wanted]
 
 
-def _even_block(n_rows: int, longest: int) -> int:
-    """A multiple of 8 rows that leaves little padding, and blocks that two threads share evenly."""
-    n_blocks = -(-n_rows // longest)
-    n_blocks += n_blocks % 2 if n_blocks > 1 else 0
-    return -(-n_rows // (8 * n_blocks)) * 8
+def _even_block(n_rows: int, longest: int, multiple: int) -> int:
+    """A `multiple` of rows that leaves little padding, in blocks that two threads share evenly."""
+    if min(n_rows, longest) < multiple:
+        return max(min(n_rows, longest), 1)
+    sizes = np.arange(max(longest // (2 * multiple), 1), longest // multiple + 1) * multiple
+    if n_rows <= longest:
+        return -(-n_rows // multiple) * multiple
+    n_blocks = -(-n_rows // (2 * sizes)) * 2
+    return int(sizes[np.argmin(n_blocks * (sizes + BLOCK_COST))])

@@ -5,17 +5,21 @@ with its size. We take as many threads as it was allowed, so `threadpoolctl`, jo
 `OMP_NUM_THREADS` limit us too. Numba's own pools abort after a fork, or when two threads use them.
 """
 
+import atexit
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
-WORTH_A_THREAD = 4e6  # Multiply-adds. Waking a thread costs about a tenth of this.
+from gpu_mlp.backends.cpu.team import CLOSED, new_board, serve
+
+WORTH_A_THREAD = 2e5  # Multiply-adds. Handing a job over costs about a tenth of this.
+CALL_WORK = 5e9  # For each thread, in one compiled call, during which Ctrl-C must wait.
 
 
 @cache
@@ -30,17 +34,20 @@ def _let_other_threads_set_limits() -> None:
 
 
 class Threads:
-    """A pool, shared by all fits in the process."""
+    """The helpers of `team`, shared by all fits in the process."""
 
     def __init__(self) -> None:
         self.count = 1
         self._blas_limit: Any = None
         self._start()
+        atexit.register(self._close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start)
 
     def _start(self) -> None:
-        self._pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpu_mlp")
+        self.board = new_board()
+        self._helpers: list[threading.Thread] = []
+        self._alarms: list[threading.Event] = []
         self._lock = threading.Lock()
         self._n_users = 0
         self._restore_blas()
@@ -58,6 +65,7 @@ class Threads:
             if self._n_users == 0:
                 allowed = (library.num_threads for library in _blas().lib_controllers)
                 self.count = min(allowed, default=os.cpu_count() or 1)
+                self._hire()
                 self._blas_limit = _blas().limit(limits=1)
                 _let_other_threads_set_limits()
             self._n_users += 1
@@ -70,27 +78,51 @@ class Threads:
                     self._restore_blas()
 
     def for_work(self, multiply_adds: float) -> int:
-        """How many threads this much work repays."""
-        return max(1, min(self.count, int(multiply_adds / WORTH_A_THREAD)))
+        """How many threads this much work repays. Those helpers are woken."""
+        if multiply_adds < 2 * WORTH_A_THREAD:
+            return 1
+        n_threads = min(self.count, int(multiply_adds / WORTH_A_THREAD))
+        for alarm in self._alarms[: n_threads - 1]:
+            if not alarm.is_set():
+                alarm.set()
+        return n_threads
 
-    def run(self, task: Callable[[int, int], None], n_tasks: int, n_threads: int) -> None:
-        """Call task(index, worker) for each index, from workers numbered below `n_threads`."""
-        indices = iter(range(n_tasks))
+    def calls(
+        self, networks: np.ndarray, work: float, most_pieces: int
+    ) -> list[tuple[np.ndarray, int, int]]:
+        """Cut each network's `work` into calls short enough for Ctrl-C to be answered between.
 
-        def work(worker: int) -> None:
-            for index in indices:
-                task(index, worker)
+        Each is a group of networks, and which of how many pieces of their work.
+        """
+        most = CALL_WORK * self.count
+        if len(networks) * work <= most:
+            return [(networks, 0, 1)] if len(networks) else []
+        group_size, n_pieces = max(int(most // work), 1), min(int(work // most) + 1, most_pieces)
+        groups = (networks[k : k + group_size] for k in range(0, len(networks), group_size))
+        return [(group, piece, n_pieces) for group in groups for piece in range(n_pieces)]
 
-        helpers = [self._pool.submit(work, worker) for worker in range(1, min(n_threads, n_tasks))]
-        if not helpers:
-            return work(0)
-        try:
-            work(0)
-        finally:
-            list(indices)  # After an error or Ctrl-C, leave the helpers nothing more to start.
-            wait(helpers)
-        for helper in helpers:
-            helper.result()
+    def _hire(self) -> None:
+        while len(self._helpers) < self.count - 1:
+            serve(self.board, -1)  # Compile it here, where an error is seen.
+            alarm, worker = threading.Event(), len(self._helpers) + 1
+            helper = threading.Thread(target=self._help, args=(alarm, worker), daemon=True)
+            helper.start()
+            self._helpers.append(helper)
+            self._alarms.append(alarm)
+
+    def _help(self, alarm: threading.Event, worker: int) -> None:
+        while alarm.wait() and not self.board[CLOSED]:
+            serve(self.board, worker)
+            alarm.clear()
+            if self.board[CLOSED]:
+                return
+
+    def _close(self) -> None:
+        """Helpers must be out of compiled code before the interpreter frees it."""
+        self.board[CLOSED] = 1
+        for alarm, helper in zip(self._alarms, self._helpers, strict=True):
+            alarm.set()
+            helper.join()
 
 
 THREADS = Threads()

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_mlp.backends.cpu.binding import own
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import call_loop
 
 
 class BoundRule(NamedTuple):
-    """One network's share of a `Rule`. If there is none, `values` is empty."""
+    """A `Rule`, or one network's share of it. If there is none, `values` is empty."""
 
     loop: int
     numbers: np.ndarray  # Its own copy: the first two are written here.
@@ -19,7 +20,7 @@ class BoundRule(NamedTuple):
 
 
 class Updater(NamedTuple):
-    """One network's share of a `Learner`."""
+    """A `Learner`, or one network's share of it."""
 
     weights: np.ndarray
     rule: BoundRule
@@ -29,6 +30,23 @@ class Updater(NamedTuple):
     mask: np.ndarray
     gain_gradient: np.ndarray
     gain_mask: np.ndarray
+
+
+@subroutine
+def own_rule(rules: BoundRule, k: int) -> BoundRule:
+    return BoundRule(
+        rules.loop, own(rules.numbers, k), own(rules.values, k), own(rules.memory, k),
+        own(rules.previous, k),
+    )  # fmt: skip
+
+
+@subroutine
+def own_updater(updaters: Updater, k: int) -> Updater:
+    return Updater(
+        updaters.weights[k], own_rule(updaters.rule, k), own_rule(updaters.gains, k),
+        own(updaters.decay, k), own(updaters.push, k), own(updaters.mask, k),
+        own(updaters.gain_gradient, k), own(updaters.gain_mask, k),
+    )  # fmt: skip
 
 
 @subroutine
@@ -94,12 +112,9 @@ def update(
 
 @kernel
 def update_once(
-    layout: Any,
-    links: Any,
-    updater: Updater,
-    gradient: Any,
-    scale: float,
-    t: float,
-    loss_rose: float,
-) -> None:
-    update(layout, links, updater, gradient, scale, t, loss_rose)
+    layout: Any, links: Any, updaters: Updater, gradients: Any, scales: Any, counts: Any,
+    losses_rose: Any, networks: Any,
+) -> None:  # fmt: skip
+    for k in networks:
+        updater = own_updater(updaters, k)
+        update(layout, links, updater, gradients[k], scales[k], counts[k] + 1, losses_rose[k])

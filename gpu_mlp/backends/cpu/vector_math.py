@@ -24,8 +24,10 @@ def vector_math(dtype: np.dtype) -> dict[Callable[..., Any], Callable[..., Any]]
     ln2_high, ln2_low = real(0.693145751953125), real(1.4286068203094173e-6)
     # Adding this to an integer leaves its biased exponent in the mantissa's last bits.
     exponent_shift = real(2.0**mantissa_bits + info.maxexp - 1)
-    degree = 13 if dtype == np.float64 else 7
-    taylor = tuple(real(1 / math.factorial(k)) for k in range(degree, 1, -1))
+    # exp(r) is (even + odd) / (even - odd), with the terms of Pade's approximant.
+    degree = 6 if dtype == np.float64 else 3
+    pade = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+    even_terms, odd_terms = (tuple(map(real, pade[first::2][::-1])) for first in (0, 1))
     exp_limit, tanh_limit = real(1.1 * math.log(info.max) + 10), real(20)
 
     @inlined
@@ -33,28 +35,30 @@ def vector_math(dtype: np.dtype) -> dict[Callable[..., Any], Callable[..., Any]]
         return integer(real(n + exponent_shift).view(integer) << mantissa_bits).view(real)
 
     @inlined
-    def reduce(x: Any) -> tuple[Any, Any]:
-        """n and p with exp(x) = 2**n (1 + p)."""
+    def polynomial(terms: Any, x: Any) -> Any:
+        total = terms[0]
+        for k in range(1, len(terms)):
+            total = total * x + terms[k]
+        return total
+
+    @inlined
+    def reduce(x: Any) -> tuple[Any, Any, Any]:
+        """n, even and odd with exp(x) = 2**n (even + odd) / (even - odd)."""
         n = np.rint(x * log2_e)
         r = x - n * ln2_high - n * ln2_low
-        square = r * r
-        series = taylor[0] * r + taylor[1]
-        for k in range(2, degree - 1, 2):  # Two terms at a time halves the chain of dependencies.
-            series = series * square + (taylor[k] * r + taylor[k + 1])
-        return n, series * square + r
+        return n, polynomial(even_terms, r * r), r * polynomial(odd_terms, r * r)
 
     @inlined
     def exp(x: Any) -> Any:
         x = exp_limit if x > exp_limit else x
-        n, p = reduce(-exp_limit if x < -exp_limit else x)
+        n, even, odd = reduce(-exp_limit if x < -exp_limit else x)
         part = np.rint(n * half)  # In two factors, to overflow and underflow where exp does.
-        return (one + p) * power_of_two(part) * power_of_two(n - part)
+        return (one + two * odd / (even - odd)) * power_of_two(part) * power_of_two(n - part)
 
     @inlined
     def tanh(x: Any) -> Any:
-        n, p = reduce(two * (tanh_limit if abs(x) > tanh_limit else abs(x)))
-        scale = power_of_two(n)
-        expm1 = scale * p + (scale - one)
-        return math.copysign(expm1 / (expm1 + two), x)
+        n, even, odd = reduce(two * (tanh_limit if abs(x) > tanh_limit else abs(x)))
+        less, more = power_of_two(n) - one, power_of_two(n) + one
+        return math.copysign((less * even + more * odd) / (more * even + less * odd), x)
 
     return {math.exp: exp, math.tanh: tanh}

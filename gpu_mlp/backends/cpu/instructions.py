@@ -1,0 +1,105 @@
+"""Writing vector code as LLVM instructions, for what Numba's own vectoriser cannot find."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+
+_FEATURES = binding.get_host_cpu_features()
+VECTOR_BYTES = 64 if _FEATURES.get("avx512f") else 32 if _FEATURES.get("avx") else 16
+
+
+class Matrix(NamedTuple):
+    """A matrix in memory: its address, and the bytes from one row, and one column, to the next."""
+
+    builder: Any
+    address: Any
+    row_step: Any
+    column_step: Any
+
+    def load(self, row: Any, column: Any, kind: ir.Type) -> Any:
+        return self.builder.load(self._place(row, column, kind), align=4)
+
+    def put(self, entries: list[tuple[Any, Any, Any]], add: Any) -> None:
+        """Write or `add` each value at its row and column."""
+        builder = self.builder
+        with builder.if_else(builder.trunc(add, cgutils.bool_t)) as branches:
+            for branch, adding in zip(branches, (True, False), strict=True):
+                with branch:
+                    for value, row, column in entries:
+                        if adding:
+                            value = builder.fadd(value, self.load(row, column, value.type))
+                        builder.store(value, self._place(row, column, value.type), align=4)
+
+    def _place(self, row: Any, column: Any, kind: ir.Type) -> Any:
+        builder = self.builder
+        offset = builder.add(builder.mul(row, self.row_step), builder.mul(column, self.column_step))
+        start = builder.inttoptr(self.address, cgutils.voidptr_t)
+        return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
+
+
+class Emitter:
+    """Vector arithmetic and tiled loops, as instructions."""
+
+    def __init__(self, builder: Any, dtype: Any) -> None:
+        self.builder, self.lanes = builder, VECTOR_BYTES // (dtype.bitwidth // 8)
+        self.scalar = ir.DoubleType() if dtype == types.float64 else ir.FloatType()
+        self.vector = ir.VectorType(self.scalar, self.lanes)
+        self.zero = self.vector([0] * self.lanes)
+
+    def at(self, first: Any, offset: int) -> Any:
+        return self.builder.add(first, cgutils.intp_t(offset))
+
+    def shuffle(self, a: Any, b: Any, picks: list[int]) -> Any:
+        return self.builder.shuffle_vector(a, b, ir.VectorType(cgutils.int32_t, len(picks))(picks))
+
+    def splat(self, scalar: Any) -> Any:
+        first = self.builder.insert_element(self.zero, scalar, cgutils.int32_t(0))
+        return self.shuffle(first, first, [0] * self.lanes)
+
+    def accumulate(self, total: Any, a: Any, b: Any) -> None:
+        builder, fused = self.builder, ["contract"]
+        product = builder.fmul(a, b, flags=fused)
+        builder.store(builder.fadd(builder.load(total), product, flags=fused), total)
+
+    def tiles(
+        self, length: Any, sizes: tuple[int, ...], unit: int, visit: Callable[..., None]
+    ) -> None:
+        """Call visit(first, size) over `length`, in tiles of the largest of `sizes` that fits."""
+        builder, begin = self.builder, cgutils.intp_t(0)
+        for size in sizes:
+            step = cgutils.intp_t(size * unit)
+            end = builder.sub(length, builder.urem(builder.sub(length, begin), step))
+            with cgutils.for_range_slice(builder, begin, end, step) as (first, _):
+                visit(first, size)
+            begin = end
+
+    @contextmanager
+    def summing(self, starts: list[list[Any]], length: Any, step: int) -> Iterator[tuple[Any, Any]]:
+        """A loop, and sums that it carries in registers. `starts` then holds their values."""
+        builder = self.builder
+        totals = [[cgutils.alloca_once_value(builder, each) for each in row] for row in starts]
+        limits = cgutils.intp_t(0), length, cgutils.intp_t(step)
+        with cgutils.for_range_slice(builder, *limits) as (index, _):
+            yield index, totals
+        starts[:] = [[builder.load(each) for each in row] for row in totals]
+
+    def sum_lanes(self, vectors: list[Any]) -> Any:
+        """A vector of each one's sum. Up to four share the additions."""
+        builder, lanes, (a, b, c, d) = self.builder, self.lanes, (vectors * 4)[:4]
+
+        def fold(x: Any, y: Any, width: int) -> Any:
+            # In each 2 * width lanes: x's two halves added, then y's.
+            low = [i if i // width % 2 == 0 else lanes + i - width for i in range(lanes)]
+            high = [i + width for i in low]
+            return builder.fadd(self.shuffle(x, y, low), self.shuffle(x, y, high))
+
+        pairs = fold(a, b, 1), fold(c, d, 1)
+        sums = fold(*pairs, 2) if lanes > 2 else self.shuffle(*pairs, [0, 1, 2, 3])
+        while (half := sums.type.count // 2) >= 4:
+            halves = (self.shuffle(sums, sums, list(range(k, k + half))) for k in (0, half))
+            sums = builder.fadd(*halves)
+        return self.shuffle(sums, sums, list(range(len(vectors))))
