@@ -11,6 +11,7 @@ from gpu_mlp.backends.cpu.loops import activation_loop, compile_loop, loss_loop,
 from gpu_mlp.backends.cpu.products import link_products
 from gpu_mlp.backends.protocol import SweepSetup
 
+unsigned = np.uintp  # An index of this type needs no test for counting from the end.
 FLOAT64 = np.dtype(np.float64)
 LINK = np.dtype([(name, np.intp) for name in Link._fields])
 

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
-from gpu_mlp.backends.cpu.binding import Data, Loops, own_data
+from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data, unsigned
 from gpu_mlp.backends.cpu.counters import fetch_and_add, wait_until
+from gpu_mlp.backends.cpu.instructions import prefetch
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
 from gpu_mlp.backends.cpu.least_squares import (
     BoundLeastSquares,
     read_residuals,
     update_least_squares,
 )
-from gpu_mlp.backends.cpu.native import matrix_at
 from gpu_mlp.backends.cpu.passes import (
     DELTA,
     VALUE,
@@ -24,11 +24,12 @@ from gpu_mlp.backends.cpu.passes import (
     units,
 )
 from gpu_mlp.backends.cpu.products import dot_rows
-from gpu_mlp.backends.cpu.sweep import apply_loss, transpose_in
+from gpu_mlp.backends.cpu.sweep import apply_loss
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.updates import Updater, own_updater, update
 
 DRAWN, SUMMED, UPDATED = 0, 16, 32  # Counters, a cache line or more apart.
+AHEAD, MOST_FETCHED = 32, 256  # Rows, and bytes of each.
 
 
 class Workspace(NamedTuple):
@@ -36,7 +37,7 @@ class Workspace(NamedTuple):
 
     tape: np.ndarray
     sides: np.ndarray  # (2, n_outputs, block_rows)
-    block: Data  # A block's rows, gathered.
+    block: Data  # A block's targets and weights, gathered.
 
 
 class Sums(NamedTuple):
@@ -101,10 +102,7 @@ def run_batches(
         # Even an empty part takes one block, of padding, which zeroes its gradient.
         for start in range(begin, max(end, begin + 1), tape.shape[1]):
             n_rows = min(tape.shape[1], end - start)
-            gather(data, order, factors, start, n_rows, work.block)
-            transpose_in(
-                work.block.inputs, n_rows, matrix_at(tape, 0, layout.n_inputs, tape.shape[1])
-            )
+            gather(data, order, factors, start, n_rows, tape, work.block)
             forward(tape, layout, links, weights, loops, True)
             sums.losses[part] += apply_loss(
                 tape, layout, loops.loss, work.block, 0, n_rows, work.sides
@@ -128,18 +126,27 @@ def run_batches(
 
 
 @subroutine
-def gather(data: Data, order: Any, factors: Any, start: int, n_rows: int, block: Data) -> None:
-    """Copy whole rows, one after another, so that their cache misses overlap."""
+def gather(
+    data: Data, order: Any, factors: Any, start: int, n_rows: int, tape: Any, block: Data
+) -> None:
+    """The rows lie all over memory, so those a little further on are sent for meanwhile."""
     for row in range(n_rows):
-        n = order[start + row]
+        n, later = unsigned(order[start + row]), order[min(start + row + AHEAD, len(order) - 1)]
+        for byte in range(0, min(data.inputs.strides[0] + 63, MOST_FETCHED), 64):
+            prefetch(data.inputs.ctypes.data + later * data.inputs.strides[0] + byte)
+        prefetch(data.targets.ctypes.data + later * data.targets.strides[0])
+        prefetch(data.row_weights.ctypes.data + later * data.row_weights.itemsize)
         for i in range(data.inputs.shape[1]):
-            block.inputs[row, i] = data.inputs[n, i]
+            tape[i, row] = data.inputs[n, i]
         for m in range(data.targets.shape[1]):
             block.targets[row, m] = data.targets[n, m]
         weight = data.row_weights[n] if len(data.row_weights) else 1.0
         block.row_weights[row] = weight * factors[start + row] if len(factors) else weight
         for m in range(data.output_weights.shape[1]):
-            block.output_weights[row, m] = data.output_weights[n % len(data.output_weights), m]
+            block.output_weights[row, m] = own(data.output_weights, order[start + row])[m]
+    for row in range(n_rows, tape.shape[1]):
+        for i in range(data.inputs.shape[1]):
+            tape[i, row] = 0
 
 
 @summing_subroutine

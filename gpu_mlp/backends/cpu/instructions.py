@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
 _FEATURES = binding.get_host_cpu_features()
 VECTOR_BYTES = 64 if _FEATURES.get("avx512f") else 32 if _FEATURES.get("avx") else 16
+INTERLEAVED = 4
 
 
 class Matrix(NamedTuple):
@@ -103,3 +105,44 @@ class Emitter:
             halves = (self.shuffle(sums, sums, list(range(k, k + half))) for k in (0, half))
             sums = builder.fadd(*halves)
         return self.shuffle(sums, sums, list(range(len(vectors))))
+
+
+@intrinsic
+def interleave(typing_context: Any, function: Any, length: Any, arguments: Any) -> Any:
+    """Call function(i, *arguments) for i below `length`, several vectors of i at a time.
+
+    An activation is one long chain of dependent steps, too long for the processor to overlap.
+    """
+    signature = typing_context.resolve_function_type(function, (types.intp, *arguments), {})
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        module, members = builder.module, cgutils.unpack_tuple(builder, values[2])
+        with cgutils.for_range(builder, values[1]) as loop:
+            context.get_function(function, signature)(builder, (loop.index, *members))
+        hint = module.add_metadata(["llvm.loop.interleave.count", cgutils.int32_t(INTERLEAVED)])
+        hints = ir.MDValue(module, [], name=str(len(module.metadata)))
+        hints.operands = hints, hint  # A loop's metadata starts with itself.
+        loop.index.incomings[-1][1].terminator.set_metadata("llvm.loop", hints)
+
+    return types.void(function, types.intp, arguments), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """Start to bring an address into the cache. It need not be valid."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read_and_keep_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(
+            function, [builder.inttoptr(values[0], cgutils.voidptr_t), *read_and_keep_data]
+        )
+
+    return types.void(types.intp), generate
+
+
+@intrinsic
+def fused_multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a b + c with one rounding, on any processor."""
+    return a(a, a, a), lambda context, builder, _signature, values: builder.fma(*values)

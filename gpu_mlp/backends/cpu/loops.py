@@ -13,6 +13,7 @@ import numpy as np
 from numba import carray, cfunc, from_dtype, types
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from gpu_mlp.backends.cpu.instructions import interleave
 from gpu_mlp.backends.cpu.jit import OPTIONS, SOURCE_DIGEST, digest
 from gpu_mlp.backends.cpu.vector_math import inlined, vector_math
 from gpu_mlp.formulas.parsing import Formula, parse
@@ -25,14 +26,20 @@ N_MEMORIES = 0
 
 def value_loop(length: int, value: Any) -> None:
     """Replace v by f(v)."""
-    for i in range(length):
-        value[i] = formula(value[i])[0]
+    interleave(write_value, length, (value,))
 
 
 def activation_loop(length: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
     """Write f(v) and its derivatives."""
-    for i in range(length):
-        value[i], slope[i], bend[i] = formula(v[i])
+    interleave(write_derivatives, length, (v, value, slope, bend))
+
+
+def write_value(i: int, value: Any) -> None:
+    value[i] = formula(value[i])[0]
+
+
+def write_derivatives(i: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
+    value[i], slope[i], bend[i] = formula(v[i])
 
 
 def loss_loop(length: int, v: Any, y: Any, slope: Any, bend: Any, target: Any, weight: Any) -> None:
@@ -64,9 +71,10 @@ def rule_loop(length: int, numbers: Any, w: Any, g: Any, memory: Any) -> None:
 def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
     """Compile `loop` around a formula. The result's `address` is for `native.call_loop`."""
     compiled, source = _specialise(scalar_formula, dtype)
-    copy = FunctionType(
-        loop.__code__, {**globals(), "formula": compiled, "N_MEMORIES": n_memories(scalar_formula)}
-    )
+    scope = {**globals(), "formula": compiled, "N_MEMORIES": n_memories(scalar_formula)}
+    for body in (write_value, write_derivatives):
+        scope[body.__name__] = inlined(FunctionType(body.__code__, scope))
+    copy = FunctionType(loop.__code__, scope)
     copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, dtype.name)}"
     arrays = [types.CPointer(from_dtype(dtype))] * (loop.__code__.co_argcount - 1)
     return cfunc(types.void(types.intp, *arrays), cache=True, **OPTIONS)(copy)
@@ -96,7 +104,7 @@ def _specialise(scalar_formula: Formula, dtype: np.dtype) -> tuple[Any, str]:
         if inspect.isfunction(callee):
             scope[name], callee_source = _specialise(callee, dtype)
         else:
-            scope[name], callee_source = vector_math(dtype).get(callee, callee), callee.__name__
+            scope[name], callee_source = vector_math(callee, dtype), callee.__name__
         all_source += callee_source
     exec(source, scope)
     return inlined(scope[tree.name]), all_source

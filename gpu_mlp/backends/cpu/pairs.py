@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import own
+from gpu_mlp.backends.cpu.binding import own, unsigned
 from gpu_mlp.backends.cpu.jit import subroutine
 from gpu_mlp.backends.cpu.native import matrix_at
 from gpu_mlp.backends.cpu.products import WIDE, dot_rows
@@ -12,11 +12,10 @@ from gpu_mlp.backends.pairs import Destination
 
 VECTOR, MATRIX, MIRRORED = map(int, Destination)
 STRIP = 2 * WIDE  # Right pairs, which are used as soon as formed and so never leave the L1 cache.
-unsigned = np.uintp  # An index of this type needs no test for counting from the end.
 
 
 @subroutine
-def form_pairs(tape: Any, pairs: Any, n_units: int, repeat: int, terms: int, out: Any) -> None:
+def form_pairs(tape: Any, pairs: Any, n_units: int, repeat: int, terms: Any, out: Any) -> None:
     for index in range(len(pairs)):
         first, second = pairs[index].first + repeat * n_units, pairs[index].second
         a, b, product = tape[first], tape[second], out[index]
@@ -42,7 +41,7 @@ def multiply_pairs(
             for first in range(0, n_right, STRIP):
                 right = matrix_at(sides[1], 0, min(STRIP, n_right - first), n_rows)
                 own_pairs = pairs[tile.right + first :][: len(right)]
-                form_pairs(tape, own_pairs, n_units, repeat, min(tile.terms, 1), right)
+                form_pairs(tape, own_pairs, n_units, repeat, np.int32(1), right)
                 top = n_above(lefts, own_pairs) if tile.destination == MATRIX else 0
                 wanted = matrix_at(left, top * n_rows, n_left - top, n_rows)
                 out = matrix_at(

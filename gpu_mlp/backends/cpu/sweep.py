@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
-from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
+from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data, unsigned
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import TRANSPOSED, call_loop
 from gpu_mlp.backends.cpu.pairs import multiply_pairs, scatter_tiles
@@ -140,8 +140,10 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
 @subroutine
 def transpose_in(rows: Any, n_rows: int, features: Any) -> None:
     for i in range(features.shape[0]):
-        for row in range(features.shape[1]):
-            features[i, row] = rows[row, i] if row < n_rows else features.dtype.type(0)
+        for row in range(n_rows):
+            features[i, row] = rows[row, i]
+        for row in range(n_rows, features.shape[1]):
+            features[i, unsigned(row)] = 0
 
 
 @subroutine

@@ -115,7 +115,7 @@ class CpuTrainer:
             return aligned_empty((count, *shape), self._dtype)
 
         block = Data(
-            empty(n_rows, layout.n_inputs),
+            empty(0, 0),
             empty(n_rows, layout.n_outputs),
             empty(n_rows),
             empty(weighted_rows, layout.n_outputs),

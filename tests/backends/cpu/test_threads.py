@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from gpu_mlp import Network, train
+from gpu_mlp import Network, train, train_together
+from gpu_mlp.backends.cpu import threads
 from gpu_mlp.backends.dispatch import CPU
 from tests.reference import assert_close, make_data
 
@@ -42,3 +44,30 @@ def test_a_forked_child_can_fit():
     expected = fit()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert np.array_equal(pool.apply_async(fit).get(timeout=60), expected)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3000, (8, 40, 1)), (500, (8, 60, 60, 1))], ids=["primal", "dual"]
+)
+def test_cutting_work_into_short_calls_changes_only_rounding(monkeypatch, shape):
+    def fit_two():
+        networks = [Network(shape[1], device="cpu", random_state=seed) for seed in range(2)]
+        data = make_data(networks[0], shape[0], np.random.default_rng(0))
+        train_together(networks, *data, max_iter=4, evidence=True)
+        return np.array([network.weights for network in networks])
+
+    with threadpool_limits(3):
+        whole = fit_two()
+        monkeypatch.setattr(threads, "CALL_WORK", 1e6)
+        assert_close(fit_two(), whole, 1e-8)
+
+
+def test_far_more_threads_than_cores_give_the_same_bits_every_time():
+    with threadpool_limits(16):
+        assert CPU.describe().endswith(" 16 threads")
+        assert np.array_equal(fit(), fit())
+
+
+def test_joblibs_workers_share_the_cores():
+    (description,) = Parallel(cpu_count() + 1)([delayed(CPU.describe)()])
+    assert description.endswith(" 1 threads")

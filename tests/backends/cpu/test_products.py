@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numba import njit
+
+from gpu_mlp.backends.cpu import instructions, products
+from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED
+from tests.reference import assert_close
+
+sizes = st.integers(1, 14)
+
+
+@njit
+def both_products(a, form, b, c, combined, dotted, starts, add):
+    products.combine(a, form, b, combined, starts, add)
+    products.dot_rows(b, c, dotted, add)
+
+
+@settings(max_examples=150)
+@given(sizes, sizes, st.sampled_from([1, 7, 16, 48, 80, 144]), st.tuples(*[st.booleans()] * 4))
+def test_products_match_numpy(height, depth, n_rows, flags):
+    transposed, has_starts, add, narrow = flags
+    rng, dtype = np.random.default_rng(0), np.float32 if narrow else np.float64
+    shapes = (height, depth), (depth, n_rows), (height, n_rows), (height, n_rows), (depth, height)
+    a, b, c, combined, dotted = (rng.normal(size=shape).astype(dtype) for shape in shapes)
+    starts = rng.normal(size=height).astype(dtype)
+    expected = a @ b + add * combined + has_starts * starts[:, None], b @ c.T + add * dotted
+    products.link_products()
+
+    given_a, form = (a.T.copy(), TRANSPOSED) if transposed else (a, PLAIN)
+    both_products(given_a, form, b, c, combined, dotted, starts[: height * has_starts], add)
+
+    assert_close(combined, expected[0], 100 * np.finfo(dtype).eps)
+    assert_close(dotted, expected[1], 100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+def test_other_processors_vector_widths(monkeypatch, rng, vector_bytes):
+    monkeypatch.setattr(instructions, "VECTOR_BYTES", vector_bytes)
+    multiply = njit(lambda dot, size, operands: products._dispatch(dot, size, operands))
+    for dtype in (np.float32, np.float64):
+        a, b, c = (rng.normal(size=shape).astype(dtype) for shape in ((5, 11), (11, 80), (5, 80)))
+        for dot, (left, right, expected) in enumerate([(a, b, a @ b), (c, b, c @ b.T)]):
+            out = np.empty_like(expected)
+            rows = right.ctypes.data, right.strides[0], out.ctypes.data, out.strides[0]
+            extents = *out.shape, left.shape[1]
+            multiply(dot, out.itemsize, (left.ctypes.data, *left.strides, *rows, *extents, 0, 0))
+            assert_close(out, expected, 100 * np.finfo(dtype).eps)
