@@ -1,8 +1,10 @@
-"""`python -m bench [folder]`: tests, benchmarks, then a profile; on the GPU if there is one.
+"""`python -m bench`: tests, benchmarks, then a profile; on the GPU if there is one.
 
-It needs no network, and writes each step's output to the folder as it goes.
+It needs no network, and writes each step's output to the folder as it goes. With --publish it
+also rewrites this device's tables in docs/performance.md, and the README's plot.
 """
 
+import argparse
 import subprocess
 import sys
 import time
@@ -13,7 +15,7 @@ import psutil
 from gpu_mlp.backends.dispatch import is_usable
 
 
-def main(folder):
+def main(folder, publish):
     folder.mkdir(parents=True, exist_ok=True)
     device = "cuda" if is_usable("cuda") else "cpu"
     n_workers = min(psutil.cpu_count(logical=False), 8)
@@ -22,7 +24,7 @@ def main(folder):
         "tests": ["pytest", "-q", f"-n={n_workers}", "--benchmark-disable", *selection],
         "benchmarks": [
             "pytest", "-q", "bench", f"--device={device}", f"--results={folder}",
-            f"--benchmark-json={folder / 'benchmarks.json'}",
+            f"--benchmark-json={folder / 'benchmarks.json'}", *["--publish"] * publish,
         ],
     }  # fmt: skip
     if device == "cuda":
@@ -43,4 +45,7 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1] if len(sys.argv) > 1 else "results")))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", default="results", type=Path)
+    parser.add_argument("--publish", action="store_true")
+    sys.exit(main(**vars(parser.parse_args())))

@@ -31,10 +31,21 @@ class Case:
         Y = features @ rng.normal(size=(40, self.sizes[-1])) / 4.5
         return X.astype(self.dtype), (Y + 0.01 * rng.normal(size=Y.shape)).astype(self.dtype)
 
-    def explicit_flops(self):
-        """Of J^T J, or J J^T if that is smaller, as the peers compute it."""
-        sides = self.n_rows * self.sizes[-1], self.network("cpu").n_weights
-        return 2 * max(sides) * min(sides) ** 2
+    @property
+    def label(self):
+        narrow = ", float32" if self.dtype == "float32" else ""
+        return f"{self.name}: {'-'.join(map(str, self.sizes))}, {self.n_rows:,}{narrow}"
+
+    def flops(self):
+        """The least that our iteration needs: its matrix, one factorisation, and nine passes."""
+        architecture, n_rows = self.network("cpu").architecture, self.n_rows
+        size = min(n_rows * self.sizes[-1], architecture.n_weights)
+        if size < architecture.n_weights:
+            products = size**2 / 2 * sum(link.n_in + link.n_out for link in architecture.links)
+        else:  # Within a layer, symmetry spares half of the lower triangle.
+            within = sum((link.n_out * link.fan_in) ** 2 for link in architecture.links)
+            products = n_rows * (size**2 / 2 - within / 4)
+        return 2 * (products + size**3 / 6 + 9 * n_rows * architecture.n_weights)
 
 
 SMALL = Case("small", (8, 20, 1), 1030)

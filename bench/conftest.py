@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from bench.cases import GPU_ITERATION_CASES, ITERATION_CASES
+from bench.publishing import publish, table
 from gpu_mlp.backends.dispatch import select_backend
 
 TABLES = defaultdict(list)
@@ -14,6 +15,7 @@ TABLES = defaultdict(list)
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
     parser.addoption("--results", default="results", type=Path, help="a folder for benchmarks.md")
+    parser.addoption("--publish", action="store_true", help="rewrite docs/performance.md's tables")
 
 
 def pytest_generate_tests(metafunc):
@@ -43,18 +45,12 @@ def report(request, benchmark):
 
 def markdown(config):
     lines = [select_backend(config.getoption("device")).describe()]
-    for title, rows in TABLES.items():
-        lines += ["", f"## {title}", "", f"| {' | '.join(rows[0])} |", "|---" * len(rows[0]) + "|"]
-        lines += [f"| {' | '.join(map(cell, row.values()))} |" for row in rows]
-    return "\n".join(lines) + "\n"
-
-
-def cell(value):
-    if isinstance(value, str):
-        return value
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    lines += [f"## {title}\n\n{table(rows)}" for title, rows in TABLES.items()]
+    return "\n\n".join(lines) + "\n"
 
 
 def pytest_terminal_summary(terminalreporter, config):
     if TABLES:
         terminalreporter.write(markdown(config))
+        if config.getoption("publish"):
+            publish(config.getoption("device"), TABLES)

@@ -157,3 +157,10 @@ def make_adam_epoch(network, X, Y, batch_size):
         return float(loss)
 
     return epoch, lambda order: place(network.device, order)[0]
+
+
+def make_input_jacobian(network, X):
+    weights, X = place(network.device, network.weights, X)
+    layers = unflatten(network.layer_sizes, weights)
+    run = jax.jit(jax.vmap(jax.jacrev(forward, 1), (None, 0)))
+    return lambda: run(layers, X).block_until_ready()

@@ -2,6 +2,7 @@
 
 import time
 import tracemalloc
+from functools import cache
 from statistics import median
 
 from gpu_mlp.backends.dispatch import select_backend
@@ -20,6 +21,14 @@ def warm_seconds(work, budget=0.3):
     while len(times) < 3 or sum(times) < budget:
         times.append(timed(work)[0])
     return median(times)
+
+
+@cache
+def ceiling(device, dtype):
+    """The FLOP/s of a large matrix product by the device's BLAS, at its best."""
+    xp, size = select_backend(device).xp, 2048 if device == "cpu" else 8192
+    matrix = xp.ones((size, size), dtype)
+    return 2 * size**3 / min(timed(lambda: float((matrix @ matrix)[0, 0]))[0] for _ in range(5))
 
 
 def peak_bytes(work, device):

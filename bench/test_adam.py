@@ -7,20 +7,20 @@ import pytest
 
 from bench import jax_peer, torch_graph_peer
 from bench.cases import Case
-from bench.measuring import warm_seconds
+from bench.measuring import ceiling, warm_seconds
 from gpu_mlp import train
 
-SHAPES = [
-    ((8, 32, 32, 1), 1),
-    ((8, 32, 32, 1), 32),
-    ((16, 64, 64, 1), 256),
-    ((32, 256, 256, 1), 256),
-]
+SHAPES = {  # With their targets on the CPU.
+    ((8, 32, 32, 1), 1): 2.5,
+    ((8, 32, 32, 1), 32): 2.5,
+    ((16, 64, 64, 1), 256): 1.6,
+    ((32, 256, 256, 1), 256): 1.05,
+}
 GPU_SHAPES = [((16, 64, 64, 1), 4096), ((32, 128, 128, 1), 65_536)]
 
 
 @pytest.mark.parametrize(
-    ("sizes", "batch_size"), SHAPES + GPU_SHAPES, ids=lambda each: str(each).replace(" ", "")
+    ("sizes", "batch_size"), [*SHAPES, *GPU_SHAPES], ids=lambda each: str(each).replace(" ", "")
 )
 def test_adam(benchmark, report, device, sizes, batch_size):
     if device == "cpu" and (sizes, batch_size) in GPU_SHAPES:
@@ -45,8 +45,19 @@ def test_adam(benchmark, report, device, sizes, batch_size):
     report(
         "Adam, million rows a second",
         {
-            "network, batch": f"{'-'.join(map(str, sizes))}, {batch_size:,}",
-            **{name: len(X) / seconds / 1e6 for name, seconds in ({"ours": ours} | peers).items()},
-            "speed-up": min(peers.values()) / ours,
+            "Network, batch": f"{'-'.join(map(str, sizes))}, {batch_size:,}",
+            **{name: len(X) / seconds / 1e6 for name, seconds in ({"Ours": ours} | peers).items()},
+            "Ratio": min(peers.values()) / ours,
+            "Target": SHAPES[sizes, batch_size]
+            if device == "cpu"
+            else 2
+            if max(sizes) <= 128
+            else 1,
+            "% of ceiling": 100
+            * 6
+            * len(X)
+            * case.network("cpu").n_weights
+            / ours
+            / ceiling(device, "float32"),
         },
     )

@@ -6,10 +6,13 @@ import pytest
 
 from bench import jax_peer, torch_peer
 from bench.cases import SMALL
-from bench.measuring import peak_bytes, warm_seconds
+from bench.measuring import ceiling, peak_bytes, warm_seconds
 from gpu_mlp import train, train_together
 from gpu_mlp.solvers import LM
 
+TARGETS = {  # On the CPU, and on a GPU.
+    "small": (3, 2), "shallow": (4, 3), "deep": (3.3, 3), "many outputs": (16, 12), "wide": (40, 10),
+}  # fmt: skip
 N_RESTARTS = 256
 LARGEST_JACOBIAN = 2**32  # Bytes. The peers keep several copies of it.
 
@@ -55,15 +58,14 @@ def test_one_network(benchmark, report, case, device):
     report(
         "One LM iteration",
         {
-            "case": f"{case.name}, {case.dtype}",
-            "ours, ms": 1e3 * ours,
+            "Case: network, rows": case.label,
+            "Ours, ms": 1e3 * ours,
             **{f"{name}, ms": 1e3 * seconds for name, seconds in peers.items()},
-            "speed-up": min(peers.values()) / ours,
-            "trials per iteration": results[0].n_trials / results[0].n_iter,
-            "iterations/s": 1 / ours,
-            "million rows/s": case.n_rows / ours / 1e6,
-            "equivalent GFLOP/s": case.explicit_flops() / ours / 1e9,
-            "peak MB": memory / 1e6,
+            "Ratio": min(peers.values()) / ours,
+            "Target": TARGETS[case.name.removesuffix(" x50")][device == "cuda"],
+            "Trials": results[0].n_trials / results[0].n_iter,
+            "% of ceiling": 100 * case.flops() / ours / ceiling(device, case.dtype),
+            "Peak MB": memory / 1e6,
         },
     )
 
@@ -89,12 +91,13 @@ def test_many_networks(benchmark, report, device):
     batched()
     vmapped = warm_seconds(batched)
     report(
-        f"One iteration of {N_RESTARTS} restarts of the small case",
+        "Restarts",
         {
-            "ours, ms": 1e3 * ours,
-            "loop over the best peer, ms": 1e3 * loop,
-            "speed-up on the loop": loop / ours,
+            "Ours, ms": 1e3 * ours,
+            "Loop over the best peer, ms": 1e3 * loop,
+            "Ratio": loop / ours,
+            "Target": 30 if device == "cuda" else 5,
             "JAX vmap, ms": 1e3 * vmapped,
-            "speed-up on vmap": vmapped / ours,
+            "Ratio to vmap": vmapped / ours,
         },
     )

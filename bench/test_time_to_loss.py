@@ -44,16 +44,18 @@ def test_time_to_the_peers_loss(benchmark, report, name, device):
     train(case.network(device), X, Y, max_iter=2)
     peers = {peer.NAME: theirs(peer) for peer in (jax_peer, torch_peer)}
     races = benchmark.pedantic(lambda: {peer: ours(goal) for peer, (_, goal) in peers.items()})
-    for peer, (seconds, goal) in peers.items():
-        report(
-            "Time to the peer's loss",
-            {
-                "problem": f"{name}, {'-'.join(map(str, case.sizes))}",
-                "peer": peer,
-                "its MSE": 2 * goal,
-                "its time, ms": 1e3 * seconds,
-                "our iterations": races[peer][1],
-                "our time, ms": 1e3 * races[peer][0],
-                "speed-up": seconds / races[peer][0],
-            },
-        )
+    closest = min(peers, key=lambda peer: peers[peer][0] / races[peer][0])
+    (seconds, goal), (our_seconds, n_iter) = peers[closest], races[closest]
+    report(
+        "Time to the peer's loss",
+        {
+            "Problem": f"{name}, {'-'.join(map(str, case.sizes))}",
+            "Closest peer": closest,
+            "Its MSE": 2 * goal,
+            "Its time, ms": 1e3 * seconds,
+            "Our iterations": n_iter,
+            "Our time, ms": 1e3 * our_seconds,
+            "Ratio": seconds / our_seconds,
+            "Target": 3 if name in ("kin8nm", "power") else 10,
+        },
+    )

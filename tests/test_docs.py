@@ -5,21 +5,53 @@ import runpy
 import sys
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
+
+import gpu_mlp
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/engine.md", "docs/estimators.md", "docs/solvers.md"]
-)
-def test_snippets(page, tmp_path):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert snippets
-    script = tmp_path / "snippets.py"
-    script.write_text("\n".join(snippets))
-    runpy.run_path(script)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def snippets_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("Agg")
+
+
+def run_example(name):
+    return runpy.run_path(ROOT / "examples" / f"{name}.py")
+
+
+@pytest.mark.parametrize("page", filter(snippets_of, PAGES), ids=lambda page: page.name)
+def test_snippets(page):
+    if "import torch" in snippets_of(page):
+        pytest.importorskip("torch")
+    Path("snippets.py").write_text(snippets_of(page), "utf-8")
+    runpy.run_path("snippets.py", run_name="__main__")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in gpu_mlp.__all__ if f"`{name}" not in reference] == []
 
 
 def test_the_example_fits_a_spreadsheets_csv(tmp_path, monkeypatch, capsys, rng):
@@ -34,10 +66,20 @@ def test_the_example_fits_a_spreadsheets_csv(tmp_path, monkeypatch, capsys, rng)
     assert float(re.search(r"Test RMSE: (\S+)", capsys.readouterr().out)[1]) < 0.01
 
 
-def test_the_error_surface_is_drawn_and_every_path_ends_at_the_minimum(tmp_path, monkeypatch):
-    pytest.importorskip("matplotlib")
-    monkeypatch.chdir(tmp_path)
-    panels = runpy.run_path(ROOT / "examples" / "error_surface.py")["panels"]
-    assert (tmp_path / "error_surface.png").exists()
-    for panel in panels.flat:
+def test_every_path_on_the_error_surface_ends_at_the_minimum():
+    for panel in run_example("error_surface")["panels"].flat:
         assert panel.lines[0].get_xydata()[-1] == pytest.approx([0.8, 1.5], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("error_bars", lambda run: abs(run["model"].noise_std_ - 0.15) < 0.03),
+        ("two_spirals", lambda run: run["model"].score(run["X"], run["y"]) == 1),
+        ("compress_digits", lambda run: run["errors"]["Network"] < 0.85 * run["errors"]["PCA"]),
+        ("pruning_path", lambda run: not run["small"].coefs_[0][3:].any()),
+        ("optimise_design", lambda run: np.allclose(run["best"].x, [2, 30], rtol=0.01)),
+    ],
+)
+def test_examples_show_what_they_claim(name, holds):
+    assert holds(run_example(name))

@@ -37,11 +37,11 @@ class Workspace(NamedTuple):
 
     tape: np.ndarray
     sides: np.ndarray  # (2, n_outputs, block_rows)
-    block: Data  # A block's targets and weights, gathered.
+    block: Data  # A block's targets and weights.
 
 
 class Sums(NamedTuple):
-    """What a network's threads share, for each or for one. The losses and the counters start at zero."""
+    """What a network's threads share, for each or for one. Losses and counters start at zero."""
 
     gradients: np.ndarray  # (parts, n_weights)
     losses: np.ndarray  # (parts,)
@@ -71,7 +71,8 @@ def run_epoch(job: Any, task: int, worker: int) -> None:
     )  # fmt: skip
     run_batches(
         network[0], network[1], network[2], own_data(rows, k), order, factors,
-        own_updater(updaters, k), squares, Workspace(spaces.tape[worker], spaces.sides[worker], block),
+        own_updater(updaters, k), squares,
+        Workspace(spaces.tape[worker], spaces.sides[worker], block),
         Sums(sums.gradients[k], sums.losses[k], sums.counters[k]), batch_size, mean_weights[k],
         counts[k],
     )  # fmt: skip

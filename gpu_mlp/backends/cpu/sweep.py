@@ -63,7 +63,7 @@ def sweep_wave(
     pairs: Any, tiles: Any, order: Any, results: Results, tapes: Any, sides: Any, resident: bool,
     stages: int, wave: Wave,
 ) -> None:  # fmt: skip
-    """`tapes` are each network's if `resident`, and else each thread's, as the scratch `sides` are."""
+    """`tapes` are each network's if `resident`, and else each thread's, as `sides` are."""
     network, scratch = (layout, links, loops, weights, direction), (tapes, sides, resident)
     job = network, rows, pairs, tiles, results, scratch, stages, wave
     share(board, sweep_run, job, len(wave.networks) * results.losses.shape[1], wave.n_threads)

@@ -99,7 +99,7 @@ def _log1p(dtype: np.dtype) -> Function:
 
     @inlined
     def log1p(x: Any) -> Any:
-        """With 1 + x = 2**n (1 + f), it is n ln 2 + 2 atanh(f / (2 + f)), and what rounding lost."""
+        """With 1 + x = 2**n (1 + f), it is n ln 2 + 2 atanh(f / (2 + f)), and a remainder."""
         u = real(one + x)
         n = integer(integer(u.view(integer) - root_half) >> bits)
         f = integer(u.view(integer) - (n << bits)).view(real) - one
