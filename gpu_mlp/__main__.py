@@ -1,14 +1,20 @@
 """`python -m gpu_mlp`: report the devices, and check each GPU's kernels against the CPU's."""
 
 import sys
+import time
 from collections.abc import Iterator
 from itertools import count
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend
+from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend, select_backend
+from gpu_mlp.backends.feedback import TAP, Feedback
+from gpu_mlp.model.closed_loop import ClosedLoopProblem
 from gpu_mlp.model.network import Network
-from gpu_mlp.training.train import train
+from gpu_mlp.model.problem import pose_problem
+from gpu_mlp.solvers import LM
+from gpu_mlp.training.settings import TrainingSettings
+from gpu_mlp.training.train import train, train_posed
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
 
@@ -30,6 +36,17 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     for solver in ("adam", "adaptive_gain", "igls"):
         result = train(network, X, Y, solver, batch_size=9, max_iter=2, random_state=0)
         yield f"{solver} epochs", result.loss_curve
+    yield "closed-loop LM steps", closed_loop_losses(network, X, Y)
+
+
+def closed_loop_losses(network: Network, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    backend = select_backend(network.device)
+    feedback = Feedback(np.array([(0, 0, 1), (1, 1, 3)], TAP), np.array([0, 20, len(X)]))
+    options = TrainingSettings(max_iter=2)
+    with backend.activate():
+        problem = pose_problem(backend, network.architecture, X, Y, options)
+    closed = ClosedLoopProblem.closing(problem, feedback)
+    return train_posed([network], closed, None, LM(), options, time.perf_counter())[0].loss_curve
 
 
 def check_against_cpu(device: str) -> bool:

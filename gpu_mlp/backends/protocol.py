@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.formulas.parsing import Formula
@@ -132,6 +133,13 @@ class Sweeper(Protocol):
         """
 
 
+class Recurrence(Protocol):
+    """Runs sweeps in which a network with linear outputs is fed its own earlier outputs."""
+
+    def run(self, sweep: Sweep) -> None:
+        """Fill `outputs`, always with y; and `loss`, `gradient`, `matrix` and `diagonal`."""
+
+
 class Cholesky(Protocol):
     """Factors of K symmetric matrices. One that is not positive definite solves to NaN."""
 
@@ -171,6 +179,16 @@ class Backend(Protocol):
     def sweeper(self, setup: SweepSetup) -> Sweeper: ...
 
     def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer: ...
+
+    def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence: ...
+
+    def carry(self, feedback: Feedback, slopes: Array, derivatives: Array) -> None:
+        """Make one network's `derivatives`, (N, M, any), total ones through the fed-back outputs.
+
+        `slopes`, (N, M, n_inputs), is each row's input Jacobian. Row by row, for every tap,
+
+            derivatives[n] += slopes[n, :, input] * derivatives[n - lag, output]
+        """
 
     def cholesky(self, n_networks: int, size: int) -> Cholesky: ...
 

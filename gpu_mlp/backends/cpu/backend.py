@@ -10,11 +10,13 @@ import numpy as np
 import psutil
 
 from gpu_mlp.backends.cpu.cholesky import CpuCholesky
+from gpu_mlp.backends.cpu.recurrence import CpuRecurrence, carry
 from gpu_mlp.backends.cpu.sweeper import CpuSweeper
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.cpu.trainer import CpuTrainer
+from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.learner import Learner, Trainer
-from gpu_mlp.backends.protocol import Array, Cholesky, Sweeper, SweepSetup
+from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.parsing import Formula
 
 
@@ -45,6 +47,12 @@ class CpuBackend:
 
     def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
         return CpuTrainer(setup, learner)
+
+    def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence:
+        return CpuRecurrence(setup, feedback)
+
+    def carry(self, feedback: Feedback, slopes: Array, derivatives: Array) -> None:
+        carry(feedback, slopes, derivatives)
 
     def cholesky(self, n_networks: int, size: int) -> Cholesky:
         return CpuCholesky(n_networks, size)

@@ -9,11 +9,13 @@ import numpy as np
 
 from gpu_mlp.backends.cuda.cholesky import make_cholesky
 from gpu_mlp.backends.cuda.device import Device
+from gpu_mlp.backends.cuda.recurrence import CudaRecurrence, carry
 from gpu_mlp.backends.cuda.sweeper import CudaSweeper
 from gpu_mlp.backends.cuda.trainer import CudaTrainer
 from gpu_mlp.backends.cuda.vectors import apply_to_records, map_vectors, sum_vectors
+from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.learner import Learner, Trainer
-from gpu_mlp.backends.protocol import Array, Cholesky, Sweeper, SweepSetup
+from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.formulas.parsing import Formula
 
@@ -53,6 +55,12 @@ class CudaBackend:
 
     def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
         return CudaTrainer(self._device, setup, learner)
+
+    def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence:
+        return CudaRecurrence(self._device, setup, feedback)
+
+    def carry(self, feedback: Feedback, slopes: Array, derivatives: Array) -> None:
+        carry(self._device, feedback, slopes, derivatives)
 
     def cholesky(self, n_networks: int, size: int) -> Cholesky:
         return make_cholesky(self._device, n_networks, size)

@@ -1,0 +1,160 @@
+"""The kernels of the closed loop: the twins of those in kernels/recurrence.cu.
+
+Only the outputs must be worked out one row after another. Once a block's are known, so are its
+inputs, and the static passes linearise the whole block at once.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_mlp.backends.cpu.binding import Data, Loops
+from gpu_mlp.backends.cpu.jit import kernel, subroutine
+from gpu_mlp.backends.cpu.native import PLAIN, UPPER, call_loop, matrix_at, syrk
+from gpu_mlp.backends.cpu.passes import (
+    BEND,
+    DELTA,
+    SLOPE,
+    VALUE,
+    forward,
+    link_matrix,
+    output_units,
+    sensitivities,
+)
+from gpu_mlp.backends.cpu.sweep import apply_loss, write_input_jacobian, write_jacobian
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory. A ring keeps the last rows, for the taps to read."""
+
+    values: np.ndarray  # One row's inputs and units.
+    history: np.ndarray  # (ring, M): the outputs.
+    tape: np.ndarray  # (n_features, block_rows)
+    sides: np.ndarray  # (2, inputs or outputs, block_rows)
+    slopes: np.ndarray  # (block_rows M, n_inputs)
+    derivatives: np.ndarray  # (ring M, W): the outputs' total derivatives by the weights.
+    augmented: np.ndarray  # (block_rows M, W + 1), float64: J, and the residuals beside it.
+
+
+@kernel
+def run_windows(
+    layout: Any, links: Any, loops: Loops, data: Data, taps: Any, ages: Any, weights: Any,
+    outputs: Any, gram: Any, scratch: Scratch, begin: int, end: int,
+) -> float:  # fmt: skip
+    """Run freely over the whole windows in rows `begin` to `end`, and return their loss.
+
+    Unless they are empty, fill `outputs`, and the lower triangle of `gram` with [J e]^T [J e].
+    """
+    tape, n_outputs, loss = scratch.tape, layout.n_outputs, 0.0
+    for first in range(begin, end, tape.shape[1]):
+        n_rows, slot = min(tape.shape[1], end - first), (first - begin) % len(scratch.history)
+        block_ages = ages[first : first + n_rows]
+        run_block(
+            layout, links, loops, data.inputs[first:], taps, block_ages, weights, scratch, slot
+        )
+        y = scratch.history[slot:]
+        for row in range(n_rows if len(outputs) else 0):
+            for m in range(n_outputs):
+                outputs[first + row, m] = y[row, m]
+        if len(gram):
+            forward(tape, layout, links, weights, loops, True)
+            sensitivities(tape, layout, links, weights)
+            write_jacobian(tape, layout, links, n_rows, scratch.derivatives[slot * n_outputs :])
+            write_input_jacobian(
+                tape, layout, links, weights, n_rows, scratch.sides[0], scratch.slopes
+            )
+            carry_derivatives(
+                taps, block_ages, scratch.slopes, scratch.derivatives, n_outputs, slot
+            )
+        if len(data.targets):
+            place_outputs(tape, layout, loops, y, n_rows)
+            loss += apply_loss(tape, layout, loops.loss, data, first, n_rows, scratch.sides)
+        if len(gram):
+            multiply_derivatives(layout, scratch, slot, n_rows, gram, first > begin)
+    return loss
+
+
+@subroutine
+def run_block(
+    layout: Any, links: Any, loops: Loops, inputs: Any, taps: Any, ages: Any, weights: Any,
+    scratch: Scratch, slot: int,
+) -> None:  # fmt: skip
+    """Write the block's outputs to the history from `slot` on, and its true inputs to the tape."""
+    values, history, tape = scratch.values, scratch.history, scratch.tape
+    y = matrix_at(values, len(values) - layout.n_outputs, 1, layout.n_outputs)
+    for row in range(len(ages)):
+        for i in range(layout.n_inputs):
+            values[i] = inputs[row, i]
+        for index in range(len(taps)):
+            tap = taps[index]
+            if tap.lag <= ages[row]:  # A negative index wraps round the ring.
+                values[tap.input] = history[slot + row - tap.lag, tap.output]
+        for i in range(layout.n_inputs):
+            tape[i, row] = values[i]
+        for index in range(layout.n_links):
+            link = links[index]
+            matrix = link_matrix(weights, link)
+            x = matrix_at(values, link.source, 1, link.n_in)
+            v = matrix_at(values, link.target, 1, link.n_out)
+            shortcut = index == layout.n_layers
+            start = v if shortcut else matrix_at(weights, link.biases, 1, link.n_out)
+            for j in range(link.n_out):
+                total = start[0, j]
+                for i in range(link.n_in):
+                    total += matrix[j, i] * x[0, i]
+                v[0, j] = total
+            if index < layout.n_layers - 1:
+                call_loop(loops.hidden_value, link.n_out, (v,))
+        for m in range(layout.n_outputs):
+            history[slot + row, m] = y[0, m]
+
+
+@subroutine
+def place_outputs(tape: Any, layout: Any, loops: Loops, outputs: Any, n_rows: int) -> None:
+    """Put the outputs on the tape as a forward pass would."""
+    v, y = output_units(tape, layout, DELTA), output_units(tape, layout, VALUE)
+    slope, bend = output_units(tape, layout, SLOPE), output_units(tape, layout, BEND)
+    for m in range(layout.n_outputs):
+        for row in range(n_rows):
+            v[m, row] = outputs[row, m]
+    call_loop(loops.output, v.size, (v, y, slope, bend))
+
+
+@kernel
+def carry_derivatives(
+    taps: Any, ages: Any, slopes: Any, derivatives: Any, n_outputs: int, slot: int
+) -> None:
+    """`Backend.carry` for the rows that lie from `slot` on in the ring `derivatives`."""
+    n_columns = derivatives.shape[1]
+    for row in range(len(ages)):
+        for m in range(n_outputs):
+            total = matrix_at(derivatives, ((slot + row) * n_outputs + m) * n_columns, 1, n_columns)
+            for index in range(len(taps)):
+                tap = taps[index]
+                if tap.lag > ages[row]:
+                    continue
+                source = (slot + row - tap.lag) * n_outputs + tap.output
+                source += len(derivatives) if source < 0 else 0
+                earlier = matrix_at(derivatives, source * n_columns, 1, n_columns)
+                slope = slopes[row * n_outputs + m, tap.input]
+                for column in range(n_columns):
+                    total[0, column] += slope * earlier[0, column]
+
+
+@subroutine
+def multiply_derivatives(
+    layout: Any, scratch: Scratch, slot: int, n_rows: int, gram: Any, add: bool
+) -> None:
+    """Write or `add` the block's [J e]^T [J e], with the gains and residuals on the tape."""
+    n_outputs, size, augmented = layout.n_outputs, len(gram), scratch.augmented
+    gains = output_units(scratch.tape, layout, SLOPE)
+    residuals = output_units(scratch.tape, layout, DELTA)
+    derivatives = scratch.derivatives[slot * n_outputs :]
+    for index in range(n_rows * n_outputs):
+        row, m = divmod(index, n_outputs)
+        gain = gains[m, row]
+        for column in range(size - 1):
+            augmented[index, column] = gain * derivatives[index, column]
+        augmented[index, size - 1] = residuals[m, row]
+    depth = n_rows * n_outputs
+    syrk((UPPER, PLAIN, size, depth, 1.0, augmented, size, 1.0 if add else 0.0, gram, size))

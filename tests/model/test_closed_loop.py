@@ -1,0 +1,207 @@
+"""The closed loop against a step-by-step NumPy simulation, and finite differences of it."""
+
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpu_mlp import Network
+from gpu_mlp.backends.cpu import threads
+from gpu_mlp.backends.dispatch import CPU, select_backend
+from gpu_mlp.backends.feedback import TAP, Feedback
+from gpu_mlp.backends.protocol import Sweep
+from gpu_mlp.model.closed_loop import ClosedLoopProblem, run_freely, total_derivatives
+from gpu_mlp.model.objective import Objective
+from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.solvers import LM
+from gpu_mlp.training.settings import TrainingSettings
+from gpu_mlp.training.train import train_posed
+from tests import reference
+from tests.reference import assert_close
+
+UNEVEN_TAPS = [(0, 0, 1), (1, 0, 3), (3, 1, 2), (4, 1, 11)]  # The last is longer than a chunk.
+ROOMY, CRAMPED = 2**24, 1
+
+
+def feedback_of(taps, edges):
+    return Feedback(np.array(taps, TAP), np.array(edges))
+
+
+def simulate(network, weights, X, feedback):
+    """The outputs, and the inputs that the network met."""
+    X, Y = X.copy(), np.empty((len(X), network.layer_sizes[-1]))
+    for start, end in zip(feedback.edges, feedback.edges[1:], strict=False):
+        for n in range(start, end):
+            for column, output, lag in feedback.taps.tolist():
+                if n - lag >= start:
+                    X[n, column] = Y[n - lag, output]
+            Y[n] = reference.outputs(network, weights, X[n : n + 1])
+    return Y, X
+
+
+def jacobian_of(network, weights, X, feedback):
+    return reference.derivative(lambda w: simulate(network, w, X, feedback)[0], weights)
+
+
+def closed_problem(backend, network, X, Y, feedback, n_networks=1, **keywords):
+    problem = pose_problem(
+        backend, network.architecture, X, Y, LossSettings(**keywords), n_networks=n_networks
+    )
+    return ClosedLoopProblem.closing(problem, feedback)
+
+
+def sums(problem, weights, tape_bytes=ROOMY, where=None):
+    """The loss, gradient, lower triangle and diagonal. Skipped networks keep a 7."""
+    backend, (n_networks, size) = problem.backend, weights.shape
+    shapes = n_networks, weights.shape, (n_networks, size, size), weights.shape
+    loss, gradient, matrix, diagonal = (backend.xp.asarray(np.full(s, 7.0)) for s in shapes)
+    weights, where = backend.xp.asarray(weights), where and backend.xp.asarray(np.array(where))
+    sweeper = Objective(problem, tape_bytes).new_sweeper(curvature=True)
+    sweeper.run(Sweep(weights, where, loss=loss, gradient=gradient, matrix=matrix))
+    sweeper.run(Sweep(weights, where, diagonal=diagonal))
+    loss, gradient, matrix, diagonal = map(backend.download, (loss, gradient, matrix, diagonal))
+    return loss, gradient, np.tril(matrix), diagonal
+
+
+def assert_sums_match(actual, network, weights, X, Y, feedback, entry_weights, tolerance):
+    roots = np.sqrt(entry_weights)
+    errors = (roots * (simulate(network, weights, X, feedback)[0] - Y)).ravel()
+    J = (roots[..., None] * jacobian_of(network, weights, X, feedback)).reshape(len(errors), -1)
+    expected = errors @ errors, J.T @ errors, np.tril(J.T @ J), np.sum(J * J, axis=0)
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs, tolerance)
+
+
+def test_the_free_run_and_its_jacobian_by_the_weights(device, rng):
+    network = Network([6, 4, 3, 2], shortcut=True, device=device, random_state=0)
+    X, _ = reference.make_data(network, 37, rng)
+    feedback = feedback_of(UNEVEN_TAPS, [0, 1, 26, 37])
+    expected, met = simulate(network, network.weights, X, feedback)
+
+    direct = network.jacobian(met).reshape(37, 2, -1)
+    jacobian = total_derivatives(direct, network.input_jacobian(met), feedback, device)
+
+    assert_close(run_freely(network, X, feedback), expected, 1e-13)
+    assert_close(jacobian, jacobian_of(network, network.weights, X, feedback), 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tape_bytes", "tolerance"),
+    [("float64", ROOMY, 1e-7), ("float64", CRAMPED, 1e-7), ("float32", ROOMY, 1e-4)],
+)
+def test_the_sums_of_several_weighted_networks(backend, rng, dtype, tape_bytes, tolerance):
+    network = Network([6, 3, 2], shortcut=True, dtype=dtype, random_state=0)
+    X, Y = reference.make_data(network, 71, rng)
+    feedback = feedback_of(UNEVEN_TAPS, [0, 1, 44, 49, 71])
+    weights = network.weights + 0.05 * rng.normal(size=(3, network.n_weights))
+    by_row, by_output = rng.integers(3, size=(3, 71)), rng.uniform(size=(71, 2))
+    problem = closed_problem(
+        backend, network, X, Y, feedback, 3, sample_weight=by_row, output_weight=by_output
+    )
+
+    results = sums(problem, weights, tape_bytes, where=[0.0, 1.0, 1.0])
+
+    assert all(set(np.unique(result[0])) <= {0, 7} for result in results)
+    actual, entry_weights = [result[2] for result in results], by_row[2, :, None] * by_output
+    assert_sums_match(actual, network, weights[2], X, Y, feedback, entry_weights, tolerance)
+
+
+@settings(max_examples=20)
+@given(
+    hidden=st.lists(st.integers(1, 3), max_size=2),
+    n_outputs=st.integers(1, 3),
+    lags=st.lists(st.integers(1, 12), max_size=3),
+    lengths=st.lists(st.integers(1, 20), min_size=1, max_size=3),
+    activation=st.sampled_from(["tanh", "gelu"]),
+    shortcut=st.booleans(),
+    tape_bytes=st.sampled_from([ROOMY, CRAMPED]),
+)
+def test_any_shape(hidden, n_outputs, lags, lengths, activation, shortcut, tape_bytes):
+    rng = np.random.default_rng(0)
+    sizes = [len(lags) + 1, *hidden, n_outputs]
+    network = Network(sizes, activation, shortcut=shortcut, random_state=0)
+    X, Y = reference.make_data(network, sum(lengths), rng)
+    taps = [(index + 1, rng.integers(n_outputs), lag) for index, lag in enumerate(lags)]
+    feedback, weights = feedback_of(taps, np.cumsum([0, *lengths])), 0.7 * network.weights
+
+    with CPU.activate():
+        results = sums(closed_problem(CPU, network, X, Y, feedback), weights[None], tape_bytes)
+
+    actual = [result[0] for result in results]
+    assert_sums_match(actual, network, weights, X, Y, feedback, np.ones(Y.shape), 1e-6)
+
+
+@pytest.mark.parametrize("taps", [[], UNEVEN_TAPS], ids=["no taps", "taps"])
+def test_wide_layers_and_more_windows_than_teams(device, rng, taps):
+    network = Network([40, 70, 2], device=device, random_state=0)
+    X, _ = reference.make_data(network, 160, rng)
+    feedback = feedback_of(taps, np.arange(0, 161, 4))
+    expected = simulate(network, network.weights, X, feedback)[0]
+    assert_close(run_freely(network, X, feedback), expected, 1e-13)
+
+
+def test_a_robust_loss_has_the_right_gradient(real_device, rng):
+    backend, network = select_backend(real_device), Network([6, 2, 2], random_state=0)
+    X, Y = reference.make_data(network, 20, rng)
+    feedback = feedback_of(UNEVEN_TAPS, [0, 20])
+
+    def half_loss(weights):
+        met = simulate(network, weights, X, feedback)[1]
+        return 20 * reference.loss(network, weights, met, Y, "cauchy", loss_scale=0.3)
+
+    with backend.activate():
+        problem = closed_problem(backend, network, X, Y, feedback, loss="cauchy", loss_scale=0.3)
+        loss, gradient, *_ = sums(problem, network.weights[None])
+
+    assert_close(loss[0], 2 * half_loss(network.weights), 1e-13)
+    assert_close(gradient[0], reference.derivative(half_loss, network.weights), 1e-8)
+
+
+def test_threads_share_the_windows(rng, monkeypatch):
+    network = Network([6, 3, 2], shortcut=True, random_state=0)
+    X, Y = reference.make_data(network, 700, rng)
+    feedback = feedback_of(UNEVEN_TAPS, [0, 300, 310, 500, 700])
+    with CPU.activate():
+        problem = closed_problem(CPU, network, X, Y, feedback)
+        monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
+        monkeypatch.setattr(threads.THREADS, "count", 1)
+        alone = sums(problem, network.weights[None])
+        monkeypatch.setattr(threads.THREADS, "count", 3)
+        shared = sums(problem, network.weights[None])
+    for ours, theirs in zip(shared, alone, strict=True):
+        assert_close(ours, theirs, 1e-13)
+
+
+def test_working_memory_does_not_grow_with_the_record(rng):
+    network, peaks = Network([6, 10, 2], shortcut=True, random_state=0), []
+    for n_rows in (500, 500, 20_000):  # The first also loads the kernels.
+        X, Y = rng.normal(size=(n_rows, 6)), rng.normal(size=(n_rows, 2))
+        with CPU.activate():
+            problem = closed_problem(CPU, network, X, Y, feedback_of(UNEVEN_TAPS, [0, n_rows]))
+            tracemalloc.start()
+            sums(problem, network.weights[None])
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 16 * 20_000  # The Jacobian would take 1,664 bytes a row.
+
+
+def test_lm_recovers_a_recurrent_network_from_its_free_run(backend, rng):
+    teacher = Network([3, 2, 1], shortcut=True, random_state=0)
+    X, _ = reference.make_data(teacher, 40, rng)
+    feedback = feedback_of([(0, 0, 1), (1, 0, 2)], [0, 25, 40])
+    Y = simulate(teacher, teacher.weights, X, feedback)[0]
+    pupils = [Network([3, 2, 1], shortcut=True) for _ in range(2)]
+    for pupil in pupils:
+        pupil.weights = teacher.weights + 0.02 * rng.normal(size=teacher.n_weights)
+    problem = closed_problem(backend, teacher, X, Y, feedback, 2)
+
+    options = TrainingSettings(max_iter=8)
+    results = train_posed(pupils, problem, None, LM(damping=1e-3), options, time.perf_counter())
+
+    for pupil, result in zip(pupils, results, strict=True):
+        errors = simulate(pupil, pupil.weights, X, feedback)[0] - Y
+        assert result.loss_curve[-1] == pytest.approx(np.mean(errors**2) / 2, rel=1e-6)
+        assert result.loss_curve[-1] < 1e-4 * result.initial_loss
