@@ -1,0 +1,135 @@
+"""Users' time series: told apart from lists of them, checked, and made float64 tables."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.model.arrays import as_array, move
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One unbroken record. Both tables are (n_samples, n_channels); `u` may have no channels."""
+
+    u: np.ndarray
+    y: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, samples: slice) -> "Experiment":
+        return Experiment(self.u[samples], self.y[samples])
+
+    def __add__(self, later: "Experiment") -> "Experiment":
+        return Experiment(np.concatenate([self.u, later.u]), np.concatenate([self.y, later.y]))
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What the columns of a series must be."""
+
+    count: int
+    names: list[str] | None = None
+    flat: bool = False  # The one channel came without an axis of its own.
+
+    @classmethod
+    def of(cls, name: str, series: Any) -> "Channels":
+        if series is None:
+            return cls(0)
+        shape = as_array(name, series).shape
+        return cls(shape[1] if len(shape) > 1 else 1, _column_names(series), len(shape) < 2)
+
+    def read(self, name: str, series: Any) -> np.ndarray:
+        """The series as a table. A number is one sample."""
+        if series is None:
+            raise ValueError(f"{name} is None, but {self.count} channels are needed. Pass them.")
+        if np.ma.is_masked(series):
+            series = series.astype(np.float64).filled(np.nan)
+        table = np.asarray(move(as_array(name, series), CPU), np.float64)
+        shape, table = table.shape, table.reshape(-1, 1) if table.ndim < 2 else table
+        if table.shape[1:] != (self.count,):
+            raise ValueError(
+                f"{name} has shape {shape}, but must have the shape (n_samples, {self.count}): "
+                "a row for each sample, and a column for each channel."
+            )
+        names = _column_names(series)
+        if names is not None and self.names is not None and names != self.names:
+            raise ValueError(f"{name} has the columns {names}. Pass {self.names}, in that order.")
+        if not np.isfinite(table).all():
+            sample, channel = np.argwhere(~np.isfinite(table))[0]
+            found = "NaN" if np.isnan(table[sample, channel]) else "infinity"
+            raise ValueError(
+                f"{name} contains {found} at sample {sample} of channel {channel}. Dropping "
+                "samples would shift the lags: fill the gap, or split the record there into a "
+                "list of experiments."
+            )
+        return table
+
+
+def read_inputs(name: str, u: Any, channels: Channels, n_samples: int) -> np.ndarray:
+    """The inputs as a table, which has `n_samples` empty rows for a model with none."""
+    if channels.count:
+        return channels.read(name, u)
+    if u is not None:
+        raise ValueError(f"{name} was given, but the model has no inputs. Pass None for it.")
+    return np.empty((n_samples, 0))
+
+
+def read_experiment(u: Any, y: Any, inputs: Channels, outputs: Channels, label: str) -> Experiment:
+    """Messages call the series u and y, with `label` appended."""
+    y = outputs.read(f"y{label}", y)
+    u = read_inputs(f"u{label}", u, inputs, len(y))
+    if len(u) != len(y):
+        raise ValueError(
+            f"u{label} has {len(u):,} samples, but y{label} has {len(y):,}. "
+            "Pass both over the same times, a row for each sample."
+        )
+    return Experiment(u, y)
+
+
+def require_samples(name: str, table: np.ndarray, least: int, longest_lag: int) -> None:
+    if len(table) < least:
+        turned = " Time runs down the rows: is it transposed?" * (table.shape[1] > len(table))
+        raise ValueError(
+            f"{name} has {len(table)} samples, but with lags up to {longest_lag} it needs at "
+            f"least {least}. Pass a longer series, or fit with shorter lags.{turned}"
+        )
+
+
+def pair_up(u: Any, y: Any, name: str = "y") -> list[tuple[Any, Any, str]]:
+    """Each experiment's u, y, and label for messages, which is "" unless they came in lists."""
+    if y is None:
+        raise ValueError(f"{name} is None. For a series with no inputs, pass None as u, then it.")
+    if not is_list_of_series("u", u) if u is not None else not is_list_of_series(name, y):
+        return [(u, y, "")]
+    if not isinstance(y, list | tuple) or (u is not None and len(u) != len(y)):
+        raise ValueError(f"u is a list of {len(u)} experiments, so {name} must be one too.")
+    return [(None if u is None else u[i], each, f"[{i}]") for i, each in enumerate(y)]
+
+
+def is_list_of_series(name: str, data: Any) -> bool:
+    """Lists of arrays are experiments. Lists of lists of one length are the rows of a table."""
+    if not isinstance(data, list | tuple) or len(data) == 0 or not all(map(_has_length, data)):
+        return False
+    lengths = set(map(len, data))
+    if len(lengths) > 1 or np.ndim(data[0]) != 1:
+        return True
+    (length,), arrays = lengths, not isinstance(data[0], list | tuple)
+    if arrays == (length < len(data)) and length != len(data):
+        raise ValueError(
+            f"{name} could be {len(data)} experiments of {length} samples, or {len(data)} samples "
+            f"of {length} channels. Pass one 2-D array for a single record, or a list of 2-D "
+            "arrays for experiments."
+        )
+    return arrays
+
+
+def _has_length(item: Any) -> bool:
+    return isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0
+
+
+def _column_names(series: Any) -> list[str] | None:
+    names = list(getattr(series, "columns", []))
+    return names if names and all(isinstance(name, str) for name in names) else None
