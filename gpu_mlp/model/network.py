@@ -108,6 +108,13 @@ class Network:
         n_inputs, n_outputs = self.architecture.n_inputs, self.architecture.n_outputs
         return self._sweep_inputs(X, "input_jacobian", n_inputs).reshape(-1, n_outputs, n_inputs)
 
+    def loss(self, X: Any, Y: Any, **settings: Any) -> float:
+        """The loss E. The keywords are those of `LossSettings`."""
+        with self._objective(X, Y, settings, self.n_weights) as (objective, weights):
+            loss = objective.backend.xp.empty(1)
+            objective.evaluate(weights, loss=loss)
+            return float(loss[0]) / (2 * objective.problem.total_weights[0])
+
     def loss_and_gradient(self, X: Any, Y: Any, **settings: Any) -> tuple[float, Array]:
         """The loss E and its float64 gradient. The keywords are those of `LossSettings`."""
         with self._objective(X, Y, settings, 3 * self.n_weights) as (objective, weights):
@@ -119,7 +126,7 @@ class Network:
     def normal_equations(self, X: Any, Y: Any, **settings: Any) -> tuple[Array, Array]:
         """The Gauss-Newton matrix A = J^T J and r = J^T e, in float64.
 
-        Both are sums over rows, so r is N times the gradient; they include any weight decay, and
+        Both are sums over rows, so r is N times the gradient; they include any penalties, and
         are zero for masked weights. The keywords are those of `LossSettings`.
         """
         size = self.n_weights
@@ -141,6 +148,8 @@ class Network:
                 raise ValueError(
                     f"The Hessian is not available for {objection}. Use cross-entropy."
                 )
+            if objective.terms:
+                raise ValueError("The Hessian is not available with penalties. Leave them out.")
             vector = place(
                 "direction", self._as_vector("direction", direction), objective.backend, np.float64
             )
