@@ -11,6 +11,8 @@ from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.estimators.narx.series import Experiment
 from gpu_mlp.estimators.scaling import Scaling
 
+MOST_LAGS = 100_000
+
 
 @dataclass(frozen=True)
 class Lags:
@@ -86,6 +88,8 @@ def _table(name: str, lags: Any, n_channels: int, least: int) -> np.ndarray:
 
 
 def _channel_lags(name: str, lags: Any, least: int) -> Sequence[int]:
+    if _is_integer(lags) and lags > MOST_LAGS:
+        raise ValueError(f"{name} reach past the limit of {MOST_LAGS:,}. List those that matter.")
     if _is_integer(lags) and lags >= 0:
         return range(1, lags + 1)
     if not _is_list(lags) or not all(map(_is_integer, lags)):

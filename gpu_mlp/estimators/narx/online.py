@@ -8,12 +8,15 @@ from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment
 from gpu_mlp.estimators.narx.template import scaled_rows
 from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.model.arrays import as_array
 from gpu_mlp.solvers import LRLS
+from gpu_mlp.solvers.base import ONLINE
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.train import train_together
 
 # A few samples say little of a signal's scale, so until there are this many, each call starts anew.
 SETTLING_SAMPLES = 100
+MOST_LIKELY_CHANNELS = 16
 DRIFT = 1e-6  # Of a weight's variance in one sample. The solver's own would chase sensor noise.
 
 
@@ -24,6 +27,24 @@ class Stream:
     tail: Experiment | None = None  # The last samples, for the next ones' lags.
     settling: tuple[Experiment, ...] | None = None  # All samples, until the scaling is fixed.
     states: list[Any] | None = None  # The solver's, for each network.
+
+
+def refuse_ambiguous_start(**series: Any) -> None:
+    """The first call fixes the channels, so it must be clear which axis is which."""
+    for name, values in series.items():
+        shape: tuple[int, ...] = () if values is None else as_array(name, values).shape
+        if len(shape) == 1 and 1 < shape[0] <= MOST_LIKELY_CHANNELS:
+            raise ValueError(
+                f"{name} could be one sample of {shape[0]} channels, or {shape[0]} samples of one. "
+                f"In the first call, give it the shape (1, {shape[0]}) or ({shape[0]}, 1)."
+            )
+
+
+def as_samples(name: str, values: Any, n_channels: int) -> Any:
+    """Where there are several channels, a flat array is one sample of them."""
+    if values is None or n_channels < 2 or as_array(name, values).ndim != 1:
+        return values
+    return values.to_frame().T if hasattr(values, "to_frame") else as_array(name, values)[None]
 
 
 def learn(
@@ -40,7 +61,7 @@ def learn(
     if solver == "auto":
         solver = LRLS(blocks="network", noise=DRIFT)
     solver = find_solver(solver, networks[0].architecture, len(X), 1)
-    if "online" not in solver.modes:
+    if ONLINE not in solver.modes:
         raise ValueError(
             f"The {solver.name!r} solver cannot learn a sample at a time. Give the estimator "
             "solver='auto', 'lrls' or 'igls', or call fit."

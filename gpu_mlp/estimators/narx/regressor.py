@@ -14,16 +14,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.checks import check_count, check_fraction
 from gpu_mlp.estimators.narx.lags import Lags
-from gpu_mlp.estimators.narx.online import SETTLING_SAMPLES, Stream, learn
+from gpu_mlp.estimators.narx.online import (
+    SETTLING_SAMPLES,
+    Stream,
+    as_samples,
+    learn,
+    refuse_ambiguous_start,
+)
 from gpu_mlp.estimators.narx.series import (
     Channels,
     Experiment,
     pair_up,
     read_experiment,
     read_inputs,
+    require_outputs,
     require_samples,
 )
-from gpu_mlp.estimators.narx.shooting import Record, Shooting, check_windows
+from gpu_mlp.estimators.narx.shooting import Record, Shooting, plan_stages
 from gpu_mlp.estimators.narx.simulation import RUNAWAY, DivergenceError, free_run, run_jacobian
 from gpu_mlp.estimators.narx.template import new_template, scaled_rows, start_estimator, value_range
 from gpu_mlp.estimators.regressor import MLPRegressor
@@ -71,6 +78,8 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
     n_iter_ : int
     """
 
+    _stream = Stream()
+
     def __init__(
         self,
         output_lags: Any = 2,
@@ -90,19 +99,19 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, u: Any, y: Any = None) -> Self:
         """Fit the model to inputs and outputs. If that fails, it is left as it was."""
-        windows = check_windows(self.windows)
         check_fraction("validation_fraction", self.validation_fraction)
         model = copy(self)
-        model._set_channels(u, y)
+        model._set_channels(*pair_up(u, y)[0])
         experiments, lags = model._read_long_enough(u, y), model._lags
         model._start(experiments)
         estimator = model.estimator_
         lengths = [len(each) - lags.longest for each in experiments]
         record = Record(*scaled_rows(estimator, lags, experiments), lengths)
 
-        shooting = Shooting(estimator, lags, windows)
+        shooting = Shooting(estimator, lags, plan_stages(self.windows, lags, record))
         best, stages = shooting.fit(record, self.validation_fraction)
         estimator._adopt(best.networks, estimator.input_range_)
+        estimator.alpha_ = best.alpha
         model.window_, model.n_iter_, model._stream = best.window, shooting.n_iter, Stream()
         model.validation_errors_ = {stage.window: stage.error for stage in stages}
         if shooting.error(best.networks, record) > RUNAWAY * max(np.ptp(record.Y), 1):
@@ -118,17 +127,19 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
     def partial_fit(self, u: Any, y: Any = None, *, new_experiment: bool = False) -> Self:
         """Learn from the next samples of a stream, one step ahead, by recursive least squares.
 
-        One sample of one channel may be a number. The samples follow on from those of the last
-        call, unless that was `fit`, or they begin a `new_experiment`.
+        One sample may be a number, or after the first call a flat array of its channels. Samples
+        follow on from the last call's, unless that was `fit`, or they begin a `new_experiment`.
         """
-        model, pairs = copy(self), pair_up(u, y)
-        if pairs[0][2]:
-            raise ValueError("partial_fit takes one experiment at a time, not a list of them.")
+        require_outputs("y", y)
+        model = copy(self)
         if not hasattr(self, "estimator_"):
-            model._set_channels(u, y)
+            refuse_ambiguous_start(u=u, y=y)
+            model._set_channels(u, y, "")
             model._stream = Stream(settling=())
+        u, y = as_samples("u", u, model.n_inputs_), as_samples("y", y, model.n_outputs_)
         samples = read_experiment(u, y, model._inputs, model._outputs, "")
-        require_samples("y", samples.y, 1, model.max_lag_)
+        if len(samples) == 0:
+            raise ValueError("y has no samples. Pass at least one.")
         model._follow(samples, new_experiment)
         self.__dict__ = model.__dict__
         return self
@@ -139,14 +150,7 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
         The result is as long as `y`. Its first `max_lag_` samples have no past, and are copied.
         """
         check_is_fitted(self)
-
-        def one_step_ahead(u: Any, y: Any, label: str) -> np.ndarray:
-            experiment = self._read(u, y, label)
-            predictions = self.estimator_.predict(self._lags.regressors(experiment))
-            given = experiment.y[: self.max_lag_]
-            return np.concatenate([given, predictions.reshape(-1, self.n_outputs_)])
-
-        return self._for_each(one_step_ahead, u, y, "y")
+        return self._for_each(lambda *pair: self._one_step_ahead(self._read(*pair)), u, y, "y")
 
     def simulate(self, u: Any, y_init: Any) -> Any:
         """A free run, as long as `u`, that begins with the `max_lag_` or more samples `y_init`.
@@ -210,9 +214,8 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
     def _outputs(self) -> Channels:
         return Channels(self.n_outputs_, self.output_names_)
 
-    def _set_channels(self, u: Any, y: Any) -> None:
-        """Take the channels from the first experiment, and work out their lags."""
-        u, y, label = pair_up(u, y)[0]
+    def _set_channels(self, u: Any, y: Any, label: str) -> None:
+        """Take the channels from an experiment, and work out their lags."""
         inputs, outputs = Channels.of(f"u{label}", u), Channels.of(f"y{label}", y)
         self.n_inputs_, self.input_names_ = inputs.count, inputs.names
         self.n_outputs_, self.output_names_ = outputs.count, outputs.names
@@ -228,9 +231,9 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
         self.output_range_ = value_range(np.concatenate([each.y for each in experiments]))
 
     def _follow(self, samples: Experiment, new_experiment: bool) -> None:
-        stream = getattr(self, "_stream", Stream())
-        fresh = new_experiment or stream.tail is None
-        latest = samples if fresh else stream.tail + samples
+        stream = self._stream
+        tail = None if new_experiment else stream.tail
+        fresh, latest = tail is None, samples if tail is None else tail + samples
         unlearnt = [latest]
         if stream.settling is not None:
             earlier = stream.settling
@@ -267,6 +270,11 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
                 "and the inputs of the whole run."
             )
         return Experiment(inputs, self._free_run(inputs, given)), len(given)
+
+    def _one_step_ahead(self, experiment: Experiment) -> np.ndarray:
+        predictions = self.estimator_.predict(self._lags.regressors(experiment))
+        given = experiment.y[: self.max_lag_]
+        return np.concatenate([given, predictions.reshape(-1, self.n_outputs_)])
 
     def _free_run(self, u: np.ndarray, y_init: np.ndarray) -> np.ndarray:
         return free_run(self.estimator_, self._lags, u, y_init, self.output_range_)

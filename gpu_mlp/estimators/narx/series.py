@@ -42,12 +42,12 @@ class Channels:
         return cls(shape[1] if len(shape) > 1 else 1, _column_names(series), len(shape) < 2)
 
     def read(self, name: str, series: Any) -> np.ndarray:
-        """The series as a table. A number is one sample."""
+        """A copy of the series, as a table. A number is one sample."""
         if series is None:
             raise ValueError(f"{name} is None, but {self.count} channels are needed. Pass them.")
         if np.ma.is_masked(series):
             series = series.astype(np.float64).filled(np.nan)
-        table = np.asarray(move(as_array(name, series), CPU), np.float64)
+        table = np.array(move(as_array(name, series), CPU), np.float64, order="C")
         shape, table = table.shape, table.reshape(-1, 1) if table.ndim < 2 else table
         if table.shape[1:] != (self.count,):
             raise ValueError(
@@ -98,14 +98,21 @@ def require_samples(name: str, table: np.ndarray, least: int, longest_lag: int) 
         )
 
 
+def require_outputs(name: str, y: Any) -> None:
+    if y is None:
+        raise ValueError(f"{name} is missing. For a series with no inputs, pass (None, {name}).")
+
+
 def pair_up(u: Any, y: Any, name: str = "y") -> list[tuple[Any, Any, str]]:
     """Each experiment's u, y, and label for messages, which is "" unless they came in lists."""
-    if y is None:
-        raise ValueError(f"{name} is None. For a series with no inputs, pass None as u, then it.")
-    if not is_list_of_series("u", u) if u is not None else not is_list_of_series(name, y):
+    require_outputs(name, y)
+    if not (is_list_of_series(name, y) if u is None else is_list_of_series("u", u)):
         return [(u, y, "")]
     if not isinstance(y, list | tuple) or (u is not None and len(u) != len(y)):
-        raise ValueError(f"u is a list of {len(u)} experiments, so {name} must be one too.")
+        raise ValueError(
+            f"u is a list of {len(u)} experiments, so {name} must be a list of as many. "
+            "For one experiment with several inputs, make them the columns of one array."
+        )
     return [(None if u is None else u[i], each, f"[{i}]") for i, each in enumerate(y)]
 
 

@@ -1,16 +1,16 @@
 """The `MLPRegressor` inside: first a template of settings, then the holder of the networks."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from gpu_mlp.checks import check_choice, check_count, check_number
+from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment
+from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.model.network import Network
@@ -29,9 +29,7 @@ SUPPORTED = {
 def new_template(estimator: Any) -> MLPRegressor:
     """A checked, unfitted copy. A setting that would have no effect is refused, not ignored."""
     if estimator is None:
-        template = MLPRegressor((DEFAULT_UNITS,), shortcut=True)
-        vars(template)["n_networks"] = DEFAULT_COMMITTEE
-        return template
+        return MLPRegressor((DEFAULT_UNITS,), shortcut=True, n_networks=DEFAULT_COMMITTEE)
     if not isinstance(estimator, MLPRegressor):
         raise TypeError(f"estimator must be a gpu_mlp.MLPRegressor or None, not {estimator!r}.")
     for name, default in MLPRegressor().get_params(deep=False).items():
@@ -41,13 +39,10 @@ def new_template(estimator: Any) -> MLPRegressor:
                 f"It takes {', '.join(sorted(SUPPORTED))}."
             )
     template = clone(estimator)
-    vars(template).update(n_networks=getattr(estimator, "n_networks", 1))
     template.callback = estimator.callback  # Not a copy, which would keep its findings to itself.
-    check_count("n_networks", template.n_networks)
+    template._check_parameters()
+    template._output_activation()  # It checks the loss.
     check_choice("scaling for NARXRegressor", template.scaling, (True, False))
-    check_choice("loss", template.loss, ("auto", "squared_error", "huber", "cauchy"))
-    if template.alpha != "auto":
-        check_number("alpha", template.alpha)
     return template
 
 
@@ -64,8 +59,7 @@ def start_estimator(
     template.target_scaling_ = of_outputs
     template.n_outputs_, template._flat_targets = y.shape[1], flat
     template._seed = int(check_random_state(template.random_state).randint(2**31))
-    sizes = template.hidden_layer_sizes
-    hidden = (sizes,) if isinstance(sizes, Integral) else tuple(sizes)
+    hidden = as_layers(template.hidden_layer_sizes)
     layer_sizes = template.input_scaling_.n_scaled, *hidden, y.shape[1]
     rng = np.random.default_rng(template._seed)
     networks = [_new_network(template, layer_sizes, rng) for _ in range(template.n_networks)]
