@@ -52,11 +52,11 @@ class Loop:
         return median(np.ptp(each.times) / (each.n_iter - 1) for each in results[-3:])
 
 
-def compare(report, case, peer, ours, theirs, target):
+def compare(report, shape, peer, ours, theirs, target):
     report(
         "One closed-loop LM iteration",
         {
-            "samples, lags, units, window": ", ".join(map(str, case)),
+            "samples, lags, units, window": ", ".join(map(str, shape)),
             "peer": peer,
             "ours, ms": 1e3 * ours,
             "peer, ms": 1e3 * theirs,
@@ -67,24 +67,24 @@ def compare(report, case, peer, ours, theirs, target):
 
 
 @pytest.mark.parametrize(
-    "case",
+    "shape",
     [(1024, 8, 4, 32), (1024, 8, 4, 1024), (65536, 5, 10, 128), (65536, 5, 10, 65536)],
     ids=str,
 )
-def test_against_jax(benchmark, report, device, case):
-    n_rows, n_lags, _, window = case
-    loop, damping = Loop(device, *case), float(n_rows)
+def test_against_jax(benchmark, report, device, shape):
+    n_rows, n_lags, _, window = shape
+    loop, damping = Loop(device, *shape), float(n_rows)
     trial = make_jax_trial(loop.network(), loop.X, loop.Y, n_lags, window, damping)
     first_step = loop.train(LM("classic", damping=damping), max_iter=1)
     assert trial() == pytest.approx(2 * n_rows * first_step.loss_curve[0], rel=1e-6)
-    compare(report, case, "JAX", loop.seconds_per_iteration(benchmark), warm_seconds(trial), 2)
+    compare(report, shape, "JAX", loop.seconds_per_iteration(benchmark), warm_seconds(trial), 2)
 
 
 def test_against_pyrenn(benchmark, report, device):
-    pyrenn, case = pytest.importorskip("pyrenn"), (1024, 8, 4, 1024)
-    loop = Loop(device, *case, shortcut=False)
+    pyrenn, shape = pytest.importorskip("pyrenn"), (1024, 8, 4, 1024)
+    loop = Loop(device, *shape, shortcut=False)
     trial = make_pyrenn_trial(pyrenn, loop.network(), loop.u[8:], loop.y[8:], n_lags=8)
-    compare(report, case, "pyrenn", loop.seconds_per_iteration(benchmark), warm_seconds(trial), 10)
+    compare(report, shape, "pyrenn", loop.seconds_per_iteration(benchmark), warm_seconds(trial), 10)
 
 
 @pytest.mark.parametrize("n_rows", [10**4, 10**5, 10**6])

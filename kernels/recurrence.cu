@@ -11,15 +11,16 @@ struct Tap {
 };
 
 // Launch: a grid of (teams, networks). A team takes every gridDim.x-th window; a thread, a unit.
-__global__ void run_freely(const int* __restrict__ table,     // The layout and the links.
-                           const Real* __restrict__ weights,  // (networks, n_weights)
-                           const Real* __restrict__ inputs,   // (n_rows, n_inputs)
-                           const int* __restrict__ taps,      // (n_taps, 3)
-                           const int* __restrict__ edges,     // (n_windows + 1,)
-                           const double* __restrict__ where,  // (networks,), or null.
-                           Real* scratch,                     // (networks, teams, inputs + units)
-                           Real* outputs,                     // (networks, n_rows, n_outputs)
-                           int n_rows, int n_taps, int n_windows) {
+__global__ void __launch_bounds__(512, 1)
+    run_freely(const int* __restrict__ table,     // The layout and the links.
+               const Real* __restrict__ weights,  // (networks, n_weights)
+               const Real* __restrict__ inputs,   // (n_rows, n_inputs)
+               const int* __restrict__ taps,      // (n_taps, 3)
+               const int* __restrict__ edges,     // (n_windows + 1,)
+               const double* __restrict__ where,  // (networks,), or null.
+               Real* scratch,                     // (networks, teams, inputs + units)
+               Real* outputs,                     // (networks, n_rows, n_outputs)
+               int n_rows, int n_taps, int n_windows) {
     const long long network = blockIdx.y;
     if (where && !where[network]) return;
     const Layout layout = read_layout(table);

@@ -21,13 +21,21 @@ from gpu_mlp.backends.cpu.passes import (
     output_units,
     sensitivities,
 )
-from gpu_mlp.backends.cpu.sweep import apply_loss, write_input_jacobian, write_jacobian
+from gpu_mlp.backends.cpu.sweep import (
+    apply_loss,
+    transpose_in,
+    write_input_jacobian,
+    write_jacobian,
+)
+
+LEAST_VECTOR_UNITS = 16
 
 
 class Scratch(NamedTuple):
     """One thread's working memory. A ring keeps the last rows, for the taps to read."""
 
     values: np.ndarray  # One row's inputs and units.
+    transposes: np.ndarray  # The weights, with each matrix transposed.
     history: np.ndarray  # (ring, M): the outputs.
     tape: np.ndarray  # (n_features, block_rows)
     sides: np.ndarray  # (2, inputs or outputs, block_rows)
@@ -46,6 +54,10 @@ def run_windows(
     Unless they are empty, fill `outputs`, and the lower triangle of `gram` with [J e]^T [J e].
     """
     tape, n_outputs, loss = scratch.tape, layout.n_outputs, 0.0
+    for link in links:
+        transpose_in(
+            link_matrix(weights, link), link.n_out, transposed_matrix(scratch.transposes, link)
+        )
     for first in range(begin, end, tape.shape[1]):
         n_rows, slot = min(tape.shape[1], end - first), (first - begin) % len(scratch.history)
         block_ages = ages[first : first + n_rows]
@@ -93,20 +105,43 @@ def run_block(
             tape[i, row] = values[i]
         for index in range(layout.n_links):
             link = links[index]
-            matrix = link_matrix(weights, link)
             x = matrix_at(values, link.source, 1, link.n_in)
             v = matrix_at(values, link.target, 1, link.n_out)
             shortcut = index == layout.n_layers
             start = v if shortcut else matrix_at(weights, link.biases, 1, link.n_out)
-            for j in range(link.n_out):
-                total = start[0, j]
-                for i in range(link.n_in):
-                    total += matrix[j, i] * x[0, i]
-                v[0, j] = total
+            if link.n_out < LEAST_VECTOR_UNITS:
+                add_by_rows(link_matrix(weights, link), x, start, v)
+            else:
+                add_by_columns(transposed_matrix(scratch.transposes, link), x, start, v)
             if index < layout.n_layers - 1:
                 call_loop(loops.hidden_value, link.n_out, (v,))
         for m in range(layout.n_outputs):
             history[slot + row, m] = y[0, m]
+
+
+@subroutine
+def add_by_rows(matrix: Any, x: Any, start: Any, v: Any) -> None:
+    for j in range(matrix.shape[0]):
+        total = start[0, j]
+        for i in range(matrix.shape[1]):
+            total += matrix[j, i] * x[0, i]
+        v[0, j] = total
+
+
+@subroutine
+def add_by_columns(transposed: Any, x: Any, start: Any, v: Any) -> None:
+    """The same sums in the same order, but vectorised along the units."""
+    for j in range(transposed.shape[1]):
+        v[0, j] = start[0, j]
+    for i in range(transposed.shape[0]):
+        value = x[0, i]
+        for j in range(transposed.shape[1]):
+            v[0, j] += transposed[i, j] * value
+
+
+@subroutine
+def transposed_matrix(transposes: Any, link: Any) -> Any:
+    return matrix_at(transposes, link.weights, link.n_in, link.n_out)
 
 
 @subroutine

@@ -33,7 +33,8 @@ class CpuRecurrence:
         shares = np.linspace(0, len(setup.rows.inputs), n_runs + 1)
         self._edges = np.unique(feedback.edges[np.searchsorted(feedback.edges, shares)]).tolist()
         self._grams = np.zeros((setup.n_networks, len(self._edges) - 1, size, size))
-        self._scratch = [self._new_scratch(size) for _ in range(THREADS.count)]
+        n_workers = min(THREADS.count, setup.n_networks * (len(self._edges) - 1))
+        self._scratch = [self._new_scratch(size) for _ in range(n_workers)]
 
     def run(self, sweep: Sweep) -> None:
         setup, feedback, dtype = self._setup, self._feedback, self._setup.architecture.dtype
@@ -71,6 +72,7 @@ class CpuRecurrence:
         ring = self._feedback.ring_rows(block)
         return Scratch(
             values=np.empty(n_inputs + layout.n_units, dtype),
+            transposes=np.empty(layout.n_weights, dtype),
             history=np.empty((ring, n_outputs), dtype),
             tape=np.zeros((layout.n_features, block), dtype),
             sides=np.empty((2, max(n_inputs, n_outputs), block), dtype),

@@ -38,9 +38,13 @@ class Lags:
 
     def regressors(self, experiment: Experiment) -> np.ndarray:
         """A row for each sample after the initial state."""
-        times = np.arange(self.longest, len(experiment))[:, None]
-        sources = (experiment.y, self.outputs), (experiment.u, self.inputs)
-        return np.hstack([series[times - table[:, 1], table[:, 0]] for series, table in sources])
+        start, end = self.longest, len(experiment)
+        columns = [
+            series[start - lag : end - lag, channel]
+            for series, table in ((experiment.y, self.outputs), (experiment.u, self.inputs))
+            for channel, lag in table.tolist()
+        ]
+        return np.stack(columns, axis=1)
 
     def rows(self, experiments: Sequence[Experiment]) -> tuple[np.ndarray, np.ndarray]:
         """The regressors and targets of one experiment after another."""

@@ -33,6 +33,11 @@ def refuse_ambiguous_start(**series: Any) -> None:
     """The first call fixes the channels, so it must be clear which axis is which."""
     for name, values in series.items():
         shape: tuple[int, ...] = () if values is None else as_array(name, values).shape
+        if len(shape) == 2 and shape[1] > max(shape[0], MOST_LIKELY_CHANNELS) and shape[0] > 1:
+            raise ValueError(
+                f"{name} has {shape[0]} samples of {shape[1]:,} channels. Time runs down the rows, "
+                "and each call takes one experiment. If that shape is right, start with one row."
+            )
         if len(shape) == 1 and 1 < shape[0] <= MOST_LIKELY_CHANNELS:
             raise ValueError(
                 f"{name} could be one sample of {shape[0]} channels, or {shape[0]} samples of one. "

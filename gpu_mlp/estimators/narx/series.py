@@ -70,7 +70,7 @@ class Channels:
 
 def read_inputs(name: str, u: Any, channels: Channels, n_samples: int) -> np.ndarray:
     """The inputs as a table, which has `n_samples` empty rows for a model with none."""
-    if channels.count:
+    if channels.count or np.shape(u)[1:] == (0,):
         return channels.read(name, u)
     if u is not None:
         raise ValueError(f"{name} was given, but the model has no inputs. Pass None for it.")

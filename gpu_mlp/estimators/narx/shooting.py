@@ -136,7 +136,8 @@ class Shooting:
         estimator = self._estimator
         solver = find_solver(estimator.solver, networks[0].architecture, len(record.X), "auto")
         if not isinstance(solver, LM):
-            settings = settings | {"max_iter": estimator.max_iter, "random_state": estimator._seed}
+            own = {"max_iter": estimator.max_iter, "shuffle": estimator.shuffle}
+            settings = settings | own | {"random_state": estimator._seed}
         if estimator.alpha == "auto" and not solver.takes_weight_decay:
             settings = settings | {"weight_decay": 0}
         results = train_together(networks, record.X, record.Y, solver, **settings)

@@ -22,7 +22,7 @@ OUTPUT_SHRINK = 0.1  # With a shortcut, the fit then starts close to a linear mo
 SUPPORTED = {
     "hidden_layer_sizes", "activation", "shortcut", "n_networks", "scaling", "dtype", "device",
     "solver", "loss", "loss_scale", "alpha", "max_iter", "tol", "max_time", "memory_limit",
-    "callback", "verbose", "random_state",
+    "callback", "verbose", "random_state", "shuffle", "early_stopping",
 }  # fmt: skip
 
 
@@ -43,6 +43,8 @@ def new_template(estimator: Any) -> MLPRegressor:
     template._check_parameters()
     template._output_activation()  # It checks the loss.
     check_choice("scaling for NARXRegressor", template.scaling, (True, False))
+    # No stage stops early: the hold-out only chooses among them.
+    check_choice("early_stopping for NARXRegressor", template.early_stopping, ("auto", False))
     return template
 
 

@@ -107,6 +107,7 @@ def test_bad_data(data, message):
         ({"estimator__scaling": "whiten"}, "scaling for NARXRegressor"),
         ({"estimator__target_transform": "log"}, "cannot use its estimator's target_transform"),
         ({"estimator__warm_start": True}, "cannot use its estimator's warm_start"),
+        ({"estimator__early_stopping": True}, "early_stopping for NARXRegressor"),
         ({"estimator__alpha": -1}, "alpha"),
         ({"estimator__loss": "cross_entropy"}, "Unknown loss"),
     ],

@@ -72,5 +72,7 @@ def test_refusals():
         quick().partial_fit([1, 2], [3, 4])
     with pytest.raises(ValueError, match="'lm' solver cannot learn a sample at a time"):
         quick(solver="lm").partial_fit(*simple_plant(20))
+    with pytest.raises(ValueError, match="each call takes one experiment"):
+        quick().partial_fit(None, list(simple_plant(50)))
     with pytest.raises(ValueError, match="no samples"):
         quick().partial_fit([], [])
