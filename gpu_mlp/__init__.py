@@ -1,18 +1,20 @@
 """Levenberg-Marquardt training of multilayer perceptrons, on CUDA and on the CPU."""
 
-from gpu_mlp import solvers
+from gpu_mlp import io, plot, solvers
 from gpu_mlp.backends.dispatch import DeviceError
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.cross_validated import MLPClassifierCV, MLPRegressorCV
 from gpu_mlp.estimators.diagnosis import Diagnosis, diagnose
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
+from gpu_mlp.estimators.saving import load
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.hints import Invariant, Monotonic, Odd, Range
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import Smoothness, WeightElimination
 from gpu_mlp.model.problem import EvidenceSettings
 from gpu_mlp.selection.criteria import information_criteria, rows_needed
+from gpu_mlp.storage import FormatError
 from gpu_mlp.training.history import Iteration, TrainingResult
 from gpu_mlp.training.train import train, train_together
 
@@ -21,6 +23,7 @@ __all__ = [
     "DeviceError",
     "Diagnosis",
     "EvidenceSettings",
+    "FormatError",
     "Invariant",
     "Iteration",
     "MLPClassifier",
@@ -37,6 +40,9 @@ __all__ = [
     "diagnose",
     "grow",
     "information_criteria",
+    "io",
+    "load",
+    "plot",
     "prune",
     "rows_needed",
     "solvers",
