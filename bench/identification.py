@@ -61,7 +61,11 @@ def tanks():
 def silverbox():
     record = load("silverbox.csv")
     tests = {"multisine": record[:, 105712:127400], "growing amplitude": record[:, 100:40575]}
-    for title, n_seeds, settings in (("defaults", 10, {}), ("open loop", 5, {"windows": ()})):
+    for title, n_seeds, settings in (
+        ("10 units", 5, {"estimator": MLPRegressor(10, shortcut=True)}),
+        ("defaults", 10, {}),
+        ("open loop", 5, {"windows": ()}),
+    ):
         models = [
             NARXRegressor(5, range(6), random_state=seed, **settings).fit(*record[:, 40650:105712])
             for seed in range(n_seeds)
