@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpu_mlp import MLPRegressor
-from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
+from gpu_mlp import DivergenceError, MLPRegressor, NARXRegressor
 
 GIVEN = 50  # The samples that both benchmarks allow for setting the state.
 

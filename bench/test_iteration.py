@@ -11,7 +11,8 @@ from gpu_mlp import train, train_together
 from gpu_mlp.solvers import LM
 
 TARGETS = {  # On the CPU, and on a GPU.
-    "small": (3, 2), "shallow": (4, 3), "deep": (3.3, 3), "many outputs": (16, 12), "wide": (40, 10),
+    "small": (3, 2), "shallow": (4, 3), "deep": (3.3, 3), "many outputs": (16, 12),
+    "wide": (40, 10),
 }  # fmt: skip
 N_RESTARTS = 256
 LARGEST_JACOBIAN = 2**32  # Bytes. The peers keep several copies of it.

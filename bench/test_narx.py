@@ -9,10 +9,9 @@ import pytest
 from bench.identification import swing
 from bench.measuring import warm_seconds
 from bench.narx_peers import make_jax_trial, make_pyrenn_trial
-from gpu_mlp import MLPRegressor, Network
+from gpu_mlp import MLPRegressor, NARXRegressor, Network
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
-from gpu_mlp.estimators.narx import NARXRegressor
 from gpu_mlp.model.closed_loop import ClosedLoopProblem
 from gpu_mlp.model.problem import pose_problem
 from gpu_mlp.solvers import LM
@@ -56,12 +55,12 @@ def compare(report, shape, peer, ours, theirs, target):
     report(
         "One closed-loop LM iteration",
         {
-            "samples, lags, units, window": ", ".join(map(str, shape)),
-            "peer": peer,
-            "ours, ms": 1e3 * ours,
-            "peer, ms": 1e3 * theirs,
-            "speed-up": theirs / ours,
-            "target": target,
+            "Samples, lags, units, window": ", ".join(map(str, shape)),
+            "Peer": peer,
+            "Ours, ms": 1e3 * ours,
+            "Peer, ms": 1e3 * theirs,
+            "Ratio": theirs / ours,
+            "Target": target,
         },
     )
 
@@ -90,11 +89,11 @@ def test_against_pyrenn(benchmark, report, device):
 @pytest.mark.parametrize("n_rows", [10**4, 10**5, 10**6])
 def test_time_by_length(benchmark, report, device, n_rows):
     iteration = Loop(device, n_rows, 2, 10, 1000).seconds_per_iteration(benchmark, max_iter=4)
-    row = {"samples": n_rows, "one iteration, ms": 1e3 * iteration}
+    row = {"Samples": n_rows, "One iteration, ms": 1e3 * iteration}
     u, y, _ = swing(n_rows, seed=0)
     for n_networks in (1, 5):
         estimator = MLPRegressor(10, shortcut=True, n_networks=n_networks, device=device)
         model = NARXRegressor(5, range(6), estimator, random_state=0).fit(u[:1000], y[:1000])
         seconds = warm_seconds(lambda model=model: model.simulate(u, y[:5]))
-        row[f"simulate {n_networks} x 10 units, ms"] = 1e3 * seconds
+        row[f"Simulate {n_networks} x 10 units, ms"] = 1e3 * seconds
     report("Time by length", row)

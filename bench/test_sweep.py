@@ -60,7 +60,7 @@ def summarise(request, report, benchmark, device):
                 "Median": float(np.median(list(found.values()))),
                 "Worst": found[worst],
                 "Worst case": ", ".join(map(str, worst)),
-                "Missed": f"{'**' * bool(n_missed)}{n_missed} of {len(found)}{'**' * bool(n_missed)}",
+                "Missed": ("**{} of {}**" if n_missed else "{} of {}").format(n_missed, len(found)),
             },
         )
 

@@ -8,7 +8,7 @@ import argparse
 
 import numpy as np
 
-from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp import NARXRegressor
 
 LAST_FITTED_YEAR = 1920
 LAGS = 9

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import least_squares
 
-from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp import NARXRegressor
 
 MOST_TORQUE = 0.8
 NOISE = 0.002

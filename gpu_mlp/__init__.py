@@ -5,6 +5,7 @@ from gpu_mlp.backends.dispatch import DeviceError
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.cross_validated import MLPClassifierCV, MLPRegressorCV
 from gpu_mlp.estimators.diagnosis import Diagnosis, diagnose
+from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
 from gpu_mlp.estimators.saving import load
@@ -22,6 +23,7 @@ __all__ = [
     "Activation",
     "DeviceError",
     "Diagnosis",
+    "DivergenceError",
     "EvidenceSettings",
     "FormatError",
     "Invariant",
@@ -31,6 +33,7 @@ __all__ = [
     "MLPRegressor",
     "MLPRegressorCV",
     "Monotonic",
+    "NARXRegressor",
     "Network",
     "Odd",
     "Range",

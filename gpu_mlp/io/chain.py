@@ -101,8 +101,8 @@ def describe(model: Model) -> tuple[Chain, Interface]:
     if not isinstance(model, MLPRegressor | MLPClassifier):
         raise TypeError(
             f"Cannot export a {type(model).__module__}.{type(model).__name__}. Pass gpu_mlp's "
-            "MLPRegressor, MLPClassifier or Network: a search's best_estimator_, for instance, or "
-            "what from_sklearn, from_torch or from_matlab returns."
+            "MLPRegressor, MLPClassifier or Network: a search's best_estimator_, for instance, a "
+            "NARXRegressor's estimator_, or what from_sklearn, from_torch or from_matlab returns."
         )
     check_is_fitted(model)
     names = list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None

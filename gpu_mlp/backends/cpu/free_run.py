@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import Data, Loops
+from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import PLAIN, UPPER, call_loop, matrix_at, syrk
 from gpu_mlp.backends.cpu.passes import (
@@ -27,12 +27,13 @@ from gpu_mlp.backends.cpu.sweep import (
     write_input_jacobian,
     write_jacobian,
 )
+from gpu_mlp.backends.cpu.team import share
 
 LEAST_VECTOR_UNITS = 16
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory. A ring keeps the last rows, for the taps to read."""
+    """Each thread's working memory, or one's. A ring keeps the last rows for the taps."""
 
     values: np.ndarray  # One row's inputs and units.
     transposes: np.ndarray  # The weights, with each matrix transposed.
@@ -45,6 +46,30 @@ class Scratch(NamedTuple):
 
 
 @kernel
+def run_loops(
+    board: Any, network: Any, rows: Data, taps: Any, ages: Any, weights: Any, outputs: Any,
+    grams: Any, losses: Any, scratch: Scratch, edges: Any, networks: Any, n_threads: int,
+) -> None:  # fmt: skip
+    """Each of the `networks` has a task, a gram and a loss for each run of rows between `edges`."""
+    job = network, rows, taps, ages, weights, (outputs, grams, losses), scratch, edges, networks
+    share(board, run_share, job, len(networks) * losses.shape[1], n_threads)
+
+
+@subroutine
+def run_share(job: Any, task: int, worker: int) -> None:
+    network, rows, taps, ages, weights, (outputs, grams, losses), each, edges, networks = job
+    k, run = networks[task // losses.shape[1]], task % losses.shape[1]
+    scratch = Scratch(
+        each.values[worker], each.transposes[worker], each.history[worker], each.tape[worker],
+        each.sides[worker], each.slopes[worker], each.derivatives[worker], each.augmented[worker],
+    )  # fmt: skip
+    losses[k, run] = run_windows(
+        network[0], network[1], network[2], own_data(rows, k), taps, ages, weights[k],
+        own(outputs, k), own(own(grams, k), run), scratch, edges[run], edges[run + 1],
+    )  # fmt: skip
+
+
+@subroutine
 def run_windows(
     layout: Any, links: Any, loops: Loops, data: Data, taps: Any, ages: Any, weights: Any,
     outputs: Any, gram: Any, scratch: Scratch, begin: int, end: int,

@@ -2,15 +2,22 @@
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import FLOAT64, bind_data, bind_links, bind_loops, nothing, row_of
-from gpu_mlp.backends.cpu.free_run import Scratch, carry_derivatives, run_windows
+from gpu_mlp.backends.cpu.binding import (
+    FLOAT64,
+    bind_links,
+    bind_loops,
+    bind_rows,
+    nothing,
+    or_nothing,
+)
+from gpu_mlp.backends.cpu.free_run import Scratch, carry_derivatives, run_loops
 from gpu_mlp.backends.cpu.sweeper import ENTRY_COST
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
-BLOCK_ROWS = 136  # Not a power of two, at which a row's features would share a few cache sets.
+BLOCK_ROWS = 144  # Not a power of two, at which a row's features would share a few cache sets.
 SERIAL_COST = 16  # Of a multiply-add that waits for the last one, in those of a matrix product.
 
 
@@ -21,7 +28,7 @@ class CpuRecurrence:
         self._setup, self._feedback = setup, feedback
         self._layout = layout = TapeLayout.of(setup.architecture, curvature=setup.curvature)
         self._links, self._loops = bind_links(setup), bind_loops(setup)
-        self._data = [bind_data(setup, network) for network in range(setup.n_networks)]
+        self._rows = bind_rows(setup)
 
         size = layout.n_weights + 1 if setup.curvature else 0
         row_work = SERIAL_COST * layout.n_weights + ENTRY_COST * layout.n_units
@@ -31,30 +38,26 @@ class CpuRecurrence:
             max(setup.tape_bytes // (1 + 8 * setup.n_networks * size**2), 1),
         )
         shares = np.linspace(0, len(setup.rows.inputs), n_runs + 1)
-        self._edges = np.unique(feedback.edges[np.searchsorted(feedback.edges, shares)]).tolist()
+        self._edges = np.unique(feedback.edges[np.searchsorted(feedback.edges, shares)])
         self._grams = np.zeros((setup.n_networks, len(self._edges) - 1, size, size))
         n_workers = min(THREADS.count, setup.n_networks * (len(self._edges) - 1))
-        self._scratch = [self._new_scratch(size) for _ in range(n_workers)]
+        n_workers = min(THREADS.count, setup.n_networks * n_runs)
+        self._scratch = self._new_scratch(size, n_workers)
 
     def run(self, sweep: Sweep) -> None:
         setup, feedback, dtype = self._setup, self._feedback, self._setup.architecture.dtype
-        networks = range(setup.n_networks) if sweep.where is None else sweep.where.nonzero()[0]
-        weights, n_runs = sweep.weights.astype(dtype, copy=False), len(self._edges) - 1
-        losses = np.empty((len(networks), n_runs))
-
-        def run_share(task: int, worker: int) -> None:
-            index, run = divmod(task, n_runs)
-            k = networks[index]
-            gram = nothing(FLOAT64, 2) if sweep.vector is None else self._grams[k, run]
-            losses[index, run] = run_windows(
-                self._layout, self._links, self._loops, self._data[k], feedback.taps,
-                feedback.ages, weights[k], row_of(sweep.outputs, k, dtype, ndim=2), gram,
-                self._scratch[worker], self._edges[run], self._edges[run + 1],
-            )  # fmt: skip
-
-        THREADS.run(run_share, losses.size, THREADS.for_work(len(networks) * self._work))
+        networks = np.arange(setup.n_networks) if sweep.where is None else sweep.where.nonzero()[0]
+        losses = np.empty(self._grams.shape[:2])
+        run_loops(
+            THREADS.board, (self._layout, self._links, self._loops), self._rows, feedback.taps,
+            feedback.ages, sweep.weights.astype(dtype, copy=False),
+            or_nothing(sweep.outputs, dtype, 3),
+            nothing(FLOAT64, 2)[None, None] if sweep.vector is None else self._grams, losses,
+            self._scratch, self._edges, networks,
+            min(THREADS.for_work(len(networks) * self._work), len(self._scratch.tape)),
+        )  # fmt: skip
         if sweep.loss is not None:
-            sweep.loss[networks] = losses.sum(axis=1)
+            sweep.loss[networks] = losses[networks].sum(axis=1)
         for k in networks if sweep.vector is not None else ():
             gram = self._grams[k].sum(axis=0)
             if sweep.gradient is not None:
@@ -64,21 +67,21 @@ class CpuRecurrence:
             if sweep.matrix is not None:
                 sweep.matrix[k] = gram[:-1, :-1]
 
-    def _new_scratch(self, gram_size: int) -> Scratch:
+    def _new_scratch(self, gram_size: int, n_workers: int) -> Scratch:
         layout, dtype = self._layout, self._setup.architecture.dtype
         n_inputs, n_outputs = layout.n_inputs, layout.n_outputs
         row_bytes = 8 * THREADS.count * (layout.n_features + 3 * n_outputs * gram_size)
-        block = min(BLOCK_ROWS, max(self._setup.tape_bytes // row_bytes // 8, 1) * 8)
+        block = min(BLOCK_ROWS, max(self._setup.tape_bytes // row_bytes // 16, 1) * 16)
         ring = self._feedback.ring_rows(block)
         return Scratch(
-            values=np.empty(n_inputs + layout.n_units, dtype),
-            transposes=np.empty(layout.n_weights, dtype),
-            history=np.empty((ring, n_outputs), dtype),
-            tape=np.zeros((layout.n_features, block), dtype),
-            sides=np.empty((2, max(n_inputs, n_outputs), block), dtype),
-            slopes=np.empty((block * n_outputs, n_inputs), dtype),
-            derivatives=np.empty((ring * n_outputs, max(gram_size - 1, 0)), dtype),
-            augmented=np.empty((block * n_outputs, gram_size)),
+            values=np.zeros((n_workers, n_inputs + layout.n_units), dtype),
+            transposes=np.zeros((n_workers, layout.n_weights), dtype),
+            history=np.zeros((n_workers, ring, n_outputs), dtype),
+            tape=np.zeros((n_workers, layout.n_features, block), dtype),
+            sides=np.zeros((n_workers, 2, max(n_inputs, n_outputs), block), dtype),
+            slopes=np.zeros((n_workers, block * n_outputs, n_inputs), dtype),
+            derivatives=np.zeros((n_workers, ring * n_outputs, max(gram_size - 1, 0)), dtype),
+            augmented=np.zeros((n_workers, block * n_outputs, gram_size)),
         )
 
 

@@ -142,7 +142,7 @@ def _sine(dtype: np.dtype, *, quarter_turns: int) -> Function:
     def sine(x: Any) -> Any:
         # x is m 2**shift, and m is below 2**53; the table has 2**shift / (pi / 2), modulo 4.
         bits = np.float64(x).view(np.int64)
-        shift = np.uint64(max(((bits >> 52) & 0x7FF) - 1075, 0))
+        shift = np.uint64(max(int((bits >> 52) & 0x7FF) - 1075, 0))
         m = np.int64(bits - (np.int64(shift) << 52)).view(np.float64)
         first, second = m * table[0, shift], m * table[1, shift]
         first_error, second_error = (

@@ -11,6 +11,7 @@ from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.model.arrays import as_array
 from gpu_mlp.solvers import LRLS
 from gpu_mlp.solvers.base import ONLINE
+from gpu_mlp.storage import Storable
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.train import train_together
 
@@ -21,7 +22,7 @@ DRIFT = 1e-6  # Of a weight's variance in one sample. The solver's own would cha
 
 
 @dataclass(frozen=True)
-class Stream:
+class Stream(Storable):
     """What one call of `partial_fit` leaves for the next."""
 
     tail: Experiment | None = None  # The last samples, for the next ones' lags.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
@@ -34,9 +34,10 @@ from gpu_mlp.estimators.narx.shooting import Record, Shooting, plan_stages
 from gpu_mlp.estimators.narx.simulation import RUNAWAY, DivergenceError, free_run, run_jacobian
 from gpu_mlp.estimators.narx.template import new_template, scaled_rows, start_estimator, value_range
 from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.estimators.saving import StorableEstimator
 
 
-class NARXRegressor(RegressorMixin, BaseEstimator):
+class NARXRegressor(RegressorMixin, StorableEstimator):
     """A dynamic model, trained to run freely on its own outputs::
 
         y[t] = f(y[t - 1], y[t - 2], ..., u[t - 1], u[t - 2], ...)
@@ -213,6 +214,17 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
     @property
     def _outputs(self) -> Channels:
         return Channels(self.n_outputs_, self.output_names_)
+
+    def _check_loaded(self) -> None:
+        for table, n_channels in (
+            (self.output_lags_, self.n_outputs_),
+            (self.input_lags_, self.n_inputs_),
+        ):
+            if table.dtype.kind != "i" or (table < 0).any() or (table[:, 0] >= n_channels).any():
+                raise ValueError("the lags do not fit the channels")
+        ends = len(self.output_lags_) + len(self.input_lags_), self.n_outputs_
+        if ends != (self.estimator_.n_features_in_, len(self.estimator_.target_scaling_.offset)):
+            raise ValueError("the lags do not fit the network")
 
     def _set_channels(self, u: Any, y: Any, label: str) -> None:
         """Take the channels from an experiment, and work out their lags."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.model.arrays import as_array, move
+from gpu_mlp.storage import Storable
 
 
 @dataclass(frozen=True)
-class Experiment:
+class Experiment(Storable):
     """One unbroken record. Both tables are (n_samples, n_channels); `u` may have no channels."""
 
     u: np.ndarray

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
+from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp.io.c.dynamics import Dynamics
 from gpu_mlp.io.c.interface import (
     Public,
     c_files,
@@ -53,7 +56,7 @@ class CExport:
 
 
 def to_c(
-    model: Model,
+    model: Model | NARXRegressor,
     folder: str | PathLike[str],
     name: str = "model",
     *,
@@ -64,10 +67,11 @@ def to_c(
 
     ``name_predict(x, y)`` computes one row of `predict`, or of a classifier's `predict_proba`, and
     ``name_jacobian(x, jacobian)`` its derivatives by the inputs. Weights of zero are left out.
+    A `NARXRegressor` also gets ``name_step``, ``name_step_jacobian`` and ``name_observe``.
 
     Parameters
     ----------
-    model : MLPRegressor, MLPClassifier or Network
+    model : MLPRegressor, MLPClassifier, NARXRegressor or Network
     folder : path
         Where ``name.h`` and ``name.c`` go. It is made if need be.
     name : str, default="model"
@@ -80,14 +84,23 @@ def to_c(
     """
     _check_name(name)
     dtype, folder = check_dtype(dtype), Path(folder)
+    dynamics = None
+    if isinstance(model, NARXRegressor):
+        check_is_fitted(model)
+        model, dynamics = model.estimator_, Dynamics(model, name, dtype)
     chain, interface = describe(model)
     program = Program(chain, name, dtype)
     tables = public_tables(name, interface, dtype)
     errors = rounding_error(chain, probe_rows(chain, interface.input_range, X, dtype), dtype)
     sizes = {"N_INPUTS": chain.sizes[0], "N_OUTPUTS": chain.sizes[-1]}
     publics = [*_functions(program, interface, errors), *tables]
+    privates = program.definitions()
+    if dynamics is not None:
+        sizes |= dynamics.sizes
+        privates += dynamics.definitions()
+        publics += dynamics.functions()
     with replacing(folder) as staging:
-        for file, content in c_files(name, sizes, program.definitions(), publics).items():
+        for file, content in c_files(name, sizes, privates, publics).items():
             (staging / file).write_bytes(content)
     return CExport(
         folder / f"{name}.h",

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpu_mlp import MLPRegressor
-from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp import MLPRegressor, NARXRegressor
 
 OUTPUT_LAGS, INPUT_LAGS = [[1, 3], [2]], [[0, 4], [], [1]]
 

@@ -9,8 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 from bench.identification import free_run_error, swing
-from gpu_mlp import MLPRegressor
-from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp import MLPRegressor, NARXRegressor
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.shooting import Record, Stage, choose
 from tests.estimators.narx.plants import (

@@ -6,8 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 
-from gpu_mlp import MLPClassifier
-from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp import MLPClassifier, NARXRegressor
 from tests.estimators.narx.plants import quick, simple_plant
 
 u, y = (np.round(100 * each) for each in simple_plant(60))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpu_mlp.plot_series import free_run, residual_correlations
+from gpu_mlp.plot import free_run, residual_correlations
 from tests.estimators.narx.plants import (
     INPUT_LAGS,
     OUTPUT_LAGS,

@@ -89,9 +89,7 @@ def _panels(axes: Any, n_rows: int, n_columns: int) -> np.ndarray:
                 "Pass that many, or None."
             )
         return np.reshape(axes, (n_rows, n_columns))
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise ImportError("Plots need Matplotlib: run `pip install matplotlib`.") from None
+    from matplotlib import pyplot
+
     size = max(8, 4 * n_columns), 3 * n_rows
     return pyplot.subplots(n_rows, n_columns, squeeze=False, figsize=size, layout="constrained")[1]
