@@ -19,7 +19,9 @@ from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.tasks import new_task
 from gpu_mlp.formulas.activations import find_activation
-from gpu_mlp.model.arrays import as_array, as_weights, move
+from gpu_mlp.model.arrays import as_array, as_weights, distinct, move
+from gpu_mlp.model.blocks.opening import alongside, is_dask, open_table, outgrows
+from gpu_mlp.model.blocks.table import Table, rowwise, stored
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import input_range
 from gpu_mlp.selection.criteria import optimal_validation_share
@@ -29,6 +31,9 @@ from gpu_mlp.selection.splitting import Sample, canonical_sample
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
+from gpu_mlp.training.choice import is_full_batch
+
+MOST_SHARE = 0.25  # Of the free memory, for X. A fit in memory holds several copies of it.
 
 
 class BaseMLP(FittedMLP):
@@ -51,6 +56,7 @@ class BaseMLP(FittedMLP):
         Parameters
         ----------
         X : array or DataFrame of shape (n_rows, n_features)
+            A large `numpy.memmap` is streamed. Dask data stays on its workers.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
         sample_weight : array of shape (n_rows,), optional
             An integer weight counts as that many copies of the row.
@@ -64,7 +70,7 @@ class BaseMLP(FittedMLP):
 
         def fit_copy(model: Self, home: Backend) -> None:
             fresh = not (model.warm_start and hasattr(model, "networks_"))
-            given = model._read_sample(home, X, y, sample_weight, fresh=fresh)
+            given = model._read_sample(home, model._open(X), y, sample_weight, fresh=fresh)
             with checkpointing(model.checkpoint, model.checkpoint_interval) as checkpoints:
                 if checkpoints is not None and model.random_state is None:
                     model._seed = checkpoints.recall("seed", model._seed)
@@ -73,10 +79,10 @@ class BaseMLP(FittedMLP):
                     model._set_up(sample, given, groups, checkpoints)
                 else:
                     model._carry_on()
-                if not model.shuffle:
+                if not model.shuffle and not isinstance(sample.inputs, Table):
                     sample = sample[home.xp.argsort(sample.positions)]
                 task = model._task(sample, model.solver).with_run(checkpoint=checkpoints)
-                held = model._read_held(home, X_val, y_val)
+                held = model._read_held(home, model._open(X_val), y_val)
                 try:
                     fit = model._fit(task, held, grouped=groups is not None)
                 except KeyboardInterrupt:
@@ -145,22 +151,30 @@ class BaseMLP(FittedMLP):
         task = self._task(sample, "adam" if self.solver == "auto" else self.solver)
         self._keep(Fit(self.networks_, task.train(self.networks_, max_iter=1)), task)
 
+    def _open(self, X: Any) -> Any:
+        """X; as a `Table`, if it is to come in blocks."""
+        is_array = isinstance(X, np.ndarray) and X.ndim == 2
+        full_batch = is_array and is_full_batch(self.solver, len(X), self.batch_size)
+        large = outgrows(X, CPU, MOST_SHARE, self.memory_limit, full_batch=full_batch)
+        return open_table(X, self.memory_limit) if large or is_dask(X) else X
+
     def _read_sample(
         self, home: Backend, X: Any, y: Any, sample_weight: Any, *, fresh: bool
     ) -> Sample:
         if fresh:
             self._seed = int(check_random_state(self.random_state).randint(2**31))
         inputs = self._read_inputs(X, reset=fresh)
-        encoded = self._encode_targets(y, home, reset=fresh)
+        encoded = self._encode_targets(alongside(inputs, "y", y), home, reset=fresh)
         check_consistent_length(inputs, encoded["targets"])
-        weights = home.xp.ones(len(inputs))
+        positions = inputs.positions if isinstance(inputs, Table) else home.xp.arange(len(inputs))
+        weights = 0.0 * positions + 1
         if sample_weight is not None:
-            (weights,) = as_weights("sample_weight", sample_weight, [weights.shape], home, float)
+            given = alongside(inputs, "sample_weight", sample_weight)
+            weights = as_weights("sample_weight", given, [weights.shape], home, float)[0]
         if encoded.get("known") is not None:
             weights = weights * encoded["known"].any(axis=1)
         if not weights.any():
             raise ValueError("sample_weight is zero for every row. Give some row a weight.")
-        positions = home.xp.arange(len(inputs))
         return Sample(inputs, weights=weights, units=positions, positions=positions, **encoded)
 
     def _read_held(self, home: Backend, X_val: Any, y_val: Any) -> Sample | None:
@@ -173,6 +187,9 @@ class BaseMLP(FittedMLP):
     def _canonical(self, sample: Sample, groups: Any, home: Backend) -> Sample:
         if groups is None:
             return canonical_sample(sample, None, self._seed)
+        if isinstance(labels := alongside(sample.inputs, "groups", groups), Table):
+            numbers = stored(rowwise(np.searchsorted, distinct(labels), labels))
+            return canonical_sample(sample, numbers, self._seed)
         check_consistent_length(sample.inputs, groups)
         labels = groups if gpu_holding(groups) is None else move(as_array("groups", groups), CPU)
         numbers = np.unique(np.asarray(labels), return_inverse=True)[1].reshape(len(labels))

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from operator import getitem
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +17,9 @@ from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.arrays import as_array, move, namespace
+from gpu_mlp.model.arrays import as_array, distinct, move, namespace, sum_rows
+from gpu_mlp.model.blocks.opening import by_blocks
+from gpu_mlp.model.blocks.table import Table, each_block, rowwise, stored
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.splitting import Sample
 
@@ -59,17 +63,20 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
         return self._change(X, y, fit_copy)
 
+    @by_blocks
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, of shape (n_rows, n_classes), in the order of `classes_`."""
         with select_backend("auto", data=X).activate():
             return self._values(self._outputs(self._scaled_inputs(X)))
 
+    @by_blocks
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
         probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return namespace(probabilities).log(probabilities)
 
+    @by_blocks
     def predict(self, X: Any) -> Array:
         """Each row's most probable class. Text labels come back on the host, wherever X is."""
         probabilities = self.predict_proba(X)
@@ -121,36 +128,39 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
         labels = y if gpu_holding(y) is None else as_array("y", y).get()
-        labels = check_array(
-            labels, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y"
-        )
+        if not isinstance(labels, Table):
+            labels = check_array(
+                labels, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y"
+            )
         multilabel = labels.ndim == 2 and labels.shape[1] > 1
         if reset:
             self.multilabel_ = multilabel
         if self.multilabel_:
             return self._encode_labels(labels, home, reset=reset)
-        labels = column_or_1d(labels, warn=True)
-        assert_all_finite(labels, input_name="y")
-        check_classification_targets(labels)
+        labels = rowwise(partial(column_or_1d, warn=True), labels)
+        each_block(_check_labels, labels)
+        present = distinct(labels)
         # Before any network exists, only partial_fit can have set the classes.
         if reset and (hasattr(self, "networks_") or not hasattr(self, "classes_")):
-            self.classes_ = np.unique(labels)
+            self.classes_ = present
         if len(self.classes_) < 2:
             raise ValueError("y has only one class. A classifier needs rows of at least two.")
-        if len(unseen := np.setdiff1d(labels, self.classes_)):
+        if len(unseen := np.setdiff1d(present, self.classes_)):
             raise ValueError(
                 f"The model has no classes {unseen.tolist()}. Drop those rows, or fit afresh."
             )
-        codes = move(np.searchsorted(self.classes_, labels), home)
+        codes = rowwise(np.searchsorted, self.classes_, labels)
+        codes = move(stored(codes.astype(np.min_scalar_type(len(self.classes_)))), home)
         columns = home.xp.arange(int(self._is_binary), len(self.classes_))
         return {"targets": codes[:, None] == columns, "classes": codes}
 
-    def _encode_labels(self, labels: np.ndarray, home: Backend, *, reset: bool) -> dict[str, Array]:
-        table = as_array("y", labels).reshape(len(labels), -1)
+    def _encode_labels(self, labels: Array, home: Backend, *, reset: bool) -> dict[str, Array]:
+        table = as_array("y", labels)
+        table = table[:, None] if table.ndim == 1 else table
         if reset:
             self.classes_ = np.arange(table.shape[1])
-        known = ~np.isnan(table) if self.allow_missing else np.ones(table.shape, bool)
-        if table.shape[1] != len(self.classes_) or not np.isin(table[known], (0, 1)).all():
+        known = ~(np.isnan(table) & bool(self.allow_missing))
+        if table.shape[1:] != self.classes_.shape or (known & (table != 0) & (table != 1)).any():
             raise ValueError(
                 f"A multi-label y needs {len(self.classes_)} columns of 0 and 1. For NaN, set "
                 "allow_missing=True; for several targets with classes, use MultiOutputClassifier."
@@ -184,7 +194,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if sample.classes is None:
             raise ValueError("class_weight is for classes. Weight labels with output_weight.")
         factors = namespace(sample.weights).asarray(self._class_factors(sample))
-        return replace(scaled, weights=sample.weights * factors[sample.classes])
+        return replace(scaled, weights=sample.weights * rowwise(getitem, factors, sample.classes))
 
     def _class_factors(self, sample: Sample) -> np.ndarray:
         if isinstance(self.class_weight, Mapping):
@@ -193,7 +203,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 check_number("A class's weight", factor)
             return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
         check_choice("class_weight", self.class_weight, ("balanced",))
-        totals = np.bincount(move(sample.classes, CPU), move(sample.weights, CPU))
+        count = partial(np.bincount, minlength=len(self.classes_))
+        totals = sum_rows(count, move(sample.classes, CPU), move(sample.weights, CPU))
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
 
     def _error(self, network: Network, sample: Sample) -> float:
@@ -202,3 +213,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if self._is_exclusive:
             return sample.mean_of((outputs.argmax(axis=1) != sample.classes)[:, None])
         return sample.mean_of((outputs > 0.5) != (sample.targets > 0.5))
+
+
+def _check_labels(labels: np.ndarray) -> None:
+    assert_all_finite(labels, input_name="y")
+    check_classification_targets(labels)

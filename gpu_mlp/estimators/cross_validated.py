@@ -68,6 +68,10 @@ class CrossValidated(BaseMLP):
             if alpha != "auto":
                 check_number("Each of alphas", alpha)
 
+    def _open(self, X: Any) -> Any:
+        """The folds need all the rows in memory."""
+        return X
+
     def _size_candidates(self) -> list[tuple[int, ...]]:
         return [as_layers(each) for each in as_layers(self.hidden_layer_sizes)]
 

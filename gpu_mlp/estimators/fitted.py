@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gpu_mlp.backends.dispatch import gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array
@@ -16,8 +17,12 @@ from gpu_mlp.estimators.parameters import MLPParameters
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.model.arrays import as_array, check_finite
+from gpu_mlp.model.blocks.opening import by_blocks, refuse_dask
+from gpu_mlp.model.blocks.table import Table, each_block
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.surgery import merge
+
+DTYPES = [np.float64, np.float32]  # Any other becomes the first.
 
 
 class FittedMLP(MLPParameters, ABC):
@@ -49,6 +54,7 @@ class FittedMLP(MLPParameters, ABC):
         matrices = self._folded()[0]
         return matrices[-1] if self.networks_[0].architecture.shortcut else None
 
+    @by_blocks
     def input_jacobian(self, X: Any) -> Array:
         """The derivatives by the inputs, in your units, of shape (n_rows, n_outputs, n_features).
 
@@ -87,8 +93,11 @@ class FittedMLP(MLPParameters, ABC):
             raise ValueError("the scalings do not fit the network")
 
     def _read_inputs(self, X: Any, *, reset: bool) -> Array:
+        if isinstance(X, Table):
+            return self._read_table(X, reset=reset)
+        refuse_dask(X, f"This use of {type(self).__name__}")
         if gpu_holding(X) is None:
-            return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32])
+            return validate_data(self, X, reset=reset, dtype=DTYPES)
         inputs = as_array("X", X)
         if inputs.ndim != 2 or inputs.size == 0:
             raise ValueError(
@@ -96,6 +105,12 @@ class FittedMLP(MLPParameters, ABC):
             )
         check_finite("X", inputs, select_backend("auto", data=X))
         return validate_data(self, inputs, reset=reset, skip_check_array=True)
+
+    def _read_table(self, X: Table, *, reset: bool) -> Table:
+        check = partial(check_array, dtype=DTYPES, input_name="X", estimator=type(self).__name__)
+        dtype, *_ = each_block(lambda block: check(block).dtype, X)
+        validate_data(self, X if X.header is None else X.header, reset=reset, skip_check_array=True)
+        return X.astype(dtype)
 
     def _scaled_inputs(self, X: Any) -> Array:
         check_is_fitted(self)

@@ -14,6 +14,8 @@ from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place
+from gpu_mlp.model.blocks.opening import by_blocks
+from gpu_mlp.model.blocks.table import Table, rowwise
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.error_bars import ErrorBars
 from gpu_mlp.selection.recipe import Fit
@@ -43,11 +45,12 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             X, y, lambda model, home: model._fit_one_epoch(home, X, y, sample_weight)
         )
 
+    @by_blocks
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
         """Float64 predictions, of shape (n_rows,) if y was flat and else (n_rows, n_outputs).
 
         With `return_std`, also the standard deviation of a new reading at each row; or, without
-        `include_noise`, that of the curve itself.
+        `include_noise`, that of the curve itself. Dask data gives lazy Dask arrays.
         """
         with select_backend("auto", data=X).activate():
             inputs = self._scaled_inputs(X)
@@ -100,7 +103,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return table[:, 0] if self._flat_targets else table
 
     def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
-        if gpu_holding(y) is None:
+        if gpu_holding(y) is None and not isinstance(y, Table):
             y = check_array(
                 y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y"
             )
@@ -118,8 +121,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
                 "just the missing targets."
             )
         else:  # A value that the column has changes neither its range nor its sign.
-            highest = xp.where(known, targets, -np.inf).max(axis=0)
-            targets = xp.where(known, targets, xp.where(known.any(axis=0), highest, 1))
+            highest = rowwise(xp.where, known, targets, -np.inf).max(axis=0)
+            targets = rowwise(xp.where, known, targets, xp.where(known.any(axis=0), highest, 1))
         targets = place("y", targets, home, np.float64)
         if self.target_transform == "log" and float(targets.min()) <= 0:
             raise ValueError(

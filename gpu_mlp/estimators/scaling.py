@@ -6,7 +6,8 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import bands, move, namespace
+from gpu_mlp.model.arrays import bands, move, namespace, sum_rows
+from gpu_mlp.model.blocks.table import Table, rowwise
 from gpu_mlp.storage import Storable
 
 
@@ -43,17 +44,19 @@ class Scaling(Storable):
     def standardising(cls, table: Array, weights: Array) -> "Scaling":
         """To weighted mean 0 and variance 1. A constant column is only centred."""
         xp = namespace(table)
-        shares = (weights / weights.sum(axis=0)).reshape(len(table), -1)
+        shares = weights / weights.sum(axis=0)
+        shares = shares[:, None] if shares.ndim == 1 else shares
         # Moments are taken of the columns mapped to [0, 1], where squares cannot overflow.
         low, high = table.min(axis=0).astype(np.float64), table.max(axis=0).astype(np.float64)
         varies = high - low > 4 * np.finfo(np.float64).eps * xp.maximum(abs(low), abs(high))
         span = xp.where(varies, high - low, 1.0)
-        mean = sum(
-            (shares[band] * ((table[band] - low) / span)).sum(axis=0) for band in bands(table)
+        mean = sum_rows(
+            lambda part, share: (share * ((part - low) / span)).sum(axis=0), table, shares
         )
-        variance = sum(
-            (shares[band] * ((table[band] - low) / span - mean) ** 2).sum(axis=0)
-            for band in bands(table)
+        variance = sum_rows(
+            lambda part, share: (share * ((part - low) / span - mean) ** 2).sum(axis=0),
+            table,
+            shares,
         )
         scale = xp.where(varies, span * xp.sqrt(variance), xp.maximum(abs(low), 1.0))
         return cls(move(low + span * mean, CPU), move(scale, CPU))
@@ -62,12 +65,12 @@ class Scaling(Storable):
     def whitening(cls, table: Array, weights: Array) -> "Scaling":
         """To mean 0 and the identity as covariance, dropping directions that do not vary."""
         standard, shares = cls.standardising(table, weights), (weights / weights.sum())[:, None]
-        parts = (
-            (standard.apply(table[band], np.dtype(float)), shares[band]) for band in bands(table)
-        )
-        values, vectors = np.linalg.eigh(
-            move(sum(part.T @ (share * part) for part, share in parts), CPU)
-        )
+
+        def covariance(part: Array, share: Array) -> Array:
+            scaled = standard.apply(part, np.dtype(float))
+            return scaled.T @ (share * scaled)
+
+        values, vectors = np.linalg.eigh(move(sum_rows(covariance, table, shares), CPU))
         varies = values > 1e-10 * max(values[-1], 1)
         return (
             replace(standard, rotation=vectors[:, varies] / np.sqrt(values[varies]))
@@ -76,6 +79,8 @@ class Scaling(Storable):
         )
 
     def apply(self, table: Array, dtype: np.dtype) -> Array:
+        if isinstance(table, Table):
+            return rowwise(self.apply, table, dtype)
         xp = namespace(table)
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)

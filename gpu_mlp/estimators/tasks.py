@@ -12,6 +12,7 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.fitted import FittedMLP
 from gpu_mlp.model.arrays import as_weights
+from gpu_mlp.model.blocks.table import Table
 from gpu_mlp.model.hints import Hint, Monotonic, Odd
 from gpu_mlp.model.penalties import (
     OutputPenalty,
@@ -41,7 +42,9 @@ def new_task(
 ) -> Task:
     """`sample` is scaled. Hints are in the user's units, and so are posed on `raw_inputs`."""
     architecture, n_rows = model.networks_[0].architecture, len(sample.weights)
-    method = _with_rate(find_solver(solver, architecture, n_rows, model.batch_size), model)
+    in_blocks = isinstance(sample.inputs, Table)
+    method = find_solver(solver, architecture, n_rows, model.batch_size, in_blocks=in_blocks)
+    method = _with_rate(method, model)
     named, extra = None, [*as_penalties(model.hints)]
     if isinstance(model.penalty, str):
         check_choice("penalty", model.penalty, NAMED_PENALTIES)

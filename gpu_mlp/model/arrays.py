@@ -1,14 +1,17 @@
 """Users' arrays: checked, and put on a backend's device with no more copies than needed."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gpu_mlp.backends.dispatch import gpu_holding, select_backend
+from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.model.blocks.table import Table, each_block, fold
 
 BAND_ENTRIES = 2**20
 
@@ -19,6 +22,23 @@ def bands(array: Array) -> Iterator[slice]:
     return (slice(start, start + length) for start in range(0, len(array), length))
 
 
+def sum_rows(function: Callable[..., Array], *tables: Array) -> Array:
+    """The sum of the function over bands of the rows. Any table but the first may be None."""
+    return fold(partial(_sum_bands, function), operator.add, *tables)
+
+
+def _sum_bands(function: Callable[..., Array], *arrays: Array) -> Array:
+    return sum(
+        function(*(None if array is None else array[band] for array in arrays))
+        for band in bands(arrays[0])
+    )
+
+
+def distinct(labels: Array) -> np.ndarray:
+    """The different values, in order, on the host."""
+    return fold(lambda block: np.unique(move(block, CPU)), np.union1d, labels)
+
+
 def namespace(array: Any) -> ModuleType:
     """CuPy for an array on a GPU, and NumPy for anything else."""
     return np if type(array) is np.ndarray else select_backend("auto", data=array).xp
@@ -26,7 +46,12 @@ def namespace(array: Any) -> ModuleType:
 
 def as_array(name: str, data: Any) -> Array:
     """`data` as an array of real numbers, on the device where it already is."""
-    if gpu_holding(data) is not None:
+    if isinstance(data, Table):
+        array: Array = data
+        if data.dtype == object:
+            each_block(lambda block: as_array(name, block).shape, data)
+            array = data.astype(np.float64)
+    elif gpu_holding(data) is not None:
         array = namespace(data).from_dlpack(data.detach() if hasattr(data, "detach") else data)
     elif sparse.issparse(data):
         raise TypeError(f"{name} is sparse, but dense data is required. Pass {name}.toarray().")
@@ -60,27 +85,35 @@ def as_table(name: str, data: Any, n_columns: int, what: str) -> Array:
 
 
 def place(name: str, array: Array, backend: Backend, dtype: np.typing.DTypeLike) -> Array:
-    """A C-contiguous array of finite numbers on the backend's device."""
+    """A C-contiguous array of finite numbers on the backend's device. A `Table` stays one."""
+    if isinstance(array, Table):
+        table = array.astype(dtype)
+        each_block(
+            lambda block, rows: check_finite(name, block, CPU, rows[0]), table, table.positions
+        )
+        return table
     placed = backend.xp.ascontiguousarray(move(array, backend), dtype)
     check_finite(name, placed, backend)
     return placed
 
 
 def move(array: Array, backend: Backend) -> Array:
-    """The same array, on the backend's device."""
+    """The same array, on the backend's device. A `Table` stays where it is."""
+    if isinstance(array, Table):
+        return array
     if backend.xp is np and gpu_holding(array) is not None:
         return array.get()
     return backend.xp.asarray(array)
 
 
-def check_finite(name: str, array: Array, backend: Backend) -> None:
+def check_finite(name: str, array: Array, backend: Backend, first_row: int = 0) -> None:
     xp = backend.xp
     for band in bands(array):
         finite = xp.isfinite(array[band])
         if not finite.all():
             first = np.argwhere(~backend.download(finite))[0]
             value = float(array[band][tuple(first)])
-            first[0] += band.start
+            first[0] += first_row + band.start
             found = (
                 "NaN" if np.isnan(value) else f"infinity, or a value too large for {array.dtype},"
             )
@@ -106,4 +139,4 @@ def as_weights(
     array = place(name, array, backend, dtype)
     if array.min() < 0:
         raise ValueError(f"{name} has negative entries. Use 0 to leave something out.")
-    return array.reshape(-1, array.shape[-1])
+    return array[None] if array.ndim == 1 else array

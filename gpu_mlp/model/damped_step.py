@@ -22,8 +22,9 @@ def is_dual(problem: Problem) -> bool:
     """Whether to solve for residuals rather than weights. Masks and penalties spoil that form."""
     architecture = problem.architecture
     n_residuals = len(problem.rows.inputs) * architecture.n_outputs
-    plain = problem.masks is None and not problem.penalties and not problem.sums_only
-    return plain and n_residuals < architecture.n_weights
+    plain = problem.masks is None and not problem.penalties
+    has_residuals = not (problem.sums_only or problem.in_blocks)
+    return plain and has_residuals and n_residuals < architecture.n_weights
 
 
 def step_bytes(problem: Problem) -> int:

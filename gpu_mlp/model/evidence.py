@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_mlp.backends.protocol import Array
+from gpu_mlp.backends.protocol import Array, Rows
 from gpu_mlp.model.arrays import namespace
 from gpu_mlp.model.damped_step import DampedStep
 from gpu_mlp.model.objective import Objective
@@ -50,14 +50,13 @@ class Evidence:
         self._most_ridge = xp.asarray(2 * problem.total_weights * settings.most_weight_decay)
         self._n_exempt = architecture.shortcut * architecture.n_inputs * architecture.n_outputs
 
-        ones = xp.ones((problem.n_networks, len(rows.inputs)))
-        used = ones if rows.row_weights is None else ones * (rows.row_weights != 0)
         given = rows.output_weights
         self._given = xp.ones((1, 1, architecture.n_outputs)) if given is None else given.copy()
-        self._counts = (used[:, :, None] * (self._given != 0)).sum(axis=1)
-        self._mean_given = (used[:, :, None] * self._given).sum(axis=1) / (self._counts + TINY)
+        tallies = problem.sum_over_rows(_tally) * xp.ones((problem.n_networks, 1))
+        n_used, self._counts = tallies[0, :, 0], tallies[1]
+        self._mean_given = tallies[2] / (self._counts + TINY)
         # Weights over 1 are counts of labels, each of which is evidence.
-        self._label_weight = xp.minimum(self._totals / used.sum(axis=1), 1)
+        self._label_weight = xp.minimum(self._totals / n_used, 1)
 
         self.memory = {
             "steps": xp.zeros(problem.n_networks),
@@ -114,6 +113,17 @@ class Evidence:
         """A failed factorisation gives NaN; the last estimate then stands."""
         wanted = (due != 0) & self._xp.isfinite(values)
         self.memory[name][...] = self._xp.where(wanted, values, self.memory[name])
+
+
+def _tally(rows: Rows) -> Array:
+    """Sums over the rows in use, (3, K or 1, M): of 1, of the targets in use, of their weights."""
+    xp, (n_rows, n_outputs) = namespace(rows.inputs), rows.targets.shape  # type: ignore[union-attr]
+    used = xp.ones((1, n_rows)) if rows.row_weights is None else 1.0 * (rows.row_weights != 0)
+    given = xp.ones((1, 1, n_outputs)) if rows.output_weights is None else rows.output_weights
+    if given.shape[1] == 1:
+        used = used.sum(axis=1)[:, None]
+    terms = given >= 0, given != 0, given
+    return xp.stack([(used[:, :, None] * term).sum(axis=1) for term in terms])
 
 
 def balanced_loss(objective: Objective, weights: Array, where: Array) -> Array:

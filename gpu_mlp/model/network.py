@@ -13,12 +13,15 @@ from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
 from gpu_mlp.checks import check_choice, check_count
 from gpu_mlp.formulas.activations import Activation, find_activation
 from gpu_mlp.formulas.losses import find_loss
-from gpu_mlp.model.arrays import as_array, as_table, move, place
+from gpu_mlp.model.arrays import as_array, move, place
+from gpu_mlp.model.blocks.opening import by_blocks, refuse_dask
+from gpu_mlp.model.blocks.problem import pose_anywhere, read_inputs, streamed_if_large
+from gpu_mlp.model.blocks.sweeper import Placement
 from gpu_mlp.model.initial_weights import initial_weights
 from gpu_mlp.model.landscape import Landscape, hessian_objection
 from gpu_mlp.model.memory import require_memory, tape_budget
 from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.model.problem import LossSettings
 from gpu_mlp.storage import Source, Storable, write
 
 MOST_WEIGHTS = 2**31 - 1  # The kernels index weights with 32 bits.
@@ -28,7 +31,8 @@ class Network(Storable):
     """A multilayer perceptron. It does nothing implicit: no scaling, hold-out or penalty.
 
     Host data gives NumPy results on either device. Data on a GPU (CuPy, or any CUDA array with
-    DLPack) stays there and gives CuPy results.
+    DLPack) stays there and gives CuPy results. Dask data stays on its workers; `predict` and
+    `input_jacobian` then give Dask arrays.
 
     Parameters
     ----------
@@ -97,14 +101,17 @@ class Network(Storable):
         vector = self._as_vector("weights", values)
         self._weights = place("weights", vector, CPU, self.architecture.dtype).copy()
 
+    @by_blocks
     def predict(self, X: Any) -> Array:
         """The outputs, of shape (n_rows, n_outputs)."""
         return self._sweep_inputs(X, "outputs", self.architecture.n_outputs)
 
     def jacobian(self, X: Any) -> Array:
         """The outputs' derivatives by the weights, of shape (n_rows * n_outputs, n_weights)."""
+        refuse_dask(X, "jacobian")
         return self._sweep_inputs(X, "jacobian", self.n_weights)
 
+    @by_blocks
     def input_jacobian(self, X: Any) -> Array:
         """The outputs' derivatives by the inputs, of shape (n_rows, n_outputs, n_inputs)."""
         n_inputs, n_outputs = self.architecture.n_inputs, self.architecture.n_outputs
@@ -204,7 +211,7 @@ class Network(Storable):
     @contextmanager
     def _on_device(self, X: Any, work_per_row: float) -> Iterator[tuple[Backend, Array, Array]]:
         """An active backend, X as a table, and the weights on the device."""
-        inputs = as_table("X", X, self.architecture.n_inputs, "inputs")
+        inputs = read_inputs("X", X, self.architecture, None)
         backend = select_backend(self.device, data=inputs, multiply_adds=len(inputs) * work_per_row)
         with backend.activate():
             yield backend, inputs, backend.xp.asarray(self._weights[None])
@@ -214,7 +221,11 @@ class Network(Storable):
         self, X: Any, Y: Any, settings: dict[str, Any], work_per_row: float
     ) -> Iterator[tuple[Objective, Array]]:
         with self._on_device(X, work_per_row) as (backend, inputs, weights):
-            problem = pose_problem(backend, self.architecture, inputs, Y, LossSettings(**settings))
+            placement = Placement(self.device, len(inputs) * work_per_row, None)
+            problem = pose_anywhere(
+                backend, self.architecture, streamed_if_large(inputs, backend, None), Y,
+                LossSettings(**settings), placement,
+            )  # fmt: skip
             yield Objective(problem, tape_budget(backend.free_bytes())), weights
 
     def _sweep_inputs(self, X: Any, result: str, n_columns: int) -> Array:

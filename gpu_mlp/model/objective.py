@@ -56,7 +56,7 @@ class Objective:
         )
 
     def new_trainer(self, learner: Learner) -> Trainer:
-        return self.backend.trainer(self._setup, learner)
+        return self.problem.new_trainer(self._setup, learner)
 
     def evaluate(
         self,
@@ -136,9 +136,7 @@ class Objective:
         return self.new_sweeper(curvature=False)
 
     def _entry_losses(self, weights: Array, where: Array | None) -> Array:
-        architecture = self.problem.architecture
-        shape = self.problem.n_networks, len(self.problem.rows.inputs), architecture.n_outputs
-        losses = self.backend.xp.zeros(shape, architecture.dtype)
+        losses = self.problem.new_entry_losses()
         self._sweeper.run(Sweep(weights, where, outputs=losses))
         return losses
 

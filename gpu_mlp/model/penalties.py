@@ -10,6 +10,7 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.model.arrays import as_table, move, place
+from gpu_mlp.model.blocks.table import evenly_spaced
 from gpu_mlp.model.memory import require_memory
 from gpu_mlp.storage import Storable
 
@@ -143,7 +144,7 @@ def as_penalties(given: Any) -> list[Penalty]:
 
 def some_rows(table: Array, most: int) -> np.ndarray:
     """Evenly spaced rows, in float64 on the host."""
-    return move(table[:: -(-len(table) // most)], CPU).astype(np.float64)
+    return move(evenly_spaced(table, -(-len(table) // most)), CPU).astype(np.float64)
 
 
 def input_range(table: Array) -> np.ndarray:

@@ -1,15 +1,18 @@
 """What is to be minimised, checked and placed on one device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
 from gpu_mlp.checks import check_number
 from gpu_mlp.formulas.losses import Loss, find_loss
-from gpu_mlp.model.arrays import as_array, as_table, as_weights, place
+from gpu_mlp.model.arrays import as_array, as_table, as_weights, move, place
 from gpu_mlp.model.penalties import (
     OutputPenalty,
     Penalty,
@@ -93,6 +96,8 @@ class Problem:
 
     # Whether the sweeper offers only the loss, the gradient, and J^T J or its diagonal.
     sums_only: ClassVar[bool] = False
+    # Whether the rows pass through in blocks, which rules out batches and the dual form.
+    in_blocks: ClassVar[bool] = False
 
     @property
     def n_networks(self) -> int:
@@ -110,6 +115,18 @@ class Problem:
     def new_sweeper(self, setup: SweepSetup) -> Sweeper:
         """What sums over the rows. A problem with other residuals than y - target has its own."""
         return self.backend.sweeper(setup)
+
+    def new_trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
+        return self.backend.trainer(setup, learner)
+
+    def new_entry_losses(self) -> Array:
+        """Zeros for a sweep's `outputs`, (K, N, M). In blocks, one row takes the sum of all."""
+        shape = self.n_networks, len(self.rows.inputs), self.architecture.n_outputs
+        return self.backend.xp.zeros(shape, self.architecture.dtype)
+
+    def sum_over_rows(self, function: Callable[[Rows], Array]) -> Array:
+        """The result of a function that adds up over any division of the rows."""
+        return function(self.rows)
 
     def group(self, networks: slice) -> "Problem":
         """The same problem for some of the networks."""
@@ -168,7 +185,7 @@ def pose_problem(
 
     totals = np.full(n_networks, float(n_rows))
     if rows.row_weights is not None:
-        totals[:] = backend.download(rows.row_weights.sum(axis=1, dtype=np.float64))
+        totals[:] = move(rows.row_weights.sum(axis=1, dtype=np.float64), CPU)
     if not totals.all():
         raise ValueError(f"sample_weight{suffix} is zero for every row. Give some row a weight.")
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import namespace
+from gpu_mlp.model.blocks.table import Table
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.curvature import Curvature
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
@@ -62,6 +63,8 @@ class ErrorBars(Storable):
 
 def _thinned(task: Task, most_rows: int) -> Task:
     """Evenly spaced rows that carry the weight of all."""
+    if isinstance(task.sample.inputs, Table):
+        return task  # Its rows are in the user's order, in which no spacing is a fair sample.
     rows = task.sample[:: max(len(task.sample.weights) // most_rows, 1)]
     share = rows.weights.sum() / task.sample.weights.sum()
     return replace(task, sample=replace(rows, weights=rows.weights / share))

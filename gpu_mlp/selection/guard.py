@@ -126,7 +126,7 @@ class Rehearsal:
         longest = max(map(len, curves))
         padded = np.array([np.pad(each, (0, longest - len(each)), "edge") for each in curves])
         padded = np.where(np.isnan(padded), np.inf, padded)
-        shares = np.array([float(weights.sum()) for weights in validation])
+        shares = np.array([float(validation[k].sum()) for k in range(len(folds))])
         shares /= shares.sum()
         sums = [
             squared_errors(each, sample[rows]) for each, rows in zip(stand_ins, folds, strict=True)

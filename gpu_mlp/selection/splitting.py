@@ -3,16 +3,21 @@
 Rows are sorted by a seeded hash of their inputs, or of their group, and identical rows are merged
 into one with their summed weight. So the order of the user's rows does not matter, integer weights
 equal repeats exactly, and rows with the same inputs fall on the same side of a split.
+
+Rows that come in blocks are split in the same way, but are neither sorted nor merged.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import bands, namespace
+from gpu_mlp.model.arrays import bands, distinct, namespace
+from gpu_mlp.model.blocks.table import Table, fold, rowwise, stored
 
 HALF = np.uint64(32)
+MOST_COUNTED = 2**20  # Units in blocks. From so many of the least hashes, the rest are estimated.
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,15 @@ class Sample:
 
     def fold_weights(self, held: list[Array]) -> tuple[Array, Array]:
         """Each fold's row weights for training, and for validation on its `held` rows."""
-        validation = self.weights * namespace(self.weights).stack(held)
+        validation = self.weights * rowwise(lambda *masks: namespace(masks[0]).stack(masks), *held)
         return self.weights - validation, validation
 
 
 def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     """The distinct rows of positive weight, in hash order. Units are numbered in that order."""
     inputs, targets, weights = sample.inputs, sample.targets, sample.weights
+    if isinstance(inputs, Table):
+        return _numbered_in_place(sample, groups, seed)
     xp = namespace(inputs)
     if sample.known is not None:
         targets = xp.concatenate([targets, sample.known], axis=1)
@@ -76,17 +83,34 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     return replace(sample[order], weights=merged_weights, units=units)
 
 
+def _numbered_in_place(sample: Sample, groups: Table | None, seed: int) -> Sample:
+    keys = sample.inputs if groups is None else groups[:, None]
+    sample = replace(sample, units=rowwise(_hash_rows, keys, seed) >> HALF)
+    if not (positive := sample.weights > 0).all():
+        sample = sample[positive]
+    least = fold(_least_distinct, _least_distinct, sample.units)
+    if len(least) < MOST_COUNTED:
+        return replace(sample, units=rowwise(partial(np.searchsorted, least), sample.units))
+    # Hashes are uniform, so the units lie as densely above these as among them.
+    return replace(sample, units=(sample.units * (len(least) / float(least[-1]))).astype(np.int64))
+
+
+def _least_distinct(*hashes: np.ndarray) -> np.ndarray:
+    ordered = np.sort(np.concatenate(hashes))
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])][:MOST_COUNTED]
+
+
 def held_rows(sample: Sample, fraction: float, fold: int) -> Array:
     """Which rows make up the `fold`th run of about `fraction` of the units.
 
     Every class keeps at least one unit out of them.
     """
-    xp, classes = namespace(sample.inputs), sample.classes
+    units, classes = sample.units, sample.classes
     n_held = min(max(round(fraction * sample.n_units), 1), sample.n_units - 1)
-    held = (sample.units >= fold * n_held) & (sample.units < (fold + 1) * n_held)
+    held = stored((units >= fold * n_held) & (units < (fold + 1) * n_held))
     if classes is not None:
-        for label in xp.setdiff1d(classes[held], classes[~held]):
-            held &= sample.units != sample.units[classes == label][-1]
+        for label in np.setdiff1d(distinct(classes[held]), distinct(classes[~held])).tolist():
+            held = stored(held & (units != units[classes == label].max()))
     return held
 
 
@@ -95,8 +119,8 @@ def split_off(sample: Sample, held: Array) -> tuple[Sample, Sample | None]:
     n_rows = int(held.sum())
     if n_rows == 0:
         return sample, None
-    if held[:n_rows].all():  # The usual case, in which views will do.
-        return sample[n_rows:], sample[:n_rows]
+    if not isinstance(held, Table) and held[:n_rows].all():
+        return sample[n_rows:], sample[:n_rows]  # The usual case, in which views will do.
     return sample[~held], sample[held]
 
 

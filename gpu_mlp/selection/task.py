@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import bands, move, namespace
+from gpu_mlp.model.arrays import move, namespace, sum_rows
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import Penalty
 from gpu_mlp.model.problem import EvidenceSettings
@@ -95,15 +95,13 @@ class Task:
 
 def squared_errors(network: Network, sample: Sample) -> np.ndarray:
     """For each output, the weighted sum of its squared errors, and the sum of those weights."""
-    sums, xp = 0, namespace(sample.inputs)
-    for band in bands(sample.inputs):
-        rows = sample[band]
-        errors = network.predict(rows.inputs) - rows.targets
-        weights = rows.weights[:, None] * (
-            xp.ones(errors.shape) if rows.known is None else rows.known
-        )
-        sums = sums + xp.stack([(weights * errors**2).sum(axis=0), weights.sum(axis=0)])
-    return move(sums, CPU)
+
+    def sums(inputs: Array, targets: Array, weights: Array, known: Array | None) -> Array:
+        xp, errors = namespace(inputs), network.predict(inputs) - targets
+        weights = weights[:, None] * (xp.ones(errors.shape) if known is None else known)
+        return xp.stack([(weights * errors**2).sum(axis=0), weights.sum(axis=0)])
+
+    return move(sum_rows(sums, sample.inputs, sample.targets, sample.weights, sample.known), CPU)
 
 
 def mean_squares(sums: np.ndarray) -> np.ndarray:

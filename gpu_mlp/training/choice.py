@@ -4,7 +4,7 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_choice
 from gpu_mlp.formulas.losses import CROSS_ENTROPIES
 from gpu_mlp.model.problem import Problem
-from gpu_mlp.solvers import LM, SOLVERS, Adam, HessianFree, Solver
+from gpu_mlp.solvers import LBFGS, LM, SOLVERS, Adam, HessianFree, Solver
 
 # "auto" takes LM while an iteration costs at most this many multiply-adds: seconds on a CPU.
 AFFORDABLE_ITERATION = 1e11
@@ -18,7 +18,12 @@ LEAST_GPU_BATCH = 10**5  # Weights times rows in one update.
 
 
 def find_solver(
-    solver: str | Solver, architecture: Architecture, n_rows: int, batch_size: int | str
+    solver: str | Solver,
+    architecture: Architecture,
+    n_rows: int,
+    batch_size: int | str,
+    *,
+    in_blocks: bool = False,
 ) -> Solver:
     """Look a name up; pass a `Solver` through. "auto" chooses alike on every device."""
     if isinstance(solver, Solver):
@@ -40,7 +45,16 @@ def find_solver(
         )
         if exact > max(iterative, QUICK_ITERATION) and iterative <= AFFORDABLE_ITERATION:
             return HessianFree()
-    return LM() if affordable else Adam()
+    return LM() if affordable else LBFGS() if in_blocks else Adam()
+
+
+def is_full_batch(solver: str | Solver, n_rows: int, batch_size: int | str) -> bool:
+    """Whether it needs only sums over all the rows, so that they may come in blocks."""
+    if not isinstance(solver, Solver):
+        check_choice("solver", solver, ("auto", *SOLVERS))
+        solver = LM() if solver == "auto" else SOLVERS[solver]()
+    fused = getattr(solver, "fuses_full_batch", False)
+    return rows_per_batch(solver, n_rows, batch_size) == n_rows and not fused
 
 
 def gpu_work(
@@ -58,11 +72,14 @@ def resolve_batch_size(solver: Solver, problem: Problem, batch_size: int | str) 
     n_rows = len(problem.rows.inputs)
 
     def objection_of(candidate: Solver) -> str | None:
+        if problem.in_blocks and not is_full_batch(candidate, n_rows, batch_size):
+            return "streamed or Dask data, as it works on batches of rows"
         return candidate.objection(problem, rows_per_batch(candidate, n_rows, batch_size))
 
     if (objection := objection_of(solver)) is not None:
         able = ", ".join(repr(name) for name, kind in SOLVERS.items() if not objection_of(kind()))
-        raise ValueError(f"The {solver.name!r} solver cannot take {objection}. These can: {able}.")
+        way_out = f"These can: {able}." if able else "Leave batch_size out."
+        raise ValueError(f"The {solver.name!r} solver cannot take {objection}. {way_out}")
     return rows_per_batch(solver, n_rows, batch_size)
 
 

@@ -2,22 +2,30 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.model.arrays import as_table
 from gpu_mlp.model.batching import Batching
+from gpu_mlp.model.blocks.problem import (
+    backend_for,
+    pose_anywhere,
+    read_inputs,
+    streamed_if_large,
+)
+from gpu_mlp.model.blocks.sweeper import Placement
+from gpu_mlp.model.blocks.table import Table
 from gpu_mlp.model.evidence import with_evidence
 from gpu_mlp.model.memory import available_bytes, require_memory, tape_budget
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import EvidenceSettings, LossSettings, Problem, pose_problem
+from gpu_mlp.model.problem import EvidenceSettings, LossSettings, Problem
 from gpu_mlp.model.surgery import remove_idle_units
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.checkpoints import checkpointing
-from gpu_mlp.training.choice import find_solver, gpu_work, resolve_batch_size
+from gpu_mlp.training.choice import find_solver, gpu_work, is_full_batch, resolve_batch_size
 from gpu_mlp.training.history import TrainingResult
 from gpu_mlp.training.loop import Plan, TrainingLoop
 from gpu_mlp.training.resuming import states_for
@@ -35,6 +43,7 @@ def train(
     ----------
     network : Network
     X : array of shape (n_rows, n_inputs)
+        A large `numpy.memmap` is streamed. A Dask array or DataFrame stays on its workers.
     Y : array of shape (n_rows, n_outputs)
     solver : str or Solver, default="lm"
         A name in `gpu_mlp.solvers.SOLVERS`, "auto", or an object with that method's own settings.
@@ -62,11 +71,13 @@ def train_together(
             "Train others in a call of their own."
         )
     architecture = networks[0].architecture
-    inputs = as_table("X", X, architecture.n_inputs, "inputs")
-    solver = find_solver(solver, architecture, len(inputs), options.batch_size)
-    solver.check()
-    problem, validation = _pose(networks, inputs, Y, solver, options)
-    return train_posed(networks, problem, validation, solver, options, started)
+    inputs = read_inputs("X", X, architecture, options.memory_limit)
+    choose = partial(find_solver, solver, architecture, len(inputs), options.batch_size)
+    method = choose(in_blocks=isinstance(inputs, Table))
+    method.check()
+    problem, validation = _pose(networks, inputs, Y, method, options)
+    method = choose(in_blocks=problem.in_blocks)  # The device may have had no room for the rows.
+    return train_posed(networks, problem, validation, method, options, started)
 
 
 def train_posed(
@@ -124,14 +135,24 @@ def _pose(
     architecture, n_networks = networks[0].architecture, len(networks)
     work = gpu_work(solver, architecture, n_networks, len(inputs), options.batch_size)
     backend = select_backend(networks[0].device, data=inputs, multiply_adds=work)
+    limit, held_inputs = options.memory_limit, None
     with backend.activate():
-        problem = pose_problem(backend, architecture, inputs, Y, options, n_networks=n_networks)
+        full_batch = is_full_batch(solver, len(inputs), options.batch_size)
+        inputs = streamed_if_large(inputs, backend, limit, full_batch=full_batch)
+        if options.X_val is not None:
+            held_inputs = read_inputs("X_val", options.X_val, architecture, limit)
+            held_inputs = streamed_if_large(held_inputs, backend, limit)
+        pose = partial(
+            pose_anywhere, backend_for(backend, inputs, held_inputs), architecture,
+            placement=Placement(networks[0].device, work, limit), n_networks=n_networks,
+        )  # fmt: skip
+        problem = pose(inputs, Y, options)
         if options.evidence:
             given = options.evidence
             problem = with_evidence(
                 problem, given if isinstance(given, EvidenceSettings) else EvidenceSettings()
             )
-        if options.X_val is None:
+        if held_inputs is None:
             return problem, None
         output_weight = options.output_weight_val
         if output_weight is None and np.ndim(options.output_weight) == 1:
@@ -142,10 +163,7 @@ def _pose(
             sample_weight=options.sample_weight_val,
             output_weight=output_weight,
         )
-        return problem, pose_problem(
-            backend, architecture, options.X_val, options.Y_val, held_out,
-            n_networks=n_networks, suffix="_val",
-        )  # fmt: skip
+        return problem, pose(held_inputs, options.Y_val, held_out, suffix="_val")
 
 
 def _share_memory(problem: Problem, plan: Plan) -> tuple[int, int]:

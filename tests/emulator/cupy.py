@@ -34,7 +34,10 @@ def asarray(values):
     if isinstance(values, DeviceArray):
         return values
     MACHINE.note("bytes uploaded", np.asarray(values).nbytes)
-    return to_device(values)
+    array = to_device(values)
+    if MACHINE.stream is not None:
+        MACHINE.stream.delay(array)
+    return array
 
 
 ascontiguousarray = on_device(np.ascontiguousarray)
@@ -48,9 +51,39 @@ def get_default_memory_pool():
     return SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
 
 
-class Stream(contextlib.nullcontext):
+class Stream:
+    """Kernels run at once. An upload on a stream of its own lands only when it is waited for."""
+
     def __init__(self, non_blocking):
-        super().__init__(self)
+        self._copies = []
+
+    def __enter__(self):
+        MACHINE.stream = self
+        return self
+
+    def __exit__(self, *error):
+        MACHINE.stream = None
+
+    def delay(self, array):
+        MACHINE.note("overlapped uploads")
+        self._copies.append((array.memory, array.memory.copy()))
+        array.memory.view(np.uint8)[...] = 0xFF
+
+    def record(self):
+        copies, self._copies = self._copies, []
+
+        def synchronize():
+            for memory, values in copies:
+                memory[...] = values
+
+        return SimpleNamespace(synchronize=synchronize)
+
+    def wait_event(self, event):
+        event.synchronize()
+
+    def synchronize(self):
+        MACHINE.note("synchronisations")
+        self.record().synchronize()
 
     def begin_capture(self):
         MACHINE.captured = []
@@ -81,6 +114,7 @@ def _potrs(handle, upper, size, n_sides, factor, stride, sides, side_stride, sta
 cuda = SimpleNamespace(
     Device=contextlib.nullcontext,
     Stream=Stream,
+    get_current_stream=lambda: MACHINE.stream or Stream(non_blocking=False),
     cusolver=SimpleNamespace(dpotrf=_potrf, dpotrs=_potrs, dpotrf_bufferSize=lambda *_: 1),
     device=SimpleNamespace(get_cusolver_handle=lambda: 1),
     runtime=SimpleNamespace(

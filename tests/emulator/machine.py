@@ -15,6 +15,7 @@ class Machine:
         self.reversed = False  # The order of blocks, warps and lanes, and which end is guarded.
         self.counts = Counter()
         self.captured = None  # The launches of a graph being captured.
+        self.stream = None  # The current one, unless that is the default.
 
     def note(self, event, amount=1):
         """Count something that CUDA does not allow in a graph."""

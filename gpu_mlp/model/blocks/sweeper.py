@@ -1,0 +1,183 @@
+"""Sweeps over rows in blocks: each share sums its own on its own device, and the sums are added."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.dispatch import CPU, select_backend
+from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
+from gpu_mlp.backends.uploads import uploaded
+from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.model.arrays import move
+from gpu_mlp.model.blocks.layout import Store
+from gpu_mlp.model.blocks.recipes import Block
+from gpu_mlp.model.blocks.table import Table, for_shares
+from gpu_mlp.model.memory import available_bytes, tape_budget
+
+GIVEN = "weights", "where", "velocity", "acceleration"
+# With targets, `outputs` has the losses. Here it has one row for each network: their sums.
+SUMS = "loss", "outputs", "gradient", "matrix", "diagonal", "hessian_product"
+KEPT_SHARE = 1 / 3  # Of a GPU's available memory, for rows that stay there between sweeps.
+
+Sums = dict[str, np.ndarray]
+
+
+class Placement(NamedTuple):
+    """What each share's dispatcher goes by."""
+
+    device: str
+    multiply_adds: float  # Of the whole job.
+    memory_limit: int | None
+
+
+class KeptRows:
+    """A share's blocks on a GPU that has room for them. It is emptied if Dask moves it."""
+
+    def __init__(self, *_share: Any) -> None:
+        self.blocks: list[tuple[Array, ...]] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return KeptRows, ()
+
+
+class BlockSweeper:
+    """Offers the results that are sums over rows. `tables` are in the order of `Rows`.
+
+    Its setup's output weights, which have no axis of rows, multiply those among the `tables`.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        setup: SweepSetup,
+        loss_scale: float,
+        tables: tuple[Table, Table, Table | None, Table | None],
+        placement: Placement,
+        kept: Store,
+    ) -> None:
+        self._backend, self._setup, self._tables, self._kept = backend, setup, tables, kept
+        self._layout = tables[0].rows.layout
+        n_shares = len(self._layout.shares)
+        n_bytes = sum(each.size * each.dtype.itemsize for each in tables if each is not None)
+        self._job = partial(
+            ShareSweep,
+            setup.architecture,
+            setup.loss.name,
+            loss_scale,
+            placement._replace(multiply_adds=placement.multiply_adds / n_shares),
+            n_bytes // n_shares,
+            setup.tape_bytes,
+            setup.curvature,
+        )
+
+    def run(self, sweep: Sweep) -> None:
+        setup, xp = self._setup, self._backend.xp
+        given = {name: _to_host(getattr(sweep, name)) for name in GIVEN}
+        networks = np.flatnonzero(
+            np.ones(setup.n_networks) if sweep.where is None else given["where"]
+        )
+        if not len(networks):
+            return
+        results = {name: each for name in SUMS if (each := getattr(sweep, name)) is not None}
+        shapes = {name: result.shape for name, result in results.items()}
+        job = self._job(given, _to_host(setup.rows.output_weights), shapes, networks)
+        spare_width = setup.n_networks * setup.architecture.n_outputs
+        shares = for_shares(job.run, self._tables, self._kept, spare_width=spare_width)
+        for name, sums in self._layout.combine(shares, _add).items():
+            sums = _unpacked(sums, shapes[name][-1]) if name == "matrix" else sums
+            results[name][xp.asarray(networks)] = xp.asarray(sums)
+
+
+@dataclass(frozen=True)
+class ShareSweep:
+    """One sweep, as it is sent to a share. Its size does not depend on the rows."""
+
+    architecture: Architecture
+    loss_name: str  # A formula that was sent would arrive without the source to compile.
+    loss_scale: float
+    placement: Placement
+    n_bytes: int  # Of a share's rows, roughly.
+    tape_bytes: int
+    curvature: bool
+    given: dict[str, Any]
+    output_weights: np.ndarray | None
+    shapes: dict[str, tuple[int, ...]]  # Of the wanted sums.
+    networks: np.ndarray  # Those that are not skipped.
+
+    def run(self, blocks: Iterator[Block], kept: KeptRows) -> Sums:
+        backend = select_backend(self.placement.device, multiply_adds=self.placement.multiply_adds)
+        with backend.activate():
+            totals = self._sum(backend, self._on_device(backend, blocks, kept))
+            sums = {name: move(total, CPU)[self.networks] for name, total in totals.items()}
+        return {name: _packed(each) if name == "matrix" else each for name, each in sums.items()}
+
+    def _on_device(
+        self, backend: Backend, blocks: Iterator[Block], kept: KeptRows
+    ) -> Iterable[tuple[Array, ...]]:
+        if kept.blocks is not None:
+            return kept.blocks
+        arrays = uploaded(backend, (block.arrays for block in blocks if len(block.arrays[0])))
+        room = KEPT_SHARE * available_bytes(backend, self.placement.memory_limit)
+        if backend.xp is np or self.n_bytes > room:
+            return arrays
+        kept.blocks = list(arrays)
+        return kept.blocks
+
+    def _sum(self, backend: Backend, blocks: Iterable[tuple[Array, ...]]) -> dict[str, Array]:
+        xp, architecture = backend.xp, self.architecture
+        loss = find_loss(self.loss_name, architecture.output_activation, self.loss_scale)
+        n_networks = len(self.given["weights"])
+        tape_bytes = min(self.tape_bytes, tape_budget(backend.free_bytes()))
+        given = {name: _to_device(each, backend) for name, each in self.given.items()}
+        factors = _to_device(self.output_weights, backend)
+        totals = {name: xp.zeros(shape) for name, shape in self.shapes.items()}
+        parts = {name: xp.zeros(shape) for name, shape in self.shapes.items()}
+        for arrays in blocks:
+            rows = weighted(Rows(*arrays), factors)
+            if "outputs" in parts:
+                parts["outputs"] = xp.zeros(
+                    (n_networks, len(rows.inputs), architecture.n_outputs), architecture.dtype
+                )
+            setup = SweepSetup(architecture, rows, loss, n_networks, tape_bytes, self.curvature)
+            backend.sweeper(setup).run(Sweep(**given, **parts))
+            for name, part in parts.items():
+                by_row = name == "outputs"
+                totals[name] += part.sum(axis=1, dtype=np.float64)[:, None] if by_row else part
+        return totals
+
+
+def weighted(rows: Rows, factors: Array | None) -> Rows:
+    """The rows, with their output weights multiplied."""
+    if factors is None:
+        return rows
+    own = rows.output_weights
+    return replace(rows, output_weights=factors if own is None else own * factors)
+
+
+def _to_host(array: Array | None) -> Any:
+    return None if array is None else move(array, CPU)
+
+
+def _to_device(array: np.ndarray | None, backend: Backend) -> Any:
+    # Arrays may arrive read-only, for which Numba would compile its kernels again.
+    return None if array is None else move(array.copy(), backend)
+
+
+def _add(first: Sums, second: Sums) -> Sums:
+    return {name: sums + second[name] for name, sums in first.items()}
+
+
+def _packed(matrices: np.ndarray) -> np.ndarray:
+    lower = np.tri(matrices.shape[-1], dtype=bool)
+    return np.stack([matrix[lower] for matrix in matrices])
+
+
+def _unpacked(triangles: np.ndarray, size: int) -> np.ndarray:
+    matrices, lower = np.zeros((len(triangles), size, size)), np.tri(size, dtype=bool)
+    for matrix, triangle in zip(matrices, triangles, strict=True):
+        matrix[lower] = triangle
+    return matrices

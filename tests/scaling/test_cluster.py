@@ -1,0 +1,178 @@
+"""Fits on a real cluster of two processes, against the same fits in memory."""
+
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpu_mlp import Activation, MLPClassifier, MLPRegressor, MLPRegressorCV, Network, prune, train
+from tests.reference import assert_close
+
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+
+N_ROWS = 900
+X_CHUNKS, Y_CHUNKS = (0, 13, 400, 0, 1, 486, 0), (450, 0, 449, 1)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+        scheduler_kwargs={"dashboard": False},
+    ) as started:  # fmt: skip
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as connected:
+        connected.wait_for_workers(2, timeout=60)
+        yield connected
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.normal(size=(N_ROWS, 3))
+    return X, np.sin(X[:, 0]) * X[:, 1] + 0.05 * rng.normal(size=N_ROWS)
+
+
+def chunked(X, y):
+    return da.from_array(X, (X_CHUNKS, (2, 1))), da.from_array(y, (Y_CHUNKS,))
+
+
+def network():
+    return Network([3, 4, 1], device="cpu", random_state=0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"solver": "newton", "max_iter": 1}, {"solver": "rprop", "loss": "huber"}],
+    ids=["lm", "newton", "rprop"],
+)
+def test_uneven_empty_and_mismatched_chunks(client, data, rng, settings):
+    spread, whole = network(), network()
+    settings = {"max_iter": 5, "sample_weight": rng.uniform(size=N_ROWS)} | settings
+
+    result = train(spread, *chunked(*data), **settings)
+
+    assert_close(result.loss_curve, train(whole, *data, **settings).loss_curve, 1e-11)
+    assert_close(spread.weights, whole.weights, 1e-9)
+
+
+def test_the_default_fit_of_a_dataframe(client, data):
+    frame = pd.DataFrame(data[0], columns=["a", "b", "c"]).assign(y=data[1], row=range(N_ROWS))
+    frame["c"] = (10 * frame["c"]).round().astype("Int64")
+    lazy = dd.from_pandas(frame, npartitions=7)
+    lazy, frame = (each[~each["row"].between(200, 450)] for each in (lazy, frame))
+    spread, whole = (MLPRegressor(4, max_iter=6, random_state=0) for _ in "ab")
+
+    spread.fit(lazy[["a", "b", "c"]], lazy["y"])
+    whole.fit(frame[["a", "b", "c"]], frame["y"])
+
+    mean, std = spread.predict(lazy[["a", "b", "c"]], return_std=True)
+    expected_mean, expected_std = whole.predict(frame[["a", "b", "c"]], return_std=True)
+    assert spread.feature_names_in_.tolist() == ["a", "b", "c"]
+    assert isinstance(mean, da.Array)
+    assert mean.shape == expected_mean.shape
+    assert_close(mean.compute(), expected_mean, 1e-9)
+    assert_allclose(std.compute(), expected_std, rtol=0.05)
+    with pytest.raises(ValueError, match="feature names"):
+        spread.predict(lazy[["b", "a", "c"]])
+
+
+def test_a_classifier_with_text_labels(client, data):
+    X, labels = data[0], np.array(["down", "flat", "up"])[np.digitize(data[1], [-0.2, 0.2])]
+    spread, whole = (
+        MLPClassifier(3, max_iter=3, early_stopping=True, random_state=0) for _ in "ab"
+    )
+    rows = chunked(*data)[0]
+
+    spread.fit(rows, dd.from_pandas(pd.Series(labels), npartitions=3))
+
+    assert_close(spread.predict_proba(rows).compute(), whole.fit(X, labels).predict_proba(X), 1e-9)
+    assert_array_equal(spread.predict(rows).compute(), whole.predict(X))
+
+
+def test_a_lazy_prediction_keeps_the_weights_it_was_made_with(client, data):
+    net = network()
+    lazy, expected = net.predict(chunked(*data)[0]), net.predict(data[0])
+    net.weights = 0 * net.weights
+    assert_close(lazy.compute(), expected, 1e-14)
+
+
+def bytes_between_workers(client):
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+
+
+def test_persisted_rows_stay_on_their_workers(client, rng):
+    X, workers = rng.normal(size=(40_000, 3)), list(client.nthreads())
+    parts = [
+        client.persist(da.from_array(part, -1), workers=[workers[k % 2]])
+        for k, part in enumerate(np.split(X, 4))
+    ]
+    distributed.wait(parts)
+    rows, before = da.concatenate(parts), bytes_between_workers(client)
+
+    loss = network().loss(rows, rows[:, 0])
+
+    assert bytes_between_workers(client) - before < X.nbytes / 100
+    assert loss == pytest.approx(np.mean((network().predict(X)[:, 0] - X[:, 0]) ** 2) / 2)
+
+
+def test_a_late_nan_gets_the_same_error(client, data):
+    data[0][[880, 899], 2] = np.nan
+    for fit in (MLPRegressor().fit, lambda X, y: train(network(), X, y)):
+        with pytest.raises(ValueError, match="contains NaN") as in_memory:
+            fit(*data)
+        with pytest.raises(ValueError, match="contains NaN") as on_cluster:
+            fit(*chunked(*data))
+        assert str(on_cluster.value) == str(in_memory.value)
+
+
+def test_what_needs_all_the_rows_is_refused_by_name(client, data):
+    X, y = chunked(*data)
+    for solver in ("adam", "lrls"):
+        with pytest.raises(ValueError, match=f"'{solver}' solver cannot take .* Dask .* 'lbfgs'"):
+            train(network(), X, y, solver)
+    for refused in (
+        MLPRegressorCV().fit,
+        MLPRegressor().partial_fit,
+        lambda X, y: prune(MLPRegressor(2, max_iter=1).fit(*data), X, y),
+        lambda X, y: network().jacobian(X),
+    ):
+        with pytest.raises(TypeError, match="cannot take Dask data.*compute"):
+            refused(X, y)
+    with pytest.raises(ValueError, match="'own' activation .* top level of a module"):
+        train(Network([3, 2, 1], Activation("own", lambda v: (v, 1.0, 0.0))), X, y)
+    with pytest.raises(ValueError, match="900 rows, but y has 899"):
+        MLPRegressor().fit(X, y[1:])
+    with pytest.raises(ValueError, match="X has no rows"):
+        train(network(), X[:0], y[:0])
+
+
+def test_training_needs_a_client(data):
+    with pytest.raises(RuntimeError, match="needs a running client"):
+        train(network(), *chunked(*data))
+
+
+def test_killing_a_worker_changes_no_bit(client, data):
+    first, second = (MLPRegressor(4, max_iter=4, early_stopping=True, random_state=0) for _ in "ab")
+    victim, killed = min(client.run(os.getpid).values()), []
+
+    def kill(step):
+        if step.n_iter == 2:
+            os.kill(victim, getattr(signal, "SIGKILL", signal.SIGTERM))
+            killed.append(victim)
+
+    first.fit(*chunked(*data))
+    second.set_params(callback=kill).fit(*chunked(*data))
+
+    assert killed
+    assert victim not in client.run(os.getpid).values()
+    assert_array_equal(second.network_.weights, first.network_.weights)
+    assert_array_equal(second.noise_std_, first.noise_std_)
