@@ -84,11 +84,17 @@ class Scaling(Storable):
         xp = namespace(table)
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)
+        # Streamed rows are scaled again for each sweep, so temporaries are worth avoiding.
+        in_place = self.rotation is None and scaled.dtype == np.float64
         for band in bands(table):
-            standard = ((xp.log(table[band]) if self.log else table[band]) - offset) / scale
-            scaled[band] = (
-                standard if self.rotation is None else standard @ xp.asarray(self.rotation)
-            )
+            raw = xp.log(table[band]) if self.log else table[band]
+            standard = scaled[band] if in_place else xp.empty(raw.shape)
+            xp.subtract(raw, offset, out=standard)
+            standard /= scale
+            if not in_place:
+                scaled[band] = (
+                    standard if self.rotation is None else standard @ xp.asarray(self.rotation)
+                )
         return scaled
 
     def chain(self, slopes: Array, factors: Array | float) -> Array:
