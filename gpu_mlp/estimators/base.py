@@ -20,7 +20,8 @@ from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.tasks import new_task
 from gpu_mlp.formulas.activations import find_activation
 from gpu_mlp.model.arrays import as_array, as_weights, distinct, move
-from gpu_mlp.model.blocks.opening import alongside, is_dask, open_table, outgrows
+from gpu_mlp.model.blocks.layout import is_dask
+from gpu_mlp.model.blocks.opening import alongside, open_table, outgrows
 from gpu_mlp.model.blocks.table import Table, rowwise, stored
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import input_range

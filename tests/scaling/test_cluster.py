@@ -15,16 +15,22 @@ da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 
+pytestmark = pytest.mark.filterwarnings("ignore:Port 8787 is already in use")
+
 N_ROWS = 900
 X_CHUNKS, Y_CHUNKS = (0, 13, 400, 0, 1, 486, 0), (450, 0, 449, 1)
 
 
+def local_cluster(n_workers, n_threads, **options):
+    return distributed.LocalCluster(
+        n_workers=n_workers, threads_per_worker=n_threads, protocol="tcp", host="127.0.0.1",
+        dashboard_address=None, **options,
+    )  # fmt: skip
+
+
 @pytest.fixture(scope="module")
 def cluster():
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
-        scheduler_kwargs={"dashboard": False},
-    ) as started:  # fmt: skip
+    with local_cluster(2, 1) as started:
         yield started
 
 
@@ -105,7 +111,7 @@ def test_a_lazy_prediction_keeps_the_weights_it_was_made_with(client, data):
     assert_close(lazy.compute(), expected, 1e-14)
 
 
-def bytes_between_workers(client):
+def bytes_sent(client):
     return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
@@ -116,12 +122,44 @@ def test_persisted_rows_stay_on_their_workers(client, rng):
         for k, part in enumerate(np.split(X, 4))
     ]
     distributed.wait(parts)
-    rows, before = da.concatenate(parts), bytes_between_workers(client)
+    rows, before = da.concatenate(parts), bytes_sent(client)
 
     loss = network().loss(rows, rows[:, 0])
 
-    assert bytes_between_workers(client) - before < X.nbytes / 100
+    assert bytes_sent(client) - before < X.nbytes / 100
     assert loss == pytest.approx(np.mean((network().predict(X)[:, 0] - X[:, 0]) ** 2) / 2)
+
+
+def test_a_step_sends_one_triangle_from_each_worker_whatever_the_rows(client):
+    net = Network([3, 30, 1], device="cpu", random_state=0)
+    triangle = 4 * net.n_weights * (net.n_weights + 1)
+    for n_rows in (400, 8000):
+        X, sent = da.random.default_rng(0).normal(size=(n_rows, 3), chunks=(200, 3)), []
+        train(net, X, X[:, 0], max_iter=3, callback=lambda _, s=sent: s.append(bytes_sent(client)))
+        assert 2 * triangle < np.diff(sent).min() < 2.2 * triangle
+
+
+def test_sums_climb_a_tree_of_threads_and_workers(data, monkeypatch):
+    monkeypatch.setattr("gpu_mlp.model.blocks.cluster.FAN_IN", 2)
+    with local_cluster(3, 2, processes=False) as threads, distributed.Client(threads):
+        actual = network().normal_equations(*chunked(*data))
+    for pair in zip(actual, network().normal_equations(*data), strict=True):
+        assert_close(*pair, 1e-13)
+
+
+def test_a_worker_takes_its_gpu_and_keeps_its_rows_there(machine, data):
+    spread, whole, uploads = Network([3, 4, 1], device="cuda", random_state=0), network(), []
+
+    def note(_):
+        uploads.append(machine.counts["overlapped uploads"])
+
+    machine.counts.clear()
+    with local_cluster(1, 1, processes=False) as thread, distributed.Client(thread):
+        train(spread, *chunked(*data), max_iter=2, callback=note)
+
+    train(whole, *data, max_iter=2)
+    assert_close(spread.weights, whole.weights, 1e-10)
+    assert uploads == [2, 2]
 
 
 def test_a_late_nan_gets_the_same_error(client, data):

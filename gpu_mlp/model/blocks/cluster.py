@@ -17,7 +17,7 @@ import numpy as np
 from distributed import Client, Future, futures_of, get_client
 
 from gpu_mlp.formulas.activations import Activation
-from gpu_mlp.model.blocks.layout import Layout, Result, Store, on_host
+from gpu_mlp.model.blocks.layout import Layout, Result, Store, is_dask, on_host
 from gpu_mlp.model.blocks.recipes import Pieces, Spans, divide
 
 FAN_IN = 4  # Partial sums that one task adds up.
@@ -58,7 +58,7 @@ class ClusterLayout(Layout):
         self.shares = [spans for _, spans in shares]
 
     def store(self, name: str, data: Any) -> tuple[Store, np.ndarray]:
-        if not dask.is_dask_collection(data):
+        if not is_dask(data):
             array = on_host(data)
             self.check_length(name, len(array) if array.ndim else 0)
             data = da.from_array(array, chunks=-1, name=False)

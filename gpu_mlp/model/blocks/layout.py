@@ -51,6 +51,11 @@ class Layout:
             )
 
 
+def is_dask(data: Any) -> bool:
+    """Whether it is a Dask array, DataFrame or Series. Asking does not import Dask."""
+    return hasattr(type(data), "to_delayed")
+
+
 def on_host(data: Any) -> np.ndarray:
     """As a NumPy array. A frame's missing numbers become NaN."""
     if gpu_holding(data) is not None:

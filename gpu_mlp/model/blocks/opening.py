@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Backend
-from gpu_mlp.model.blocks.layout import Layout
+from gpu_mlp.model.blocks.layout import Layout, is_dask
 from gpu_mlp.model.blocks.recipes import divide
 from gpu_mlp.model.blocks.table import Selection, Table
 
@@ -19,10 +19,6 @@ TALL = 100  # Rows for each column. With fewer, LM may need its dual form, and s
 PREDICTED_BYTES = 2**26  # Of inputs, at a time.
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def is_dask(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
 
 
 def refuse_dask(data: Any, what: str) -> None:

@@ -13,8 +13,8 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
 from gpu_mlp.model.arrays import as_table, move
-from gpu_mlp.model.blocks.layout import Store
-from gpu_mlp.model.blocks.opening import alongside, is_dask, open_table, outgrows
+from gpu_mlp.model.blocks.layout import Store, is_dask
+from gpu_mlp.model.blocks.opening import alongside, open_table, outgrows
 from gpu_mlp.model.blocks.sweeper import BlockSweeper, KeptRows, Placement, weighted
 from gpu_mlp.model.blocks.table import Table, fold, rowwise
 from gpu_mlp.model.problem import LossSettings, Problem, pose_problem

@@ -1,6 +1,6 @@
 """Sweeps over rows in blocks: each share sums its own on its own device, and the sums are added."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
-from gpu_mlp.backends.uploads import uploaded
+from gpu_mlp.backends.uploads import Arrays, uploaded
 from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.model.arrays import move
 from gpu_mlp.model.blocks.layout import Store
@@ -38,7 +38,7 @@ class KeptRows:
     """A share's blocks on a GPU that has room for them. It is emptied if Dask moves it."""
 
     def __init__(self, *_share: Any) -> None:
-        self.blocks: list[tuple[Array, ...]] | None = None
+        self.blocks: list[Arrays] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return KeptRows, ()
@@ -117,17 +117,21 @@ class ShareSweep:
 
     def _on_device(
         self, backend: Backend, blocks: Iterator[Block], kept: KeptRows
-    ) -> Iterable[tuple[Array, ...]]:
+    ) -> Iterator[Arrays]:
         if kept.blocks is not None:
-            return kept.blocks
-        arrays = uploaded(backend, (block.arrays for block in blocks if len(block.arrays[0])))
-        room = KEPT_SHARE * available_bytes(backend, self.placement.memory_limit)
-        if backend.xp is np or self.n_bytes > room:
-            return arrays
-        kept.blocks = list(arrays)
-        return kept.blocks
+            yield from kept.blocks
+            return
+        room = available_bytes(backend, self.placement.memory_limit)
+        keeping = backend.xp is not np and self.n_bytes <= KEPT_SHARE * room
+        so_far: list[Arrays] = []
+        for arrays in uploaded(backend, (each.arrays for each in blocks if len(each.arrays[0]))):
+            # Other shares may be filling the same GPU.
+            keeping = keeping and self.n_bytes <= backend.free_bytes()
+            so_far = [*so_far, arrays] if keeping else []
+            yield arrays
+        kept.blocks = so_far if keeping else None
 
-    def _sum(self, backend: Backend, blocks: Iterable[tuple[Array, ...]]) -> dict[str, Array]:
+    def _sum(self, backend: Backend, blocks: Iterator[Arrays]) -> dict[str, Array]:
         xp, architecture = backend.xp, self.architecture
         loss = find_loss(self.loss_name, architecture.output_activation, self.loss_scale)
         n_networks = len(self.given["weights"])
