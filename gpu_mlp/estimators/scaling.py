@@ -7,6 +7,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import bands, move, namespace, sum_rows
+from gpu_mlp.model.blocks.standardising import is_stored_as_floats, standardised
 from gpu_mlp.model.blocks.table import Table, rowwise
 from gpu_mlp.storage import Storable
 
@@ -80,21 +81,17 @@ class Scaling(Storable):
 
     def apply(self, table: Array, dtype: np.dtype) -> Array:
         if isinstance(table, Table):
+            if self.rotation is None and not self.log and is_stored_as_floats(table):
+                return standardised(table, self.offset, self.scale, dtype)
             return rowwise(self.apply, table, dtype)
         xp = namespace(table)
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)
-        # Streamed rows are scaled again for each sweep, so temporaries are worth avoiding.
-        in_place = self.rotation is None and scaled.dtype == np.float64
         for band in bands(table):
-            raw = xp.log(table[band]) if self.log else table[band]
-            standard = scaled[band] if in_place else xp.empty(raw.shape)
-            xp.subtract(raw, offset, out=standard)
-            standard /= scale
-            if not in_place:
-                scaled[band] = (
-                    standard if self.rotation is None else standard @ xp.asarray(self.rotation)
-                )
+            standard = ((xp.log(table[band]) if self.log else table[band]) - offset) / scale
+            scaled[band] = (
+                standard if self.rotation is None else standard @ xp.asarray(self.rotation)
+            )
         return scaled
 
     def chain(self, slopes: Array, factors: Array | float) -> Array:

@@ -14,7 +14,7 @@ from tests.emulator.machine import MACHINE
 LIKE_NUMPY = [
     "arange", "argsort", "bincount", "concatenate", "cumsum", "eye", "searchsorted", "stack",
     "flatnonzero", "isfinite", "log", "maximum", "ones", "setdiff1d", "sqrt", "where", "zeros",
-    "exp", "minimum", "isnan", "tril", "subtract",
+    "exp", "minimum", "isnan", "tril",
 ]  # fmt: skip
 globals().update({name: on_device(getattr(np, name)) for name in LIKE_NUMPY})
 

@@ -209,6 +209,14 @@ def test_classifier(mapped, rng, kind):
     assert_array_equal(streamed.predict(mapped(X)), whole.predict(X))
 
 
+@pytest.mark.parametrize("stored_as", ["f4", ">f8", "i2"])
+def test_any_dtype_and_order_is_scaled_as_in_memory(mapped, rng, stored_as):
+    X = np.asfortranarray((300 * rng.normal(size=(500, 3))).astype(stored_as))
+    streamed, whole = (MLPRegressor(2, max_iter=2, dtype="float64", random_state=0) for _ in "ab")
+    streamed.fit(mapped(X), X[:, 0])
+    assert_close(streamed.predict(X), whole.fit(X, X[:, 0]).predict(X), 1e-9)
+
+
 def test_hints_are_posed_on_streamed_rows(mapped, rng):
     (X, Y), streamed, whole = curve(rng, 1500), network(), network()
     train(streamed, mapped(X), Y, max_iter=3, penalties=[Monotonic(0)])

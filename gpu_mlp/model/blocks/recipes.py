@@ -30,7 +30,16 @@ class Step:
     operands: tuple[Any, ...]
 
 
-Recipe: TypeAlias = Source | Step
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """A first step that picks the rows out as it goes: function(array, kept, *constants)."""
+
+    function: Callable[..., np.ndarray]
+    source: Source
+    constants: tuple[Any, ...]
+
+
+Recipe: TypeAlias = Source | Step | Gather
 
 
 class Block(NamedTuple):
@@ -58,25 +67,36 @@ class Reader:
     def _block(self, rows: slice, pieces: dict[Source, Pieces]) -> Block:
         kept = None if self.mask is None else np.flatnonzero(cut(pieces[self.mask], rows))
 
-        def load(source: Source) -> np.ndarray:
-            stored = source != POSITIONS
-            array = cut(pieces[source], rows) if stored else np.arange(rows.start, rows.stop)
-            return array if kept is None else array.take(kept, axis=0)
-
         known: dict[Recipe, np.ndarray] = {}
-        return Block(rows, kept, tuple(_follow(each, load, known) for each in self.recipes))
+        arrays = tuple(_follow(each, rows, kept, pieces, known) for each in self.recipes)
+        return Block(rows, kept, arrays)
 
 
-def _follow(recipe: Any, load: Callable[[Source], np.ndarray], known: dict[Recipe, Any]) -> Any:
+def _follow(
+    recipe: Any,
+    rows: slice,
+    kept: np.ndarray | None,
+    pieces: dict[Source, Pieces],
+    known: dict[Recipe, np.ndarray],
+) -> Any:
+    """The recipe's array for one block. Steps that recipes share are `known`, and run once."""
     if not isinstance(recipe, Recipe):
         return recipe
-    if recipe not in known:
-        known[recipe] = (
-            load(recipe)
-            if isinstance(recipe, Source)
-            else recipe.function(*(_follow(each, load, known) for each in recipe.operands))
+    if recipe in known:
+        return known[recipe]
+    if isinstance(recipe, Step):
+        operands = (_follow(each, rows, kept, pieces, known) for each in recipe.operands)
+        array = recipe.function(*operands)
+    elif isinstance(recipe, Gather):
+        wanted = np.arange(rows.stop - rows.start) if kept is None else kept
+        array = recipe.function(cut(pieces[recipe.source], rows), wanted, *recipe.constants)
+    else:
+        array = (
+            np.arange(rows.start, rows.stop) if recipe == POSITIONS else cut(pieces[recipe], rows)
         )
-    return known[recipe]
+        array = array if kept is None else array.take(kept, axis=0)
+    known[recipe] = array
+    return array
 
 
 def cut(pieces: Pieces, rows: slice) -> np.ndarray:

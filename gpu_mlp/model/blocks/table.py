@@ -100,7 +100,7 @@ class Table(np.lib.mixins.NDArrayOperatorsMixin):
         return rowwise(operator.itemgetter(index), self)
 
     def astype(self, dtype: np.typing.DTypeLike) -> "Table":
-        return rowwise(np.ascontiguousarray, self, dtype)
+        return self if self.dtype == dtype else rowwise(np.ascontiguousarray, self, dtype)
 
     def sum(self, axis: int | None = None, dtype: Any = None) -> Any:
         return self._reduce(np.add, axis, dtype)

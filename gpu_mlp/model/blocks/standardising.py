@@ -1,0 +1,37 @@
+"""Scaling a stored table, which every sweep does afresh.
+
+One loop picks the rows out and scales them, several times faster than NumPy can.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from gpu_mlp.model.blocks.recipes import Gather, Source
+from gpu_mlp.model.blocks.table import Table
+
+
+def is_stored_as_floats(table: Table) -> bool:
+    return isinstance(table.recipe, Source) and table.dtype in (np.float32, np.float64)
+
+
+def standardised(table: Table, offset: np.ndarray, scale: np.ndarray, dtype: np.dtype) -> Table:
+    """(table - offset) / scale in float64, then cast, for a table that `is_stored_as_floats`."""
+    assert isinstance(table.recipe, Source)
+    recipe = Gather(_standardise, table.recipe, (offset, scale, dtype))
+    return replace(table, recipe=recipe, empty=table.empty.astype(dtype))
+
+
+def _standardise(array: Any, kept: Any, offset: Any, scale: Any, dtype: np.dtype) -> np.ndarray:
+    out = np.empty((len(kept), len(offset)), dtype)
+    _standardise_rows(array, kept, offset, scale, out)
+    return out
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _standardise_rows(array: Any, kept: Any, offset: Any, scale: Any, out: Any) -> None:
+    for index, row in enumerate(kept):
+        for column in range(len(offset)):
+            out[index, column] = (array[row, column] - offset[column]) / scale[column]
