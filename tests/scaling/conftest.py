@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ def mapped(tmp_path, monkeypatch):
     monkeypatch.setattr(opening, "TALL", 1)
     monkeypatch.setattr(opening, "PREDICTED_BYTES", 2000)
     monkeypatch.setattr(layout, "BLOCK_BYTES", 10_000)
+    monkeypatch.setattr(opening, "Layout", streams := Mock(wraps=layout.Layout))
     numbers = itertools.count()
 
     def write(array):
@@ -20,4 +22,5 @@ def mapped(tmp_path, monkeypatch):
         np.save(path, array)
         return np.load(path, mmap_mode="r")
 
-    return write
+    yield write
+    assert streams.called, "nothing was streamed"
