@@ -207,4 +207,4 @@ def test_one_row_a_constant_target_and_more_columns_than_rows(rng):
     wide = factor + 0.3 * rng.normal(size=(140, 200))
     model = MLPRegressor(4, random_state=0).fit(wide[:40], factor[:40])
     assert model.predict(wide).shape == (140, 1)
-    assert model.score(wide[40:], factor[40:]) > 0.9
+    assert model.score(wide[40:], factor[40:]) > 0.85

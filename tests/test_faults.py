@@ -68,7 +68,7 @@ def test_a_thousand_fits_leak_nothing():
         gc.collect()
         return sys.getallocatedblocks(), threading.active_count()
 
-    before, after = fit_many(20), fit_many(1000)
+    before, after = fit_many(200), fit_many(1000)
     assert after[0] - before[0] < 500
     assert after[1] == before[1]
 

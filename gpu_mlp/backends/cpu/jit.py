@@ -30,10 +30,22 @@ SOURCE_DIGEST = digest(
 )
 
 
+def _can_cache() -> bool:
+    """Numba refuses to compile at all if it is asked for a cache, and has nowhere to write one."""
+    try:
+        njit(cache=True)(digest)
+    except RuntimeError:
+        return False
+    return True
+
+
+CACHE = _can_cache()
+
+
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls. It runs without the GIL."""
     function.__qualname__ += f"_{SOURCE_DIGEST}"
-    return njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return njit(cache=CACHE, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
 
 
 def subroutine(function: Function) -> Function:

@@ -14,7 +14,7 @@ from numba import carray, cfunc, from_dtype, types
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from gpu_mlp.backends.cpu.instructions import interleave
-from gpu_mlp.backends.cpu.jit import OPTIONS, SOURCE_DIGEST, digest
+from gpu_mlp.backends.cpu.jit import CACHE, OPTIONS, SOURCE_DIGEST, digest
 from gpu_mlp.backends.cpu.vector_math import inlined, vector_math
 from gpu_mlp.formulas.parsing import Formula, parse
 from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, n_memories, number_names
@@ -77,7 +77,7 @@ def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
     copy = FunctionType(loop.__code__, scope)
     copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, dtype.name)}"
     arrays = [types.CPointer(from_dtype(dtype))] * (loop.__code__.co_argcount - 1)
-    return cfunc(types.void(types.intp, *arrays), cache=True, **OPTIONS)(copy)
+    return cfunc(types.void(types.intp, *arrays), cache=CACHE, **OPTIONS)(copy)
 
 
 def _specialise(scalar_formula: Formula, dtype: np.dtype) -> tuple[Any, str]:

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES, Emitter, Matrix
-from gpu_mlp.backends.cpu.jit import OPTIONS, SOURCE_DIGEST, subroutine
+from gpu_mlp.backends.cpu.jit import CACHE, OPTIONS, SOURCE_DIGEST, subroutine
 from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, multiply
 
 TALL, WIDE = 3, 4  # A tile of 12 sums and its operands just fit 16 registers.
@@ -80,7 +80,7 @@ def link_products() -> Any:
         _dispatch(dot, size, (*matrices, n_rows, n_columns, depth, starts, add))
 
     product.__qualname__ += f"_{SOURCE_DIGEST}"
-    compiled = cfunc(SIGNATURE, cache=True, **OPTIONS)(product)
+    compiled = cfunc(SIGNATURE, cache=CACHE, **OPTIONS)(product)
     binding.add_symbol(tiled_product.symbol, compiled.address)
     return compiled
 
