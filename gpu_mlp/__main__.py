@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import count
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.model.closed_loop import ClosedLoopProblem
+from gpu_mlp.model.hints import Monotonic
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.problem import pose_problem
 from gpu_mlp.solvers import LM
@@ -24,6 +26,7 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     rng = np.random.default_rng(0)
     X, Y = rng.normal(size=(45, 3)), rng.normal(size=(45, 2))
     network = Network([3, 5, 4, 2], shortcut=True, dtype=dtype, device=device, random_state=0)
+    untrained = deepcopy(network)
     yield "forward pass", network.predict(X)
     yield "deltas and gradient", network.loss_and_gradient(X, Y)[1]
     yield "sensitivities and Jacobian", network.jacobian(X)
@@ -32,6 +35,13 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     for form, n_rows in (("primal", 45), ("dual", 15)):
         result = train(network, X[:n_rows], Y[:n_rows], max_iter=2, weight_decay=0.01)
         yield f"{form} LM steps", result.loss_curve
+    few, many = (X[:15], Y[:15]), (X, Y)
+    for name, rows, options in (
+        ("primal evidence", many, {"evidence": True}),
+        ("dual evidence", few, {"evidence": True}),
+        ("a hint", many, {"penalties": Monotonic(0, points=X[:8])}),
+    ):
+        yield name, train(deepcopy(untrained), *rows, max_iter=4, **options).loss_curve
     yield "Hessian product", network.hessian_product(X, Y, np.ones(network.n_weights))
     for solver in ("adam", "adaptive_gain", "igls"):
         result = train(network, X, Y, solver, batch_size=9, max_iter=2, random_state=0)

@@ -1,4 +1,4 @@
-"""Data as users hold it, through every entry point: the clean result, or a message that says why."""
+"""Data as users hold it, through every entry point: the clean result, or a clear message."""
 
 import copy
 

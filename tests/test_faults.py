@@ -79,7 +79,7 @@ def test_a_thousand_fits_leak_nothing():
         ({"hidden_layer_sizes": (10**5, 10**5)}, 1, "narrower"),
         ({"hidden_layer_sizes": [2] * 10**5}, 1, "limit of 256"),
         ({"n_networks": 10**9}, 1, "limit of 100,000"),
-        ({"n_networks": 10**5, "hidden_layer_sizes": (3000, 3000)}, 1, "fewer networks"),
+        ({"n_networks": 10**5, "hidden_layer_sizes": (1000, 1000)}, 1, "fewer networks"),
         ({"solver": "lm", "hidden_layer_sizes": 1}, 10**4, "fewer outputs|narrower"),
     ],
     ids=["weights", "depth", "networks", "committee", "outputs"],

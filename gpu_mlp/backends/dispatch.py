@@ -5,10 +5,15 @@ import re
 from functools import cache
 from typing import Any
 
+from gpu_mlp.backends.cpu import tables as host_tables
 from gpu_mlp.backends.cpu.backend import CpuBackend
-from gpu_mlp.backends.cpu.single_row import RowFunction as RowFunction
+from gpu_mlp.backends.cpu.jit import kernel as host_kernel
+from gpu_mlp.backends.cpu.single_row import RowFunction
 from gpu_mlp.backends.cuda.backend import CudaBackend
 from gpu_mlp.backends.protocol import Backend
+
+# Work on the host's own data needs no choice of device, but must come through here too.
+__all__ = ["RowFunction", "host_kernel", "host_tables"]
 
 CPU: Backend = CpuBackend()
 

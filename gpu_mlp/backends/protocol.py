@@ -163,6 +163,7 @@ class Backend(Protocol):
 
     name: str  # "cpu" or "cuda:0"
     xp: ModuleType  # NumPy or CuPy
+    fast_float64: bool  # False on workstation GPUs, where it is 32 or 64 times slower than float32.
 
     def describe(self) -> str:
         """The hardware, in words."""

@@ -9,36 +9,30 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
-from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.estimators.fitted import FittedMLP
+from gpu_mlp.backends.dispatch import CPU, select_backend
+from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.estimators.parameters import as_layers
+from gpu_mlp.estimators.reading import ReadingMLP
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.tasks import new_task
 from gpu_mlp.formulas.activations import find_activation
-from gpu_mlp.model.arrays import as_array, as_weights, distinct, move
-from gpu_mlp.model.blocks.layout import is_dask
-from gpu_mlp.model.blocks.opening import alongside, open_table, outgrows
-from gpu_mlp.model.blocks.table import Table, rowwise, stored
+from gpu_mlp.model.blocks.table import Table
+from gpu_mlp.model.memory import require_memory
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import input_range
 from gpu_mlp.selection.criteria import optimal_validation_share
 from gpu_mlp.selection.guard import fit_guarded
 from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with_stop
-from gpu_mlp.selection.splitting import Sample, canonical_sample
+from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
-from gpu_mlp.training.choice import is_full_batch
-
-MOST_SHARE = 0.25  # Of the free memory, for X. A fit in memory holds several copies of it.
 
 
-class BaseMLP(FittedMLP):
-    """Validates and scales the data, and fits networks to it."""
+class BaseMLP(ReadingMLP):
+    """Starts networks, or carries on with them, and fits them."""
 
     def fit(
         self,
@@ -95,10 +89,6 @@ class BaseMLP(FittedMLP):
         return self._change(X, y, fit_copy)
 
     @abstractmethod
-    def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
-        """The `Sample`'s targets, and its known and classes if any, on the device that holds X."""
-
-    @abstractmethod
     def _output_activation(self) -> str: ...
 
     @abstractmethod
@@ -152,50 +142,6 @@ class BaseMLP(FittedMLP):
         task = self._task(sample, "adam" if self.solver == "auto" else self.solver)
         self._keep(Fit(self.networks_, task.train(self.networks_, max_iter=1)), task)
 
-    def _open(self, X: Any) -> Any:
-        """X; as a `Table`, if it is to come in blocks."""
-        is_array = isinstance(X, np.ndarray) and X.ndim == 2
-        full_batch = is_array and is_full_batch(self.solver, len(X), self.batch_size)
-        large = outgrows(X, CPU, MOST_SHARE, self.memory_limit, full_batch=full_batch)
-        return open_table(X, self.memory_limit) if large or is_dask(X) else X
-
-    def _read_sample(
-        self, home: Backend, X: Any, y: Any, sample_weight: Any, *, fresh: bool
-    ) -> Sample:
-        if fresh:
-            self._seed = int(check_random_state(self.random_state).randint(2**31))
-        inputs = self._read_inputs(X, reset=fresh)
-        encoded = self._encode_targets(alongside(inputs, "y", y), home, reset=fresh)
-        check_consistent_length(inputs, encoded["targets"])
-        positions = inputs.positions if isinstance(inputs, Table) else home.xp.arange(len(inputs))
-        weights = 0.0 * positions + 1
-        if sample_weight is not None:
-            given = alongside(inputs, "sample_weight", sample_weight)
-            weights = as_weights("sample_weight", given, [weights.shape], home, float)[0]
-        if encoded.get("known") is not None:
-            weights = weights * encoded["known"].any(axis=1)
-        if not weights.any():
-            raise ValueError("sample_weight is zero for every row. Give some row a weight.")
-        return Sample(inputs, weights=weights, units=positions, positions=positions, **encoded)
-
-    def _read_held(self, home: Backend, X_val: Any, y_val: Any) -> Sample | None:
-        if (X_val is None) != (y_val is None):
-            raise ValueError("Pass X_val and y_val together, or neither.")
-        if X_val is None:
-            return None
-        return self._scaled(self._read_sample(home, X_val, y_val, None, fresh=False))
-
-    def _canonical(self, sample: Sample, groups: Any, home: Backend) -> Sample:
-        if groups is None:
-            return canonical_sample(sample, None, self._seed)
-        if isinstance(labels := alongside(sample.inputs, "groups", groups), Table):
-            numbers = stored(rowwise(np.searchsorted, distinct(labels), labels))
-            return canonical_sample(sample, numbers, self._seed)
-        check_consistent_length(sample.inputs, groups)
-        labels = groups if gpu_holding(groups) is None else move(as_array("groups", groups), CPU)
-        numbers = np.unique(np.asarray(labels), return_inverse=True)[1].reshape(len(labels))
-        return canonical_sample(sample, move(numbers, home), self._seed)
-
     def _set_up(
         self, sample: Sample, given: Sample, groups: Any, checkpoints: Checkpoints | None
     ) -> None:
@@ -208,7 +154,13 @@ class BaseMLP(FittedMLP):
         self.target_scaling_ = self._scale_targets(sample)
         natural = "float32" if sample.inputs.dtype == np.float32 else "float64"
         dtype = natural if str(self.dtype) == "auto" else self.dtype
-        networks = [self._new_network(member, dtype) for member in range(self.n_networks)]
+        first = self._new_network(0, dtype)
+        require_memory(
+            40 * self.n_networks * first.n_weights, CPU.free_bytes(), CPU,
+            f"{self.n_networks:,} x {first.n_weights:,} weights",
+            "Use fewer networks, or narrower layers.",
+        )  # fmt: skip
+        networks = [first, *(self._new_network(k, dtype) for k in range(1, self.n_networks))]
         self._adopt(networks, input_range(sample.inputs))
 
     def _new_network(self, member: int, dtype: Any) -> Network:
@@ -267,13 +219,6 @@ class BaseMLP(FittedMLP):
     def _wanted_alpha(self) -> float | str:
         return self.alpha
 
-    def _scaled(self, sample: Sample) -> Sample:
-        dtype = self.networks_[0].architecture.dtype
-        inputs = self.input_scaling_.apply(sample.inputs, dtype)
-        return replace(
-            sample, inputs=inputs, targets=self.target_scaling_.apply(sample.targets, dtype)
-        )
-
     def _task(self, sample: Sample, solver: str | Solver) -> Task:
         """The job of training on raw rows, from where the last one left off."""
         task = new_task(self, self._scaled(sample), sample.inputs, solver, self._wanted_alpha())
@@ -312,10 +257,8 @@ class BaseMLP(FittedMLP):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
         settled = fit.settled(task)
-        self.networks_, self._states = (
-            fit.networks,
-            [None if each.state.spent else each.state for each in fit.results],
-        )
+        self.networks_ = fit.networks
+        self._states = [None if each.state.spent else each.state for each in fit.results]
         self.alpha_, self._output_weight = float(settled.alpha), settled.output_weight
         self._decay_biases = settled.loss.get("decay_biases", False)
         self.loss_curve_ = np.concatenate([self.loss_curve_, first.loss_curve])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from numbers import Real
 from operator import getitem
 from typing import Any, Self
 
@@ -17,9 +18,10 @@ from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.arrays import as_array, distinct, move, namespace, sum_rows
+from gpu_mlp.model.arrays import as_array, distinct, move, namespace, sum_rows, unwrapped
 from gpu_mlp.model.blocks.opening import by_blocks
 from gpu_mlp.model.blocks.table import Table, each_block, rowwise, stored
+from gpu_mlp.model.memory import require_memory
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.splitting import Sample
 
@@ -130,8 +132,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         labels = y if gpu_holding(y) is None else as_array("y", y).get()
         if not isinstance(labels, Table):
             labels = check_array(
-                labels, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y"
+                unwrapped("y", labels),
+                ensure_2d=False,
+                dtype=None,
+                ensure_all_finite=False,
+                input_name="y",
             )
+            if labels.dtype == object and all(isinstance(each, Real) for each in labels.flat):
+                labels = np.array(labels.tolist())
         multilabel = labels.ndim == 2 and labels.shape[1] > 1
         if reset:
             self.multilabel_ = multilabel
@@ -149,6 +157,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             raise ValueError(
                 f"The model has no classes {unseen.tolist()}. Drop those rows, or fit afresh."
             )
+        if not isinstance(labels, Table):
+            require_memory(
+                24 * len(labels) * len(self.classes_), home.free_bytes(), home,
+                f"A table of {len(labels):,} rows by {len(self.classes_):,} classes",
+                "If y is a quantity, use MLPRegressor.",
+            )  # fmt: skip
         codes = rowwise(np.searchsorted, self.classes_, labels)
         codes = move(stored(codes.astype(np.min_scalar_type(len(self.classes_)))), home)
         columns = home.xp.arange(int(self._is_binary), len(self.classes_))

@@ -16,7 +16,7 @@ from gpu_mlp.estimators.function import ModelFunction
 from gpu_mlp.estimators.parameters import MLPParameters
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.formulas.activations import ACTIVATIONS
-from gpu_mlp.model.arrays import as_array, check_finite
+from gpu_mlp.model.arrays import as_array, check_finite, unwrapped
 from gpu_mlp.model.blocks.opening import by_blocks, refuse_dask
 from gpu_mlp.model.blocks.table import Table, each_block
 from gpu_mlp.model.network import Network
@@ -31,6 +31,7 @@ class FittedMLP(MLPParameters, ABC):
     networks_: list[Network]
     input_scaling_: Scaling
     target_scaling_: Scaling
+    loss_curve_: np.ndarray
 
     @property
     def network_(self) -> Network:
@@ -53,6 +54,20 @@ class FittedMLP(MLPParameters, ABC):
         """The shortcut's matrix, (n_features, n_outputs), with the scaling folded in."""
         matrices = self._folded()[0]
         return matrices[-1] if self.networks_[0].architecture.shortcut else None
+
+    @property
+    def n_layers_(self) -> int:
+        """As scikit-learn counts them: the inputs, each hidden layer, and the outputs."""
+        return len(self.networks_[0].layer_sizes)
+
+    @property
+    def out_activation_(self) -> str:
+        return self.networks_[0].architecture.output_activation.name
+
+    @property
+    def loss_(self) -> float:
+        """The last of `loss_curve_`."""
+        return float(self.loss_curve_[-1]) if len(self.loss_curve_) else np.nan
 
     @by_blocks
     def input_jacobian(self, X: Any) -> Array:
@@ -92,12 +107,14 @@ class FittedMLP(MLPParameters, ABC):
         if ends != (architecture.n_inputs, architecture.n_outputs):
             raise ValueError("the scalings do not fit the network")
 
-    def _read_inputs(self, X: Any, *, reset: bool) -> Array:
+    def _read_inputs(self, X: Any, *, reset: bool, finite: bool = True) -> Array:
         if isinstance(X, Table):
             return self._read_table(X, reset=reset)
         refuse_dask(X, f"This use of {type(self).__name__}")
         if gpu_holding(X) is None:
-            return validate_data(self, X, reset=reset, dtype=DTYPES)
+            return validate_data(
+                self, unwrapped("X", X), reset=reset, dtype=DTYPES, ensure_all_finite=finite
+            )
         inputs = as_array("X", X)
         if inputs.ndim != 2 or inputs.size == 0:
             raise ValueError(
@@ -114,7 +131,7 @@ class FittedMLP(MLPParameters, ABC):
 
     def _scaled_inputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        inputs = self._read_inputs(X, reset=False)
+        inputs = self._read_inputs(X, reset=False, finite=False)  # The network checks that.
         return self.input_scaling_.apply(inputs, self.networks_[0].architecture.dtype)
 
     def _outputs(self, inputs: Array) -> Array:

@@ -13,7 +13,7 @@ from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place
+from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place, unwrapped
 from gpu_mlp.model.blocks.opening import by_blocks
 from gpu_mlp.model.blocks.table import Table, rowwise
 from gpu_mlp.model.network import Network
@@ -105,7 +105,11 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
         if gpu_holding(y) is None and not isinstance(y, Table):
             y = check_array(
-                y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y"
+                unwrapped("y", y),
+                ensure_2d=False,
+                dtype=np.float64,
+                ensure_all_finite=False,
+                input_name="y",
             )
         targets, xp = as_array("y", y), home.xp
         if reset:

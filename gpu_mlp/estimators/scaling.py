@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.dispatch import CPU, host_tables
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import bands, move, namespace, sum_rows
 from gpu_mlp.model.blocks.standardising import is_stored_as_floats, standardised
@@ -84,6 +84,8 @@ class Scaling(Storable):
             if self.rotation is None and not self.log and is_stored_as_floats(table):
                 return standardised(table, self.offset, self.scale, dtype)
             return rowwise(self.apply, table, dtype)
+        if self.rotation is None and not self.log and host_tables.is_large_table(table):
+            return host_tables.standardise(table, self.offset, self.scale, dtype)
         xp = namespace(table)
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)
@@ -102,5 +104,6 @@ class Scaling(Storable):
 
     def invert(self, scaled: Array) -> Array:
         xp = namespace(scaled)
-        raw = scaled * xp.asarray(self.scale) + xp.asarray(self.offset)
+        raw = scaled * xp.asarray(self.scale)
+        raw += xp.asarray(self.offset)
         return xp.exp(raw) if self.log else raw

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
+from gpu_mlp.backends.dispatch import CPU, gpu_holding, host_tables, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.model.blocks.table import Table, each_block, fold
 
@@ -44,15 +44,31 @@ def namespace(array: Any) -> ModuleType:
     return np if type(array) is np.ndarray else select_backend("auto", data=array).xp
 
 
+def unwrapped(name: str, data: Any) -> Any:
+    """A tensor without its gradient. What NumPy would convert to wrong numbers is refused."""
+    if np.ma.is_masked(data):
+        raise ValueError(
+            f"{name} has masked entries. Drop them, or fill them with {name}.filled()."
+        )
+    kinds = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", None)]
+    if any(getattr(each, "kind", None) in ("M", "m") for each in kinds):
+        raise ValueError(
+            f"{name} holds dates or durations, whose numbers depend on their resolution. "
+            "Convert them to one unit, such as seconds since a start."
+        )
+    return data.detach() if hasattr(data, "detach") else data
+
+
 def as_array(name: str, data: Any) -> Array:
     """`data` as an array of real numbers, on the device where it already is."""
+    data = unwrapped(name, data)
     if isinstance(data, Table):
         array: Array = data
         if data.dtype == object:
             each_block(lambda block: as_array(name, block).shape, data)
             array = data.astype(np.float64)
     elif gpu_holding(data) is not None:
-        array = namespace(data).from_dlpack(data.detach() if hasattr(data, "detach") else data)
+        array = namespace(data).from_dlpack(data)
     elif sparse.issparse(data):
         raise TypeError(f"{name} is sparse, but dense data is required. Pass {name}.toarray().")
     else:
@@ -108,6 +124,8 @@ def move(array: Array, backend: Backend) -> Array:
 
 def check_finite(name: str, array: Array, backend: Backend, first_row: int = 0) -> None:
     xp = backend.xp
+    if host_tables.is_large_table(array) and host_tables.all_finite(array):
+        return
     for band in bands(array):
         finite = xp.isfinite(array[band])
         if not finite.all():

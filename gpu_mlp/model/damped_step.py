@@ -101,7 +101,7 @@ class PrimalStep(FactorisedStep):
 
     def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
         objective = self._objective
-        self._sweeper.run(Sweep(weights, moved, gradient=self.gradient, matrix=self._matrix))
+        self._linearise(weights, damping, moved)
         objective.complete_gradient(weights, self.gradient, moved)
         objective.complete_matrix(weights, self._matrix, moved)
         self._cholesky.factorise(
@@ -122,6 +122,9 @@ class PrimalStep(FactorisedStep):
             self._matrix, damping, objective.ridge, objective.problem.masks, where
         )
         return self._trace_left(objective.ridge + damping[:, None], where)
+
+    def _linearise(self, weights: Array, damping: Array, moved: Array) -> None:
+        self._sweeper.run(Sweep(weights, moved, gradient=self.gradient, matrix=self._matrix))
 
 
 def shrinkage(damping: float, ridge: float) -> float:

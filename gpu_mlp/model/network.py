@@ -25,6 +25,7 @@ from gpu_mlp.model.problem import LossSettings
 from gpu_mlp.storage import Source, Storable, write
 
 MOST_WEIGHTS = 2**31 - 1  # The kernels index weights with 32 bits.
+MOST_LAYERS = 256  # The plan of products grows with their square.
 
 
 class Network(Storable):
@@ -254,6 +255,10 @@ def _check_sizes(layer_sizes: Iterable[int]) -> tuple[int, ...]:
     sizes = tuple(layer_sizes)
     if len(sizes) < 2:
         raise ValueError(f"layer_sizes must list the inputs and the outputs at least, not {sizes}.")
+    if len(sizes) - 1 > MOST_LAYERS:
+        raise ValueError(
+            f"{len(sizes) - 1:,} layers is over the limit of {MOST_LAYERS}. Use fewer."
+        )
     for size in sizes:
         check_count("Each layer's size", size)
     return tuple(map(int, sizes))

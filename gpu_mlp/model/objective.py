@@ -28,7 +28,7 @@ class Objective:
         if problem.balances_outputs:
             problem = replace(problem, rows=_with_own_output_weights(problem))
         self.problem, self.backend = problem, problem.backend
-        self._setup = SweepSetup(
+        self.setup = SweepSetup(
             architecture, problem.rows, problem.loss, problem.n_networks, tape_bytes
         )
         self.terms = terms_of(problem, tape_bytes)
@@ -51,12 +51,10 @@ class Objective:
         return self.backend.xp.zeros((self.problem.n_networks, self.problem.architecture.n_weights))
 
     def new_sweeper(self, *, curvature: bool, resident: bool = False) -> Sweeper:
-        return self.problem.new_sweeper(
-            replace(self._setup, curvature=curvature, resident=resident)
-        )
+        return self.problem.new_sweeper(replace(self.setup, curvature=curvature, resident=resident))
 
     def new_trainer(self, learner: Learner) -> Trainer:
-        return self.problem.new_trainer(self._setup, learner)
+        return self.problem.new_trainer(self.setup, learner)
 
     def evaluate(
         self,

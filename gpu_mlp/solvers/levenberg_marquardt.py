@@ -11,6 +11,7 @@ from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.damped_step import DampedStep, damped_step, step_bytes
 from gpu_mlp.model.evidence import Evidence
+from gpu_mlp.model.mixed_step import MixedStep, can_mix
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import Problem
 from gpu_mlp.solvers.base import Progress, Run, Solver
@@ -41,11 +42,15 @@ class LM(Solver):
         squared error without softmax; other losses take plain steps.
     damping : float, optional
         The first mu. By default 1e-3, times the largest diagonal entry of J^T J for "nielsen".
+    precision : {"auto", "full", "mixed"}, default="auto"
+        "mixed" builds a float64 network's A in float32, until mu nears its rounding error. The
+        minima are the same, but not the path. "auto" does so only on a GPU with slow float64.
     """
 
     schedule: str = "nielsen"
     geodesic: bool = True
     damping: float | None = None
+    precision: str = "auto"
 
     name = "lm"
     side_by_side = True
@@ -53,6 +58,7 @@ class LM(Solver):
 
     def check(self) -> None:
         check_choice("schedule", self.schedule, SCHEDULES)
+        check_choice("precision", self.precision, ("auto", "full", "mixed"))
         check_choice("geodesic", self.geodesic, (True, False))
         if self.damping is not None:
             check_number("damping", self.damping, positive=True)
@@ -79,6 +85,9 @@ class LM(Solver):
         return step_bytes(problem)
 
     def new_step(self, objective: Objective) -> DampedStep:
+        is_slow = self.precision == "auto" and not objective.backend.fast_float64
+        if (is_slow or self.precision == "mixed") and can_mix(objective.problem):
+            return MixedStep(objective)
         return damped_step(objective)
 
     def start(

@@ -18,7 +18,7 @@ from gpu_mlp.formulas.parsing import Formula
 from gpu_mlp.formulas.rules import MOST_NUMBERS, SUPPLIED, n_memories, number_names
 from gpu_mlp.model.batching import Batching, epoch_order
 from gpu_mlp.model.objective import Objective
-from gpu_mlp.solvers.base import FULL_BATCH, MINI_BATCH, ONLINE, Progress, Run, Solver, mode_of
+from gpu_mlp.solvers.base import FULL_BATCH, MINI_BATCH, ONLINE, Progress, Run, Solver
 
 UNKNOWN = sys.float_info.max  # As a gradient's length, it never stops a run.
 
@@ -77,7 +77,7 @@ class EpochSolver(Solver):
         for name, value in vars(self).items():
             if name in self.fractions:
                 check_fraction(name, value)
-            elif name == "learning_rate" and value != "auto":
+            elif name == "learning_rate" and (value != "auto" or not hasattr(self, "rates")):
                 check_number(name, value, positive=True)
 
     def default_batch_size(self, n_rows: int) -> int:
@@ -110,7 +110,7 @@ class EpochSolver(Solver):
             backend, [Tally(total, total / n_rows, n_batches) for total in problem.total_weights]
         )
         learner = bare_learner(objective, weights, tally, batching.batch_size)
-        learner = self._in_mode(mode_of(batching.batch_size, n_rows)).equip(learner, objective)
+        learner = self._with_rate(online=batching.batch_size == 1).equip(learner, objective)
         trainer, running, loss = (
             objective.new_trainer(learner),
             progress["running"],
@@ -168,10 +168,10 @@ class EpochSolver(Solver):
             full_batch_step if whole else epoch, memory, replayable=whole and not objective.terms
         )
 
-    def _in_mode(self, mode: str) -> Self:
+    def _with_rate(self, *, online: bool) -> Self:
         solver: Any = copy(self)
         if getattr(solver, "learning_rate", None) == "auto":
-            solver.learning_rate = self.rates[mode != ONLINE]
+            solver.learning_rate = self.rates[not online]
         return solver
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from gpu_mlp import Network, train
+from gpu_mlp import Network, train, train_together
 from gpu_mlp.solvers import LM
 from tests import reference
 from tests.reference import assert_close, make_data
@@ -150,3 +150,38 @@ def test_a_failed_factorisation_is_a_rejected_step(device, rng):
 def test_bad_settings_are_refused(solver, message):
     with pytest.raises(ValueError, match=message):
         train(Network([1, 1]), [0, 1], [0, 1], solver)
+
+
+def test_mixed_precision_reaches_the_loss_of_float64(real_device):
+    x, losses = np.linspace(-1, 1, 400)[:, None], {}
+    for dtype, precision in (("float64", "full"), ("float64", "mixed"), ("float32", "full")):
+        networks = [
+            Network(
+                [1, 10, 1], init="nguyen_widrow", dtype=dtype, device=real_device, random_state=seed
+            )
+            for seed in range(7)
+        ]
+        results = train_together(
+            networks, x, np.sin(2 * x), LM(precision=precision), tol=0, gradient_tol=0
+        )
+        losses[dtype, precision] = np.median([each.loss_curve[-1] for each in results])
+    assert (
+        losses["float64", "mixed"] < 2 * losses["float64", "full"] < losses["float32", "full"] / 50
+    )
+
+
+def test_auto_mixes_only_where_float64_is_slow_and_rounds_like_float32(
+    backend, device, monkeypatch, rng
+):
+    def step(**settings):
+        network = Network([3, 4, 2], device=device, random_state=0)
+        train(network, X, Y, LM(**settings), max_iter=2, weight_decay=0.01)
+        return network.weights
+
+    X, Y = rng.normal(size=(40, 3)), rng.normal(size=(40, 2))
+    monkeypatch.setattr(backend, "fast_float64", True)
+    full, mixed = step(), step(precision="mixed")
+    assert 1e-10 < abs(mixed - full).max() < 1e-4
+    monkeypatch.setattr(backend, "fast_float64", False)
+    assert np.array_equal(step(), mixed)
+    assert np.array_equal(step(precision="full"), full)

@@ -25,6 +25,7 @@ class CpuBackend:
 
     name = "cpu"
     xp: ModuleType = np
+    fast_float64 = True
 
     def describe(self) -> str:
         with self.activate():

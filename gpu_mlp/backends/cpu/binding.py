@@ -58,11 +58,14 @@ def bind_rows(setup: SweepSetup) -> Data:
         or_nothing(rows.row_weights, dtype, 2),
         or_nothing(rows.output_weights, dtype, 3),
     )
-    # Numba would compile a kernel again for each mix of writable and read-only arrays.
-    views = [array.view() for array in arrays]
-    for view in views:
-        view.flags.writeable = False
-    return Data(*views)
+    return Data(*map(read_only, arrays))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba would compile a kernel again for each mix of writable and read-only arrays."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 @subroutine

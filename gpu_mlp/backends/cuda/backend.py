@@ -29,6 +29,7 @@ class CudaBackend:
             raise LookupError(f"there is no GPU {index}; they are numbered 0 to {n_devices - 1}")
         self.name, self.xp = f"cuda:{index}", cupy
         self._device = Device(cupy, index)
+        self.fast_float64 = self._device.fast_float64
         # Missing libraries fail only on first use, which must not be in the middle of a fit.
         with self.activate():
             probe = cupy.zeros((1, 1))

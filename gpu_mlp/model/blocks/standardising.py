@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from gpu_mlp.backends.dispatch import host_kernel
 from gpu_mlp.model.blocks.recipes import Gather, Source
 from gpu_mlp.model.blocks.table import Table
 
@@ -30,7 +30,7 @@ def _standardise(array: Any, kept: Any, offset: Any, scale: Any, dtype: np.dtype
     return out
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@host_kernel
 def _standardise_rows(array: Any, kept: Any, offset: Any, scale: Any, out: Any) -> None:
     for index, row in enumerate(kept):
         for column in range(len(offset)):

@@ -36,6 +36,12 @@ def test_a_tick_waits_once_and_neither_allocates_nor_uploads(machine, n_rows, op
     assert tick["bytes downloaded"] < 100
 
 
+def test_evidence_adds_no_wait_to_a_tick(machine):
+    tick = counts_of_a_tick(machine, 40, evidence=True)
+    assert tick["synchronisations"] == 1
+    assert "bytes uploaded" not in tick
+
+
 def test_launches_grow_with_neither_rows_nor_networks(machine):
     launches = {
         counts_of_a_tick(machine, *size)["launches"] for size in [(30, 1), (700, 1), (30, 7)]
@@ -52,14 +58,14 @@ def test_the_data_is_uploaded_once(machine):
 @pytest.mark.parametrize("interface", ["engine", "estimator"])
 def test_data_on_the_gpu_never_visits_the_host(machine, rng, interface):
     xp = select_backend("cuda").xp
-    X, y = xp.asarray(rng.normal(size=(900, 2))), xp.asarray(rng.normal(size=900))
+    X, y = xp.asarray(rng.normal(size=(4000, 2))), xp.asarray(rng.normal(size=4000))
     model = Network([2, 2, 1]) if interface == "engine" else MLPRegressor(2, max_iter=1)
     machine.counts.clear()
 
     train(model, X, y, max_iter=1) if interface == "engine" else model.fit(X, y)
 
     assert isinstance(model.predict(X), xp.ndarray)
-    assert machine.counts["bytes downloaded"] < 900
+    assert machine.counts["bytes downloaded"] < len(X)
 
 
 def test_an_epoch_is_one_launch_however_many_batches_it_has(machine):
