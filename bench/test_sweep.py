@@ -33,7 +33,7 @@ def data(sizes, n_rows, dtype):
 def least_seconds(work):
     """The best of as many calls as fit in a moment. A slow one runs once."""
     times = [timed(work)[0]]
-    while sum(times) < 0.15:
+    while sum(times) < 0.15 or (len(times) == 1 and times[0] < 0.5):
         times.append(timed(work)[0])
     return min(times)
 

@@ -205,9 +205,9 @@ class BaseMLP(ReadingMLP):
                 "The layers, activation, shortcut or kind of output changed since the last fit, "
                 "so it cannot carry on. Restore them, or call fit with warm_start=False."
             )
-        self.networks_, self._is_untrained = deepcopy(self.networks_), False
+        self.networks_, self._is_untrained = list(map(copy, self.networks_)), False
         for network in self.networks_:
-            network.device = self.device
+            network.device, network.weights = self.device, network.weights
 
     def _wanted_shape(self) -> tuple[Any, ...]:
         activation = find_activation(self.activation)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from gpu_mlp.backends.dispatch import gpu_holding, select_backend
+from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.estimators.folding import fold
 from gpu_mlp.estimators.function import ModelFunction
@@ -32,6 +32,7 @@ class FittedMLP(MLPParameters, ABC):
     input_scaling_: Scaling
     target_scaling_: Scaling
     loss_curve_: np.ndarray
+    n_features_in_: int
 
     @property
     def network_(self) -> Network:
@@ -110,6 +111,11 @@ class FittedMLP(MLPParameters, ABC):
     def _read_inputs(self, X: Any, *, reset: bool, finite: bool = True) -> Array:
         if isinstance(X, Table):
             return self._read_table(X, reset=reset)
+        is_named = hasattr(self, "feature_names_in_")
+        if not (reset or is_named) and is_plain(X) and X.shape[1:] == (self.n_features_in_,):
+            if finite:
+                check_finite("X", X, CPU)
+            return X
         refuse_dask(X, f"This use of {type(self).__name__}")
         if gpu_holding(X) is None:
             return validate_data(
@@ -158,6 +164,11 @@ class FittedMLP(MLPParameters, ABC):
     def _output_scaling(self) -> Scaling:
         """What turns the last layer's v into the user's units."""
         return self.target_scaling_
+
+
+def is_plain(data: Any) -> bool:
+    """Whether it needs none of scikit-learn's conversions, which outlast a small prediction."""
+    return type(data) is np.ndarray and data.size > 0 and data.dtype in DTYPES
 
 
 def _linear(network: Network) -> Network:

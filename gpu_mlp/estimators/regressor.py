@@ -12,12 +12,13 @@ from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
+from gpu_mlp.estimators.fitted import is_plain
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place, unwrapped
 from gpu_mlp.model.blocks.opening import by_blocks
 from gpu_mlp.model.blocks.table import Table, rowwise
 from gpu_mlp.model.network import Network
-from gpu_mlp.selection.error_bars import ErrorBars
+from gpu_mlp.selection.error_bars import ErrorBars, is_worth_curvature
 from gpu_mlp.selection.recipe import Fit
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task
@@ -30,6 +31,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     {parameters}
     target_transform : {None, "log"}, default=None
         "log" fits the logarithm of positive targets, so that errors are relative.
+    error_bars : bool or "auto", default="auto"
+        Keep the curvature matrix that `return_std` reads, for up to 3,000 weights. "auto" does so
+        under LM, and under other solvers if it is quick beside their training.
 
     {attributes}
     noise_std_ : ndarray of shape (n_outputs,)
@@ -38,6 +42,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     _: KW_ONLY
     target_transform: str | None = None
+    error_bars: bool | str = "auto"
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows. The first call fixes the scaling."""
@@ -103,7 +108,11 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return table[:, 0] if self._flat_targets else table
 
     def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
-        if gpu_holding(y) is None and not isinstance(y, Table):
+        if (
+            gpu_holding(y) is None
+            and not isinstance(y, Table)
+            and not (is_plain(y) and y.ndim in (1, 2))
+        ):
             y = check_array(
                 unwrapped("y", y),
                 ensure_2d=False,
@@ -137,6 +146,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     def _output_activation(self) -> str:
         check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
+        check_choice("error_bars", self.error_bars, ("auto", True, False))
         check_choice("target_transform", self.target_transform, (None, "log"))
         return "identity"
 
@@ -159,4 +169,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return sample.mean_of(squares) ** 0.5
 
     def _conclude(self, task: Task, fit: Fit) -> None:
-        self._error_bars = ErrorBars.of(self.networks_[0], task, fit.held_out_errors)
+        network, wanted = self.networks_[0], self.error_bars
+        if wanted == "auto":
+            wanted = is_worth_curvature(network, task, sum(each.n_trials for each in fit.results))
+        self._error_bars = ErrorBars.of(network, task, fit.held_out_errors, curved=bool(wanted))

@@ -10,11 +10,13 @@ from gpu_mlp.model.blocks.table import Table
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.curvature import Curvature
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
+from gpu_mlp.solvers import LM
 from gpu_mlp.storage import Storable
 
 MOST_WEIGHTS = 3000  # The matrix is then 72 MB.
 # Past this many rows the curve's variance is far under the noise, and a sample of them gives it.
 ROWS_PER_WEIGHT = 10
+QUICK = 5e7  # Multiply-adds.
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,14 @@ class ErrorBars(Storable):
     curvature: Curvature | None
 
     @classmethod
-    def of(cls, network: Network, task: Task, held_out_errors: np.ndarray | None) -> "ErrorBars":
+    def of(
+        cls, network: Network, task: Task, held_out_errors: np.ndarray | None, *, curved: bool
+    ) -> "ErrorBars":
         """`held_out_errors` are the mean squared errors to expect on new rows, if known."""
         sample, n_outputs = task.sample, network.architecture.n_outputs
         curvature, n_targets = None, sample.n_targets
         gamma = min(network.n_weights, n_targets / 2)
-        if network.n_weights <= MOST_WEIGHTS:
+        if curved and network.n_weights <= MOST_WEIGHTS:
             curvature = Curvature.of(network, _thinned(task, ROWS_PER_WEIGHT * network.n_weights))
             gamma = curvature.effective_weights
         # Fitting shrinks the training errors by about this factor, and swells new ones as much.
@@ -49,9 +53,9 @@ class ErrorBars(Storable):
     def variances(self, networks: list[Network], inputs: Array, *, include_noise: bool) -> Array:
         if self.curvature is None and len(networks) == 1:
             raise ValueError(
-                "This model has no curvature matrix for error bars: it has over "
-                f"{MOST_WEIGHTS:,} weights, or was saved without one. Fit a committee, such as "
-                "n_networks=5, whose spread gives them."
+                "This model has no curvature matrix for error bars: it was fitted or saved without "
+                f"one. Set error_bars=True, for up to {MOST_WEIGHTS:,} weights. Fit a committee "
+                "past that, such as n_networks=5, whose spread gives them."
             )
         xp = namespace(inputs)
         curve = _spread(networks, inputs) if len(networks) > 1 else 0
@@ -59,6 +63,14 @@ class ErrorBars(Storable):
             forms = self.curvature.quadratic(networks[0], inputs)
             curve = xp.maximum(curve, xp.asarray(self.scales) * forms)
         return curve + include_noise * xp.asarray(self.noise)
+
+
+def is_worth_curvature(network: Network, task: Task, n_trials: int) -> bool:
+    """LM has built many such matrices. Beside a cheap solver's whole fit, one can be dear."""
+    architecture, n_rows = network.architecture, len(task.sample.weights)
+    size, n_kept = network.n_weights, min(n_rows, 2 * ROWS_PER_WEIGHT * network.n_weights)
+    training = n_trials * task.solver.iteration_cost(architecture, n_rows)
+    return type(task.solver) is LM or size**2 * (n_kept / 4 + size / 3) <= QUICK + training / 4
 
 
 def _thinned(task: Task, most_rows: int) -> Task:

@@ -76,6 +76,13 @@ def test_intervals_cover_each_output_and_widen_away_from_the_data(rng):
     assert model.predict([[4]], return_std=True)[1][0, 0] > 5 * std[:, 0].mean()
 
 
+def test_a_cheap_fit_of_many_weights_builds_the_matrix_only_on_request(line):
+    model = MLPRegressor(200, solver="adam", max_iter=2, **PLAIN)
+    with pytest.raises(ValueError, match="error_bars=True"):
+        model.fit(*line).predict(line[0], return_std=True)
+    assert (model.set_params(error_bars=True).fit(*line).predict(line[0], True)[1] > 0).all()
+
+
 def test_past_the_matrixs_limit_a_committee_gives_the_bars(line, monkeypatch):
     monkeypatch.setattr(error_bars, "MOST_WEIGHTS", 5)
     model = MLPRegressor(3, alpha=0.01, max_iter=5, scaling=False, **PLAIN)

@@ -1,9 +1,10 @@
 """The `Backend` protocol on the CPU."""
 
 import inspect
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 
 import numpy as np
@@ -18,6 +19,8 @@ from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.parsing import Formula
+
+FRESH_FOR = 0.02  # Seconds. Asking for the free memory takes longer than a small prediction.
 
 
 class CpuBackend:
@@ -38,7 +41,7 @@ class CpuBackend:
             yield
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return _free_bytes(time.monotonic() // FRESH_FOR)
 
     def download(self, array: Array) -> np.ndarray:
         return array.copy()
@@ -80,6 +83,11 @@ class CpuBackend:
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         return work
+
+
+@lru_cache(maxsize=1)
+def _free_bytes(_moment: float) -> int:
+    return psutil.virtual_memory().available
 
 
 def _evaluate(formula: Formula, operands: tuple[np.ndarray, ...]) -> Array:

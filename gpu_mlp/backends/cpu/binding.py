@@ -1,6 +1,6 @@
 """A `SweepSetup` in the form that the kernels take. An empty array stands for None."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,12 @@ class Data(NamedTuple):
 
 
 def bind_links(setup: SweepSetup) -> np.ndarray:
-    return np.array(list(setup.architecture.links), LINK)
+    return _as_records(setup.architecture.links)
+
+
+@lru_cache(maxsize=32)
+def _as_records(links: tuple[Link, ...]) -> np.ndarray:
+    return np.array(list(links), LINK)
 
 
 def bind_loops(setup: SweepSetup) -> Loops:

@@ -30,6 +30,7 @@ from gpu_mlp.backends.protocol import Stage
 FORWARD, SLOPES, LOSS, VELOCITY, ACCELERATION, READ, SENSITIVITIES, DELTAS, HESSIAN = map(
     int, Stage
 )
+AT_ONCE = 8
 
 
 class Results(NamedTuple):
@@ -107,9 +108,8 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
         if stages & LOSS:
             loss += apply_loss(tape, layout, loops.loss, data, first_row, n_rows, sides)
             reported = sides[0]
-        for m in range(layout.n_outputs if len(outputs) else 0):
-            for row in range(n_rows):
-                outputs[first_row + row, m] = reported[m, row]
+        if len(outputs):
+            transpose_out(reported, layout.n_outputs, n_rows, outputs[first_row:], np.intp(1))
         if stages & HESSIAN:
             propagate_hessian(tape, layout, links, weights, direction)
         if stages & VELOCITY:
@@ -139,11 +139,24 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
 
 @subroutine
 def transpose_in(rows: Any, n_rows: int, features: Any) -> None:
+    """A few rows at a time, so that both sides' cache lines are used up while they are there."""
+    whole = n_rows - n_rows % AT_ONCE
+    for first in range(0, whole, AT_ONCE):
+        for i in range(features.shape[0]):
+            for offset in range(AT_ONCE):
+                features[i, unsigned(first + offset)] = rows[unsigned(first + offset), i]
     for i in range(features.shape[0]):
-        for row in range(n_rows):
-            features[i, row] = rows[row, i]
-        for row in range(n_rows, features.shape[1]):
-            features[i, unsigned(row)] = 0
+        for row in range(whole, features.shape[1]):
+            features[i, row] = rows[row, i] if row < n_rows else features.dtype.type(0)
+
+
+@subroutine
+def transpose_out(features: Any, n_columns: int, n_rows: int, rows: Any, step: Any) -> None:
+    """Write the first features to every `step`th row."""
+    for first in range(0, n_rows, 2 * AT_ONCE):
+        for i in range(n_columns):
+            for row in range(first, min(first + 2 * AT_ONCE, n_rows)):
+                rows[unsigned(row * step), i] = features[i, unsigned(row)]
 
 
 @subroutine
@@ -208,6 +221,4 @@ def write_input_jacobian(
             link = links[index]
             z = units(tape, layout, SENSITIVITY + output, link.target, link.n_out)
             apply_link(weights, link, TRANSPOSED, z, slopes, index > 0)
-        for row in range(n_rows):
-            for i in range(layout.n_inputs):
-                jacobian[row * layout.n_outputs + output, i] = slopes[i, row]
+        transpose_out(slopes, layout.n_inputs, n_rows, jacobian[output:], layout.n_outputs)

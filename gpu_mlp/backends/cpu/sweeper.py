@@ -135,7 +135,7 @@ class CpuSweeper:
             plan = NO_PLAN
             if any(wanted):
                 plan = plan_products(setup.architecture, layout, wanted, TILING)
-            n_sums = int(np.sum(plan.tiles["n_left"] * plan.tiles["n_right"]))
+            n_sums = int(plan.tiles["n_left"].astype(np.int64) @ plan.tiles["n_right"])
             row_work = n_sums + layout.n_weights + ENTRY_COST * layout.n_units
             work = self._n_blocks * self.block_rows * row_work
             n_runs = min(
@@ -152,8 +152,8 @@ def _even_block(n_rows: int, longest: int, multiple: int) -> int:
     """A `multiple` of rows that leaves little padding, in blocks that two threads share evenly."""
     if min(n_rows, longest) < multiple:
         return max(min(n_rows, longest), 1)
-    sizes = np.arange(max(longest // (2 * multiple), 1), longest // multiple + 1) * multiple
     if n_rows <= longest:
         return -(-n_rows // multiple) * multiple
+    sizes = np.arange(max(longest // (2 * multiple), 1), longest // multiple + 1) * multiple
     n_blocks = -(-n_rows // (2 * sizes)) * 2
     return int(sizes[np.argmin(n_blocks * (sizes + BLOCK_COST))])

@@ -23,14 +23,8 @@ CALL_WORK = 5e9  # For each thread, in one compiled call, during which Ctrl-C mu
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _let_other_threads_set_limits() -> None:
-    """Once a thread sets a limit, threadpoolctl ignores the others until it leaves a `with`."""
-    with _blas().limit():
-        pass
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class Threads:
@@ -38,7 +32,7 @@ class Threads:
 
     def __init__(self) -> None:
         self.count = 1
-        self._blas_limit: Any = None
+        self._borrowed: list[tuple[Any, int]] = []
         self._start()
         atexit.register(self._close)
         if hasattr(os, "register_at_fork"):
@@ -53,21 +47,21 @@ class Threads:
         self._restore_blas()
 
     def _restore_blas(self) -> None:
-        if self._blas_limit is not None:
-            self._blas_limit.restore_original_limits()
-            self._blas_limit = None
-            _let_other_threads_set_limits()
+        while self._borrowed:
+            library, count = self._borrowed.pop()
+            library.set_num_threads(count)
 
     @contextmanager
     def borrowed_from_blas(self) -> Iterator[None]:
         """Nestable, and safe from several threads: the last one out restores BLAS."""
         with self._lock:
             if self._n_users == 0:
-                allowed = (library.num_threads for library in _blas().lib_controllers)
-                self.count = min(allowed, default=os.cpu_count() or 1)
+                allowed = [(library, library.get_num_threads()) for library in _blas()]
+                self.count = min((count for _, count in allowed), default=os.cpu_count() or 1)
                 self._hire()
-                self._blas_limit = _blas().limit(limits=1)
-                _let_other_threads_set_limits()
+                self._borrowed = [(library, count) for library, count in allowed if count > 1]
+                for library, _ in self._borrowed:
+                    library.set_num_threads(1)
             self._n_users += 1
         try:
             yield
