@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import FLOAT64, or_nothing, own
+from gpu_mlp.backends.cpu.binding import FLOAT64, or_nothing, own, unsigned
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import (
     LEFT,
@@ -22,10 +22,12 @@ from gpu_mlp.backends.cpu.native import (
     trsm,
     trsv,
 )
+from gpu_mlp.backends.cpu.products import TALL, aligned_empty, combine, link_products
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.threads import THREADS
 
 SHORT_PANEL, LONG_PANEL, LONG_FROM = 48, 128, 700
+LARGEST_SMALL, PADDING = 320, 8  # Up to this size, the copies that BLAS makes cost half the time.
 
 
 @kernel
@@ -91,6 +93,40 @@ def advance_strip(factor: Any, panel: int, width: int, begin: int, end: int) -> 
 
 
 @kernel
+def factorise_small(
+    board: Any, matrices: Any, dampings: Any, ridges: Any, masks: Any, factors: Any, networks: Any,
+    scratch: Any, n_threads: int,
+) -> None:  # fmt: skip
+    """For matrices that fit the cache. `scratch` has a padded square for each thread."""
+    job = (matrices, dampings, ridges, masks), factors, networks, scratch
+    share(board, factorise_by_rows, job, len(networks), n_threads)
+
+
+@subroutine
+def factorise_by_rows(job: Any, task: int, worker: int) -> None:
+    """Build the factor's transpose, a few rows at a time, from all the rows above them."""
+    (matrices, dampings, ridges, masks), factors, networks, scratch = job
+    k, size, upper = networks[task], factors.shape[1], scratch[worker]
+    factor = factors[k]
+    start_strip(matrices[k], dampings[k], own(ridges, k), own(masks, k), factor, np.intp(0), size)
+    for first in range(0, size, TALL):
+        end, left = min(first + TALL, size), first - first % PADDING
+        above, rows = upper[:first], upper[first:end, left:]
+        combine(above[:, first:end], TRANSPOSED, above[:, left:], rows, upper[0, :0], False)
+        for j in range(first, end):
+            row = upper[j][j:size]
+            for earlier in range(first, j):
+                other = upper[earlier][j:size]
+                weight = other[0]
+                for i in range(len(row)):
+                    row[i] += weight * other[i]
+            scale = 1 / np.sqrt(factor[j, j] - row[0])  # NaN, if it is not positive definite.
+            for i in range(len(row)):
+                row[i] = (factor[unsigned(j + i), j] - row[i]) * scale
+                factor[unsigned(j + i), j] = row[i]
+
+
+@kernel
 def solve_all(
     board: Any, factors: Any, sides: Any, out: Any, networks: Any, n_threads: int
 ) -> None:
@@ -139,6 +175,12 @@ class CpuCholesky:
         self._factors, self._work = np.empty((n_networks, size, size)), size**3 / 6
         self._width = LONG_PANEL if size >= LONG_FROM else SHORT_PANEL
         self._begins = np.arange(0, size, self._width)
+        self._scratch = None
+        if size <= LARGEST_SMALL:
+            link_products()
+            width = (-(-size // PADDING) | 1) * PADDING  # An odd number of cache lines.
+            self._scratch = aligned_empty((min(n_networks, THREADS.count), size, width), FLOAT64)
+            self._scratch.fill(0)
 
     def factorise(
         self,
@@ -151,6 +193,12 @@ class CpuCholesky:
         networks, n_tiles = where.nonzero()[0], len(self._begins)
         ridge, mask = or_nothing(ridge, FLOAT64, 2), or_nothing(mask, FLOAT64, 2)
         for group, piece, n_pieces in THREADS.calls(networks, self._work, n_tiles):
+            if self._scratch is not None:
+                factorise_small(
+                    THREADS.board, matrix, damping, ridge, mask, self._factors, group,
+                    self._scratch, min(THREADS.for_work(len(group) * self._work), len(self._scratch)),
+                )  # fmt: skip
+                continue
             factorise_panels(
                 THREADS.board, matrix, damping, ridge, mask, self._factors, group, self._width,
                 piece * n_tiles // n_pieces, (piece + 1) * n_tiles // n_pieces,

@@ -154,6 +154,7 @@ def _write_dot(
         )
 
     def strip(column: Any, width: int) -> None:
-        emit.tiles(n_rows, (TALL, 1), 1, partial(tile, column, width))
+        heights = (TALL, 1) if width > 1 else (8, 1)  # Few sums would each wait for the last.
+        emit.tiles(n_rows, heights, 1, partial(tile, column, width))
 
     emit.tiles(n_columns, (WIDE, 3, 1), 1, strip)

@@ -59,7 +59,7 @@ class CpuSweeper:
         longest = DUAL_BLOCK_ROWS if setup.resident else min(BLOCK_ROWS, affordable)
         # The dual matrix has a row for each row of padding too.
         multiple = VECTOR_BYTES // dtype.itemsize * (1 if setup.resident else WIDE)
-        self.block_rows = _even_block(n_rows, longest, multiple)
+        self.block_rows = _even_block(n_rows, longest, multiple, 2 if setup.n_networks == 1 else 1)
         self._n_blocks = -(-n_rows // self.block_rows)
         self.n_residuals = self._n_blocks * self.block_rows * layout.n_outputs
 
@@ -148,12 +148,12 @@ class CpuSweeper:
         return self._sums[wanted]
 
 
-def _even_block(n_rows: int, longest: int, multiple: int) -> int:
-    """A `multiple` of rows that leaves little padding, in blocks that two threads share evenly."""
+def _even_block(n_rows: int, longest: int, multiple: int, n_shares: int) -> int:
+    """A `multiple` of rows that leaves little padding, in blocks that make even shares."""
     if min(n_rows, longest) < multiple:
         return max(min(n_rows, longest), 1)
     if n_rows <= longest:
         return -(-n_rows // multiple) * multiple
     sizes = np.arange(max(longest // (2 * multiple), 1), longest // multiple + 1) * multiple
-    n_blocks = -(-n_rows // (2 * sizes)) * 2
+    n_blocks = -(-n_rows // (n_shares * sizes)) * n_shares
     return int(sizes[np.argmin(n_blocks * (sizes + BLOCK_COST))])

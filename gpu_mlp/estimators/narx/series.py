@@ -46,8 +46,6 @@ class Channels:
         """A copy of the series, as a table. A number is one sample."""
         if series is None:
             raise ValueError(f"{name} is None, but {self.count} channels are needed. Pass them.")
-        if np.ma.is_masked(series):
-            series = series.astype(np.float64).filled(np.nan)
         table = np.array(move(as_array(name, series), CPU), np.float64, order="C")
         shape, table = table.shape, table.reshape(-1, 1) if table.ndim < 2 else table
         if table.shape[1:] != (self.count,):

@@ -54,7 +54,7 @@ def programs():
     found = {cholesky.WRITE_DAMPED, cholesky.ACCEPT_SOLUTIONS}
     found |= {sweep_program(real, "tanh", chunks=LONG_BLOCK) for real in ("float", "double")}
     found.add(
-        Program("vectors.cu", "apply_to_records<10, 9>", formulas=(("formula", judge_classic),))
+        Program("vectors.cu", "apply_to_records<10, 10>", formulas=(("formula", judge_classic),))
     )
     with pytest.MonkeyPatch.context() as monkeypatch:
         emulate(monkeypatch)

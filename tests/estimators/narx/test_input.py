@@ -70,7 +70,7 @@ def test_columns_must_keep_their_order():
         (([u, u], y), "list of 2 experiments"),
         (([u, two], [y, y]), r"u\[1\] has shape \(60, 2\)"),
         ((u, with_gap(y)), "y contains NaN at sample 17 .* list of experiments"),
-        ((u, np.ma.masked_invalid(with_gap(y)).astype(np.float32)), "NaN at sample 17"),
+        ((u, np.ma.masked_invalid(with_gap(y)).astype(np.float32)), "masked entries"),
         ((with_gap(u, np.inf), y), "u contains infinity at sample 17"),
         ((u, y[:, None, None]), r"y has shape \(60, 1, 1\)"),
         ((u, y.astype(str)), "must hold real numbers"),
