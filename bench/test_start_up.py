@@ -35,7 +35,9 @@ def test_start_up(benchmark, report, device, tmp_path):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
         return [float(each) for each in subprocess.check_output(command, env=environment).split()]
 
-    cold, warm, (_, memory) = benchmark.pedantic(fit)[0], fit()[0], fit(10**6, (32, 32), 1)
+    cold, warm = benchmark.pedantic(fit)[0], fit()[0]
+    fit(20_000, (32, 32), 1)  # The compiler's own memory is not the fit's.
+    memory = fit(10**6, (32, 32), 1)[1]
     for what, value, most in (
         ("First fit after installing, s", cold, 15),
         ("First fit in a later process, beyond the imports, s", warm, 1),

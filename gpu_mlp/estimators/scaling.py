@@ -85,7 +85,8 @@ class Scaling(Storable):
                 return standardised(table, self.offset, self.scale, dtype)
             return rowwise(self.apply, table, dtype)
         if self.rotation is None and not self.log and host_tables.is_large_table(table):
-            return host_tables.standardise(table, self.offset, self.scale, dtype)
+            out = np.empty(table.shape, dtype)
+            return host_tables.rescale(table, self.offset, self.scale, out, inverse=False)
         xp = namespace(table)
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)
@@ -96,14 +97,25 @@ class Scaling(Storable):
             )
         return scaled
 
-    def chain(self, slopes: Array, factors: Array | float) -> Array:
-        """`factors` times derivatives by the scaled columns, as derivatives by the raw ones."""
+    def chain(self, slopes: Array, factors: Array) -> Array:
+        """`factors` times derivatives by the scaled columns, as those by the raw ones.
+
+        It may overwrite `slopes`.
+        """
         xp = namespace(slopes)
         slopes = slopes if self.rotation is None else slopes @ xp.asarray(self.rotation.T.copy())
-        return slopes * (factors / xp.asarray(self.scale))
+        factors = factors / xp.asarray(self.scale)
+        if host_tables.is_large_table(slopes) and factors.ndim < 3:
+            row = np.broadcast_to(factors, slopes.shape[1:]).ravel()
+            out = slopes if slopes.dtype == np.float64 else np.empty(slopes.shape)
+            return host_tables.rescale(slopes, 0 * row, row, out, inverse=True)
+        return slopes * factors
 
     def invert(self, scaled: Array) -> Array:
         xp = namespace(scaled)
-        raw = scaled * xp.asarray(self.scale)
-        raw += xp.asarray(self.offset)
+        if host_tables.is_large_table(scaled):
+            out = np.empty(scaled.shape)
+            raw = host_tables.rescale(scaled, self.offset, self.scale, out, inverse=True)
+        else:
+            raw = scaled * xp.asarray(self.scale) + xp.asarray(self.offset)
         return xp.exp(raw) if self.log else raw

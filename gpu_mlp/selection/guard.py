@@ -141,8 +141,9 @@ class Rehearsal:
 
     def perform(self, networks: list[Network], max_time: float | None) -> Fit:
         """Train on all the rows, for as many steps as did well on the folds."""
-        # Evidence seldom overfits, so it takes a rise beyond chance to cut it short.
-        is_trusted, most = self.task.evidence is not None, _most_iterations(self.task)
+        # Cautious evidence seldom overfits, so it takes a rise beyond chance to cut it short.
+        is_trusted = self.task.evidence is not None and self.task.evidence.factor > 1
+        most = _most_iterations(self.task)
         tie = 1 / np.sqrt(self.n_held) if is_trusted else AS_GOOD
         best = int(np.flatnonzero(self.curve <= (1 + tie) * self.least)[-1])
         n_steps = min((best + 1) * (2 if is_trusted and best + 1 == len(self.curve) else 1), most)

@@ -170,3 +170,16 @@ def test_a_million_rows_need_under_300_mb(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")  # Each thread has its own sums.
     output = subprocess.run([sys.executable, "-c", MEMORY_SCRIPT], capture_output=True, check=True)
     assert float(output.stdout) < 300
+
+
+@pytest.mark.parametrize(("solver", "n_rows"), [("lm", 1030), ("adam", 100)])
+def test_each_of_many_restarts_trains_as_it_would_alone(real_device, rng, solver, n_rows):
+    def start(seed):
+        return Network([8, 20, 1], device=real_device, random_state=seed)
+
+    X, networks = rng.normal(size=(n_rows, 8)), list(map(start, range(256)))
+    options = {"max_iter": 3, "random_state": 0}
+    train_together(networks, X, np.sin(X.sum(axis=1)), solver, **options)
+    for seed, network in enumerate(networks):
+        train(alone := start(seed), X, np.sin(X.sum(axis=1)), solver, **options)
+        assert_close(network.weights, alone.weights, 1e-9)

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from gpu_mlp.backends.cpu.cholesky import CpuCholesky
+from gpu_mlp.backends.cpu.loops import compile_record_loop
 from gpu_mlp.backends.cpu.recurrence import CpuRecurrence, carry
 from gpu_mlp.backends.cpu.sweeper import CpuSweeper
 from gpu_mlp.backends.cpu.threads import THREADS
@@ -20,11 +21,12 @@ from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.parsing import Formula
 
+MANY_NETWORKS = 32  # From so many, a formula of records repays compiling.
 FRESH_FOR = 0.02  # Seconds. Asking for the free memory takes longer than a small prediction.
 
 
 class CpuBackend:
-    """Formulas of vectors and records run as they are: they are too light to repay compiling."""
+    """Formulas of vectors, and of a few records, run as they are: they are light."""
 
     name = "cpu"
     xp: ModuleType = np
@@ -68,10 +70,19 @@ class CpuBackend:
         self, formula: Formula, *operands: Array, out: Array, where: Array | None, add: bool = False
     ) -> None:
         results = _evaluate(formula, operands)
-        totals = np.add.reduce(results if isinstance(results, tuple) else results[None], axis=-1)
+        totals = [
+            np.add.reduce(each, -1) for each in (results if type(results) is tuple else [results])
+        ]
         np.copyto(out, out + totals if add else totals, where=_chosen(where, 1))
 
     def apply(self, formula: Formula, *tables: Array) -> None:
+        if tables[0].shape[1] >= MANY_NETWORKS and len(tables) == 2:
+            rows = [table.T.copy() for table in tables]
+            loop = compile_record_loop(formula, *_record_types(formula))
+            loop.ctypes(len(rows[0]), *(each.ctypes.data for each in rows))
+            for table, updated in zip(tables, rows, strict=True):
+                table.T[...] = updated
+            return
         columns = [
             [kind(*column) for column in table.T.tolist()]
             for kind, table in zip(_record_types(formula), tables, strict=True)

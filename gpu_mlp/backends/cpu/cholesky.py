@@ -108,7 +108,7 @@ def factorise_by_rows(job: Any, task: int, worker: int) -> None:
     (matrices, dampings, ridges, masks), factors, networks, scratch = job
     k, size, upper = networks[task], factors.shape[1], scratch[worker]
     factor = factors[k]
-    start_strip(matrices[k], dampings[k], own(ridges, k), own(masks, k), factor, np.intp(0), size)
+    start_strip(matrices[k], dampings[k], own(ridges, k), own(masks, k), factor, 0, size)
     for first in range(0, size, TALL):
         end, left = min(first + TALL, size), first - first % PADDING
         above, rows = upper[:first], upper[first:end, left:]
@@ -194,9 +194,10 @@ class CpuCholesky:
         ridge, mask = or_nothing(ridge, FLOAT64, 2), or_nothing(mask, FLOAT64, 2)
         for group, piece, n_pieces in THREADS.calls(networks, self._work, n_tiles):
             if self._scratch is not None:
+                n_threads = min(THREADS.for_work(len(group) * self._work), len(self._scratch))
                 factorise_small(
                     THREADS.board, matrix, damping, ridge, mask, self._factors, group,
-                    self._scratch, min(THREADS.for_work(len(group) * self._work), len(self._scratch)),
+                    self._scratch, n_threads,
                 )  # fmt: skip
                 continue
             factorise_panels(

@@ -5,6 +5,7 @@ A kernel is thus compiled once for all activations and losses, users' own includ
 
 import ast
 import inspect
+from dataclasses import fields
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -22,6 +23,8 @@ from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, n_memories, number_nam
 # Each compiled copy of a loop has its own.
 formula: Any = None
 N_MEMORIES = 0
+FIRST_RECORD: Any = None
+SECOND_RECORD: Any = None
 
 
 def value_loop(length: int, value: Any) -> None:
@@ -65,6 +68,27 @@ def rule_loop(length: int, numbers: Any, w: Any, g: Any, memory: Any) -> None:
             w[i], m[0, i], m[1, i], m[2, i] = formula(
                 settings, w[i], g[i], m[0, i], m[1, i], m[2, i]
             )
+
+
+def record_loop(length: int, first: Any, second: Any) -> None:
+    firsts, seconds = carray(first, length, FIRST_RECORD), carray(second, length, SECOND_RECORD)
+    for i in range(length):
+        formula(firsts[i], seconds[i])
+
+
+@cache
+def compile_record_loop(record_formula: Formula, *kinds: type) -> Any:
+    """Compile a formula of two records, for arrays that have a row of floats for each."""
+    compiled, source = _specialise(record_formula, np.dtype(np.float64))
+    records = tuple(np.dtype([(each.name, np.float64) for each in fields(kind)]) for kind in kinds)
+    scope = globals() | {
+        "formula": compiled,
+        "FIRST_RECORD": records[0],
+        "SECOND_RECORD": records[1],
+    }
+    copy = FunctionType(record_loop.__code__, scope)
+    copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, repr(records))}"
+    return cfunc(types.void(types.intp, types.voidptr, types.voidptr), cache=CACHE, **OPTIONS)(copy)
 
 
 @cache

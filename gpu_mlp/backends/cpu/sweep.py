@@ -62,11 +62,11 @@ class Wave(NamedTuple):
 def sweep_wave(
     board: Any, layout: Any, links: Any, loops: Loops, rows: Data, weights: Any, direction: Any,
     pairs: Any, tiles: Any, order: Any, results: Results, tapes: Any, sides: Any, resident: bool,
-    stages: int, wave: Wave,
+    stages: int, hessian: bool | None, wave: Wave,
 ) -> None:  # fmt: skip
     """`tapes` are each network's if `resident`, and else each thread's, as `sides` are."""
     network, scratch = (layout, links, loops, weights, direction), (tapes, sides, resident)
-    job = network, rows, pairs, tiles, results, scratch, stages, wave
+    job = network, rows, pairs, tiles, results, scratch, stages, hessian, wave
     share(board, sweep_run, job, len(wave.networks) * results.losses.shape[1], wave.n_threads)
     if wave.piece < wave.n_pieces - 1:
         return
@@ -84,7 +84,7 @@ def sweep_wave(
 @subroutine
 def sweep_run(job: Any, task: int, worker: int) -> None:
     """Take one network through one run of blocks."""
-    network, rows, pairs, tiles, results, scratch, stages, wave = job
+    network, rows, pairs, tiles, results, scratch, stages, hessian, wave = job
     layout, links, loops, all_weights, directions = network
     n_runs = results.losses.shape[1]
     k, run = wave.networks[task // n_runs], task % n_runs
@@ -110,8 +110,7 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
             reported = sides[0]
         if len(outputs):
             transpose_out(reported, layout.n_outputs, n_rows, outputs[first_row:], np.intp(1))
-        if stages & HESSIAN:
-            propagate_hessian(tape, layout, links, weights, direction)
+        pass_hessian(hessian, tape, layout, links, weights, direction)
         if stages & VELOCITY:
             push_forward(tape, layout, links, weights, direction, stages & ACCELERATION != 0, DELTA)
         if len(residuals):
@@ -135,6 +134,15 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
             block > begin or wave.piece > 0,
         )
     results.losses[k, run] = loss
+
+
+@subroutine
+def pass_hessian(
+    wanted: bool | None, tape: Any, layout: Any, links: Any, weights: Any, direction: Any
+) -> None:
+    """Numba compiles nothing under a test of None, and most fits never need this pass."""
+    if wanted is not None:
+        propagate_hessian(tape, layout, links, weights, direction)
 
 
 @subroutine

@@ -16,7 +16,7 @@ from gpu_mlp.backends.pairs import PAIR, TILE, Plan, Tiling, Wanted, plan_produc
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
-TILING = Tiling(n_left=160, n_right=2**15, padded=False)  # The left pairs stay in L2.
+LEFT_ENTRIES, MOST_LEFT = 160 * 320, 256  # Of a tile's left pairs, which stay in the L2 cache.
 # Rows in a block: a multiple of any tile's, but not a power of two, at which the features of a row
 # would all fall in a few cache sets.
 BLOCK_ROWS, DUAL_BLOCK_ROWS = 320, 192
@@ -69,7 +69,8 @@ class CpuSweeper:
         self._n_workers = min(THREADS.count, setup.n_networks * self._n_blocks)
         counts = (setup.n_networks, self._n_blocks) if self._resident else (self._n_workers, 1)
         self._tapes = aligned_empty((*counts, layout.n_features, self.block_rows), dtype)
-        n_sides = max(STRIP, TILING.n_left, layout.n_inputs, layout.n_outputs)
+        self._tiling = Tiling(min(LEFT_ENTRIES // self.block_rows, MOST_LEFT), 2**15, padded=False)
+        n_sides = max(STRIP, self._tiling.n_left, layout.n_inputs, layout.n_outputs)
         self._sides = aligned_empty((self._n_workers, 2, n_sides, self.block_rows), dtype)
         self._sums: dict[Wanted, Sums] = {}
         self._prepared: dict[tuple[int, ...], Prepared] = {}
@@ -90,6 +91,7 @@ class CpuSweeper:
             sweep_wave(
                 THREADS.board, *self._network, self._rows, weights, direction, *sums.plan, results,
                 self._tapes, self._sides, self._resident, stages,
+                None if sweep.hessian_product is None else True,
                 Wave(*call, self._n_blocks, n_threads, n_adders),
             )  # fmt: skip
 
@@ -134,7 +136,7 @@ class CpuSweeper:
         if wanted not in self._sums:
             plan = NO_PLAN
             if any(wanted):
-                plan = plan_products(setup.architecture, layout, wanted, TILING)
+                plan = plan_products(setup.architecture, layout, wanted, self._tiling)
             n_sums = int(plan.tiles["n_left"].astype(np.int64) @ plan.tiles["n_right"])
             row_work = n_sums + layout.n_weights + ENTRY_COST * layout.n_units
             work = self._n_blocks * self.block_rows * row_work

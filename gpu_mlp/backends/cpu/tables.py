@@ -21,17 +21,16 @@ def is_large_table(array: Any) -> bool:
     return is_table and array.dtype in (np.float32, np.float64)
 
 
-def standardise(
-    table: np.ndarray, offset: np.ndarray, scale: np.ndarray, dtype: np.dtype
+def rescale(
+    table: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray, *, inverse: bool
 ) -> np.ndarray:
-    """(table - offset) / scale in float64, then cast."""
-    out, n_rows = np.empty(table.shape, dtype), -(-BAND_ENTRIES // len(offset))
+    """Write (table - offset) / scale, or its `inverse`, worked out in float64, column by column."""
+    n_rows = -(-BAND_ENTRIES // len(offset))
     offsets, scales = (np.tile(each.astype(np.float64), n_rows) for each in (offset, scale))
+    job = read_only(table.reshape(-1)), offsets, scales, out.reshape(-1), inverse
     with THREADS.borrowed_from_blas():
-        n_threads = THREADS.for_work(4 * table.size)
-        _standardise(
-            THREADS.board, read_only(table.reshape(-1)), offsets, scales, out.reshape(-1), n_threads
-        )
+        n_tasks = -(-table.size // (BANDS_PER_TASK * len(offsets)))
+        _rescale(THREADS.board, job, n_tasks, THREADS.for_work(4 * table.size))
     return out
 
 
@@ -43,20 +42,23 @@ def all_finite(table: np.ndarray) -> bool:
 
 
 @kernel
-def _standardise(
-    board: Any, values: Any, offsets: Any, scales: Any, out: Any, n_threads: int
-) -> None:
-    n_tasks = -(-len(values) // (BANDS_PER_TASK * len(offsets)))
-    share(board, _standardise_bands, (values, offsets, scales, out), n_tasks, n_threads)
+def _rescale(board: Any, job: Any, n_tasks: int, n_threads: int) -> None:
+    share(board, _rescale_bands, job, n_tasks, n_threads)
 
 
 @subroutine
-def _standardise_bands(job: Any, task: int, worker: int) -> None:
-    values, offsets, scales, out = job
+def _rescale_bands(job: Any, task: int, worker: int) -> None:
+    values, offsets, scales, out, inverse = job
+    results = np.empty(len(offsets))  # A loop whose arrays may be the same would not vectorise.
     for band in range(task * BANDS_PER_TASK, (task + 1) * BANDS_PER_TASK):
         first = band * len(offsets)
-        for i in range(min(len(offsets), len(values) - first)):
-            out[unsigned(first + i)] = (values[unsigned(first + i)] - offsets[i]) / scales[i]
+        length = min(len(offsets), len(values) - first)
+        for i in range(length if inverse else 0):
+            results[i] = values[unsigned(first + i)] * scales[i] + offsets[i]
+        for i in range(0 if inverse else length):
+            results[i] = (values[unsigned(first + i)] - offsets[i]) / scales[i]
+        for i in range(length):
+            out[unsigned(first + i)] = results[i]
 
 
 @kernel
