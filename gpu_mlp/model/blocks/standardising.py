@@ -33,5 +33,6 @@ def _standardise(array: Any, kept: Any, offset: Any, scale: Any, dtype: np.dtype
 @host_kernel
 def _standardise_rows(array: Any, kept: Any, offset: Any, scale: Any, out: Any) -> None:
     for index, row in enumerate(kept):
+        source, target = array[row], out[index]
         for column in range(len(offset)):
-            out[index, column] = (array[row, column] - offset[column]) / scale[column]
+            target[column] = (source[column] - offset[column]) / scale[column]
