@@ -63,6 +63,7 @@ def draw(text, path):
     ax.set_yticks(range(len(cases)), [case.partition(": ")[2] + " rows" for case in cases])
     ax.set_xlabel("LM iterations in the time of one by the faster of JAX and PyTorch", loc="right")
     ax.invert_yaxis()
+    ax.margins(x=0.08)
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False)
     figure.savefig(path, dpi=100)
