@@ -46,13 +46,17 @@ CV_PARAMETERS = """
 """
 
 
+@dataclass(eq=False, repr=False)
 class CrossValidated(BaseMLP):
     """Chooses the layers and `alpha` before a fresh fit. The folds share one scaling."""
 
-    alphas: Any
-    cv: Any
-    hidden_layer_sizes_: tuple[int, ...]
-    _best_alpha: float | str
+    hidden_layer_sizes: Any = ((8,), (32,))
+    _: KW_ONLY
+    alphas: Any = ("auto", 1e-3, 1e-2, 0.1, 1, 10)
+    cv: Any = 5
+    alpha: ClassVar[str] = "auto"  # type: ignore[misc]
+    early_stopping: ClassVar[str] = "auto"  # type: ignore[misc]
+    validation_fraction: ClassVar[float] = 0.15  # type: ignore[misc]
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -90,13 +94,14 @@ class CrossValidated(BaseMLP):
         rows, training, validation = self._folds(sample, given, groups)
         results: list[tuple[Any, ...]] = []
         for hidden in self._size_candidates():
-            self.hidden_layer_sizes_ = hidden
+            self.hidden_layer_sizes_: tuple[int, ...] = hidden
             self._start(sample)
             results += self._try_alphas(rows, training, validation, checkpoints)
         names = "hidden_layer_sizes", "alpha", "fold_losses", "loss"
         self.cv_results_ = {name: [row[k] for row in results] for k, name in enumerate(names)}
         best = results[np.nan_to_num(self.cv_results_["loss"], nan=np.inf).argmin()]
-        self.hidden_layer_sizes_, self._best_alpha = best[:2]
+        self.hidden_layer_sizes_ = best[0]
+        self._best_alpha: float | str = best[1]
         self._start(sample)
 
     def _try_alphas(
@@ -188,25 +193,9 @@ class MLPRegressorCV(CrossValidated, MLPRegressor):
         f"`MLPRegressor`, with its size and penalty chosen by cross-validation.\n{CV_PARAMETERS}"
     )
 
-    hidden_layer_sizes: Any = ((8,), (32,))
-    _: KW_ONLY
-    alphas: Any = ("auto", 1e-3, 1e-2, 0.1, 1, 10)
-    cv: Any = 5
-    alpha: ClassVar[str] = "auto"  # type: ignore[misc]
-    early_stopping: ClassVar[str] = "auto"  # type: ignore[misc]
-    validation_fraction: ClassVar[float] = 0.15  # type: ignore[misc]
-
 
 @dataclass(eq=False, repr=False)
 class MLPClassifierCV(CrossValidated, MLPClassifier):
     __doc__ = (
         f"`MLPClassifier`, with its size and penalty chosen by cross-validation.\n{CV_PARAMETERS}"
     )
-
-    hidden_layer_sizes: Any = ((8,), (32,))
-    _: KW_ONLY
-    alphas: Any = ("auto", 1e-3, 1e-2, 0.1, 1, 10)
-    cv: Any = 5
-    alpha: ClassVar[str] = "auto"  # type: ignore[misc]
-    early_stopping: ClassVar[str] = "auto"  # type: ignore[misc]
-    validation_fraction: ClassVar[float] = 0.15  # type: ignore[misc]
