@@ -69,6 +69,7 @@ class Tiling(NamedTuple):
     n_left: int
     n_right: int
     padded: bool
+    multiple: int = 1  # Of pairs, at which to cut. It divides both sizes.
 
 
 class Plan(NamedTuple):
@@ -211,8 +212,8 @@ def _cut(product: _Product, left: np.ndarray, right: np.ndarray, tiling: Tiling)
     """Cut a product into tiles of even size, leaving out those wholly above the diagonal."""
 
     def split(pairs: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        n_parts = -(-len(pairs) // longest)
-        edges = np.arange(n_parts + 1) * len(pairs) // n_parts
+        n_parts, n_units = -(-len(pairs) // longest), -(-len(pairs) // tiling.multiple)
+        edges = (np.arange(n_parts + 1) * n_units // n_parts * tiling.multiple).clip(max=len(pairs))
         deepest = np.maximum.reduceat(pairs["row"] - pairs["column"], edges[:-1])
         return edges[:-1], np.diff(edges), deepest
 

@@ -48,7 +48,7 @@ class Stage(IntFlag):
     HESSIAN = 256  # Propagate the deltas back with their derivatives along the direction.
 
 
-@dataclass(frozen=True)
+@dataclass  # Freezing it would take longer than a small sweep.
 class Sweep:
     """One pass over all rows. It computes just what the given results need."""
 

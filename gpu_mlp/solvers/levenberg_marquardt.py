@@ -1,13 +1,14 @@
 """Levenberg-Marquardt, with geodesic acceleration."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import sqrt
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
 from gpu_mlp.checks import check_choice, check_number
-from gpu_mlp.formulas.arithmetic import unchanged
+from gpu_mlp.formulas.arithmetic import clip, unchanged
 from gpu_mlp.model.batching import Batching
 from gpu_mlp.model.damped_step import DampedStep, damped_step, step_bytes
 from gpu_mlp.model.evidence import Evidence
@@ -21,6 +22,7 @@ GENTLE_DAMPING = 10  # Per unit of row weight.
 LEAST_DAMPING = 1e-20
 MOST_DAMPING = 1e10  # Times the starting curvature or damping, where either is over 1.
 MOST_ACCELERATION = 0.75  # Relative to the velocity.
+LEAST_LENGTH = 0.25
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +41,9 @@ class LM(Solver):
         Nielsen's follows the ratio of the actual to the predicted fall, and wastes fewer trials.
     geodesic : bool, default=True
         Add Transtrum and Sethna's acceleration a, unless it is longer than 0.75 p. It applies to
-        squared error without softmax; other losses take plain steps.
+        squared error without softmax; other losses take plain steps. Under "nielsen", a failed
+        trial then backs along its path t p + t^2 a / 2, to t = 1/2 and 1/4, before mu rises: that
+        costs a forward pass, and no factorisation. Evidence, which keeps moving the path, does not.
     damping : float, optional
         The first mu. By default 1e-3, times the largest diagonal entry of J^T J for "nielsen".
     precision : {"auto", "full", "mixed"}, default="auto"
@@ -96,7 +100,12 @@ class LM(Solver):
         backend, problem = objective.backend, objective.problem
         step = self.new_step(objective)
         curvatures = step.largest_curvatures(weights).tolist()
-        state = Records(backend, list(map(self._first_state, problem.total_weights, curvatures)))
+        softmax = problem.architecture.output_activation.normalised
+        plain_squares = problem.loss.name == "squared_error" and not softmax
+        geodesic = self.geodesic and plain_squares and not problem.sums_only
+        backtracks = geodesic and self.schedule == "nielsen" and problem.evidence is None
+        first_state = partial(self._first_state, LEAST_LENGTH if backtracks else 1)
+        state = Records(backend, list(map(first_state, problem.total_weights, curvatures)))
 
         def report(where: Array | None) -> None:
             objective.evaluate(weights, loss=state["loss_sum"], where=where)
@@ -104,21 +113,19 @@ class LM(Solver):
 
         report(None)
 
-        softmax = problem.architecture.output_activation.normalised
-        plain_squares = problem.loss.name == "squared_error" and not softmax
-        geodesic = self.geodesic and plain_squares and not problem.sums_only
         velocity, acceleration, trial = (objective.new_vectors() for _ in range(3))
         running, moved, damping = progress["running"], progress["moved"], state["damping"]
         stale = moved if problem.evidence is None else moved.copy()  # To be linearised again.
+        solving = state["solving"] if backtracks else running
         measures = state.span("velocity_square", "descent")
-        lengths = state["velocity_square"], state["acceleration_square"]
+        lengths = state["length"], state["velocity_square"], state["acceleration_square"]
         trial_sum, judge = state["trial_sum"], SCHEDULES[self.schedule]
 
         def tick() -> None:
-            step.solve(weights, damping, stale, running, out=velocity)
+            step.solve(weights, damping, stale, solving, out=velocity)
             if geodesic:
-                step.accelerate(weights, velocity, running, out=acceleration)
-            backend.sum(measure, velocity, acceleration, step.gradient, out=measures, where=running)
+                step.accelerate(weights, velocity, solving, out=acceleration)
+            backend.sum(measure, velocity, acceleration, step.gradient, out=measures, where=solving)
             backend.map(
                 take_step, weights, velocity, acceleration, *lengths, out=trial, where=running
             )
@@ -126,7 +133,7 @@ class LM(Solver):
             backend.apply(judge, state.table, progress.table)
             backend.map(unchanged, trial, out=weights, where=moved)
 
-        memory = {name: state[name] for name in ("damping", "growth", "most_damping")}
+        memory = {name: state[name] for name in ("damping", "growth", "most_damping", "length")}
         if problem.evidence is None:
             return Run(tick, memory, replayable=step.replayable)
         evidence = Evidence(objective, step, problem.evidence)
@@ -145,10 +152,10 @@ class LM(Solver):
 
         return Run(tick_with_evidence, memory | evidence.memory, begin=begin)
 
-    def _first_state(self, total_weight: float, curvature: float) -> "State":
+    def _first_state(self, least_length: float, total_weight: float, curvature: float) -> "State":
         damping = self.damping or FIRST_DAMPING * (curvature if self.schedule == "nielsen" else 1)
         most_damping = MOST_DAMPING * max(1, curvature, damping)
-        return State(total_weight, max(LEAST_DAMPING, damping), most_damping)
+        return State(total_weight, max(LEAST_DAMPING, damping), most_damping, least_length)
 
 
 @dataclass
@@ -158,6 +165,9 @@ class State:
     total_weight: float  # N
     damping: float  # mu
     most_damping: float
+    least_length: float
+    length: float = 1.0  # t, for the next trial.
+    solving: float = 1.0  # The next trial needs a new path.
     growth: float = 2.0  # Nielsen's nu.
     loss_sum: float = 0.0  # S = 2 N E
     trial_sum: float = 0.0
@@ -180,11 +190,13 @@ def take_step(
     weight: float,
     velocity: float,
     acceleration: float,
+    length: float,
     velocity_square: float,
     acceleration_square: float,
 ) -> float:
-    modest = acceleration_square <= MOST_ACCELERATION * MOST_ACCELERATION * velocity_square
-    return weight - velocity - 0.5 * modest * acceleration
+    bend = length * length
+    modest = bend * acceleration_square <= MOST_ACCELERATION * MOST_ACCELERATION * velocity_square
+    return weight - length * velocity - 0.5 * bend * modest * acceleration
 
 
 def report_loss(state: State, progress: Progress) -> None:
@@ -213,16 +225,22 @@ def judge_classic(state: State, progress: Progress) -> None:
 
 
 def judge_nielsen(state: State, progress: Progress) -> None:
+    state.solving = progress.running
     if progress.running:
-        predicted_fall = state.damping * state.velocity_square + state.descent
+        t = state.length
+        predicted_fall = t * (t * state.damping * state.velocity_square + (2 - t) * state.descent)
         progress.moved = state.trial_sum < state.loss_sum and predicted_fall > 0
+        state.length = 1
         if progress.moved:
             agreement = 2 * (state.loss_sum - state.trial_sum) / predicted_fall - 1
             factor = 1 - agreement * agreement * agreement
-            state.damping *= factor if factor > 1 / 3 else 1 / 3
+            state.damping *= clip(factor, 1 / 3 if t == 1 else 1, 2) / sqrt(t)
             state.growth = 2
+        elif t > state.least_length and predicted_fall > 0:
+            state.length = t / 2
+            state.solving = 0
         else:
-            state.damping *= state.growth
+            state.damping *= state.growth / sqrt(t)
             state.growth *= 2
         settle(state, progress)
 

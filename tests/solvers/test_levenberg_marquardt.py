@@ -23,17 +23,23 @@ def textbook_lm(network, X, Y, solver, n_iter):
         A, r = J.T @ J, J.T @ e
         mu = mu or 1e-3 * (A.diagonal().max() if solver.schedule == "nielsen" else 1)
         damped = A + mu * np.eye(len(w))
-        step = p = -np.linalg.solve(damped, r)
+        p = -np.linalg.solve(damped, r)
         bend = (residuals(w + 1e-3 * p) - 2 * e + residuals(w - 1e-3 * p)) / 1e-6
         a = -np.linalg.solve(damped, J.T @ bend)
-        if solver.geodesic and np.linalg.norm(a) <= 0.75 * np.linalg.norm(p):
-            step = p + a / 2
-        trial = np.sum(residuals(w + step) ** 2)
-        rho = (e @ e - trial) / (p @ (mu * p - r))
+        for t in (1, 0.5, 0.25) if solver.geodesic and solver.schedule == "nielsen" else (1,):
+            step = t * p
+            if solver.geodesic and np.linalg.norm(t**2 * a) <= 0.75 * np.linalg.norm(step):
+                step = step + t**2 * a / 2
+            trial = np.sum(residuals(w + step) ** 2)
+            rho = (e @ e - trial) / (e @ e - np.sum((e + t * J @ p) ** 2))
+            if rho > 0:
+                break
         if solver.schedule == "classic":
             mu *= 0.1 if rho > 0 else 10
+        elif rho > 0:
+            mu, nu = mu * max(1 / 3 if t == 1 else 1, 1 - (2 * rho - 1) ** 3) / t**0.5, 2
         else:
-            mu, nu = (mu * max(1 / 3, 1 - (2 * rho - 1) ** 3), 2) if rho > 0 else (mu * nu, 2 * nu)
+            mu, nu = mu * nu / t**0.5, 2 * nu
         if rho > 0:
             w = w + step
             sums.append(trial)

@@ -1,11 +1,14 @@
 """The `Backend` protocol on the CPU."""
 
+import ctypes
 import inspect
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import cache, lru_cache
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import psutil
@@ -64,33 +67,33 @@ class CpuBackend:
         return CpuCholesky(n_networks, size)
 
     def map(self, formula: Formula, *operands: Array, out: Array, where: Array | None) -> None:
-        np.copyto(out, _evaluate(formula, operands), where=_chosen(where, out.ndim))
+        if len(out) > 1:
+            np.copyto(out, _evaluate(formula, operands), where=_chosen(where, 2))
+        elif where is None or where[0]:  # Scalars are then numbers, which NumPy is quicker with.
+            out[0] = formula(*[each[0] for each in operands])
 
     def sum(
         self, formula: Formula, *operands: Array, out: Array, where: Array | None, add: bool = False
     ) -> None:
-        results = _evaluate(formula, operands)
-        totals = [
-            np.add.reduce(each, -1) for each in (results if type(results) is tuple else [results])
-        ]
-        np.copyto(out, out + totals if add else totals, where=_chosen(where, 1))
+        if out.shape[1] > 1:
+            totals = _sums(_evaluate(formula, operands))
+            np.copyto(out, out + totals if add else totals, where=_chosen(where, 1))
+        elif where is None or where[0]:
+            for index, total in enumerate(_sums(formula(*[each[0] for each in operands]))):
+                out[index, 0] = out[index, 0] + total if add else total
 
     def apply(self, formula: Formula, *tables: Array) -> None:
-        if tables[0].shape[1] >= MANY_NETWORKS and len(tables) == 2:
-            rows = [table.T.copy() for table in tables]
+        n_networks = tables[0].shape[1]
+        rows = [np.ascontiguousarray(table.T) for table in tables]  # For one network, a view.
+        if n_networks >= MANY_NETWORKS and len(tables) == 2:
             loop = compile_record_loop(formula, *_record_types(formula))
-            loop.ctypes(len(rows[0]), *(each.ctypes.data for each in rows))
-            for table, updated in zip(tables, rows, strict=True):
-                table.T[...] = updated
-            return
-        columns = [
-            [kind(*column) for column in table.T.tolist()]
-            for kind, table in zip(_record_types(formula), tables, strict=True)
-        ]
-        for records in zip(*columns, strict=True):
-            formula(*records)
-        for table, records_of_table in zip(tables, columns, strict=True):
-            table.T[...] = [tuple(vars(record).values()) for record in records_of_table]
+            loop.ctypes(n_networks, *(each.ctypes.data for each in rows))
+        else:
+            kinds = zip(_record_arrays(formula, n_networks), rows, strict=True)
+            for records in zip(*[kind.from_buffer(each) for kind, each in kinds], strict=True):
+                formula(*records)
+        for table, updated in zip(tables, rows, strict=True) if n_networks > 1 else ():
+            table.T[...] = updated
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         return work
@@ -102,7 +105,13 @@ def _free_bytes(_moment: float) -> int:
 
 
 def _evaluate(formula: Formula, operands: tuple[np.ndarray, ...]) -> Array:
-    return formula(*(each if each.ndim == 2 else each[:, None] for each in operands))
+    return formula(*[each if each.ndim == 2 else each[:, None] for each in operands])
+
+
+def _sums(results: Any) -> list[Any]:
+    """Each result's, over its last axis if it has any."""
+    each_one = results if type(results) is tuple else [results]
+    return [np.add.reduce(each, -1) if each.ndim else each for each in each_one]
 
 
 def _chosen(where: np.ndarray | None, ndim: int) -> Array:
@@ -115,3 +124,12 @@ def _chosen(where: np.ndarray | None, ndim: int) -> Array:
 def _record_types(formula: Formula) -> list[type]:
     annotations = inspect.get_annotations(formula, eval_str=True)
     return [kind for name, kind in annotations.items() if name != "return"]
+
+
+@cache
+def _record_arrays(formula: Formula, length: int) -> list[Any]:
+    """C arrays of the formula's records, which read and write a table's memory in place."""
+    members = [
+        [(each.name, ctypes.c_double) for each in fields(kind)] for kind in _record_types(formula)
+    ]
+    return [type("Record", (ctypes.Structure,), {"_fields_": each}) * length for each in members]

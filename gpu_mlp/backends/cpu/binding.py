@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.architecture import Link
-from gpu_mlp.backends.cpu.jit import subroutine
+from gpu_mlp.backends.cpu.jit import view
 from gpu_mlp.backends.cpu.loops import activation_loop, compile_loop, loss_loop, value_loop
-from gpu_mlp.backends.cpu.products import link_products
+from gpu_mlp.backends.cpu.tiles import link_tiles
 from gpu_mlp.backends.protocol import SweepSetup
 
 unsigned = np.uintp  # An index of this type needs no test for counting from the end.
@@ -44,8 +44,8 @@ def _as_records(links: tuple[Link, ...]) -> np.ndarray:
 
 
 def bind_loops(setup: SweepSetup) -> Loops:
-    link_products()
     architecture = setup.architecture
+    link_tiles(architecture.dtype)
     loops = (
         (value_loop, architecture.activation.formula),
         (activation_loop, architecture.activation.formula),
@@ -73,13 +73,13 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-@subroutine
+@view
 def own(array: Any, network: int) -> Any:
     """One network's share of an array, whose first axis is the networks or has length 1."""
     return array[network % len(array)]
 
 
-@subroutine
+@view
 def own_data(rows: Data, network: int) -> Data:
     weights = own(rows.row_weights, network), own(rows.output_weights, network)
     return Data(rows.inputs, rows.targets, weights[0], weights[1])

@@ -22,9 +22,10 @@ from gpu_mlp.backends.cpu.native import (
     trsm,
     trsv,
 )
-from gpu_mlp.backends.cpu.products import TALL, aligned_empty, combine, link_products
+from gpu_mlp.backends.cpu.products import aligned_empty, combine
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.threads import THREADS
+from gpu_mlp.backends.cpu.tiles import TALL, link_tiles
 
 SHORT_PANEL, LONG_PANEL, LONG_FROM = 48, 128, 700
 LARGEST_SMALL, PADDING = 320, 8  # Up to this size, the copies that BLAS makes cost half the time.
@@ -177,7 +178,7 @@ class CpuCholesky:
         self._begins = np.arange(0, size, self._width)
         self._scratch = None
         if size <= LARGEST_SMALL:
-            link_products()
+            link_tiles(FLOAT64)
             width = (-(-size // PADDING) | 1) * PADDING  # An odd number of cache lines.
             self._scratch = aligned_empty((min(n_networks, THREADS.count), size, width), FLOAT64)
             self._scratch.fill(0)

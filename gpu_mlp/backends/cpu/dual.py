@@ -3,52 +3,65 @@
 from typing import Any
 
 from gpu_mlp.backends.architecture import NO_BIASES
+from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
-from gpu_mlp.backends.cpu.native import TRANSPOSED
-from gpu_mlp.backends.cpu.passes import SENSITIVITY, VALUE, units
+from gpu_mlp.backends.cpu.native import TRANSPOSED, part_of
+from gpu_mlp.backends.cpu.passes import SENSITIVITY
 from gpu_mlp.backends.cpu.products import combine
 from gpu_mlp.backends.cpu.team import share
+from gpu_mlp.backends.cpu.tiles import TALL
+
+STRIP = 8 * TALL  # Rows of a block that are finished at a time, within the cache.
 
 
 @kernel
-def dual_strips(
-    board: Any, tapes: Any, layout: Any, links: Any, shrink: Any, squares: Any, matrices: Any,
+def dual_blocks(
+    board: Any, tapes: Any, layout: Any, links: Any, shrink: Any, strips: Any, matrices: Any,
     networks: Any, blocks: Any, n_threads: int,
 ) -> None:  # fmt: skip
-    """Write these blocks' rows of the matrices. `squares` is two square blocks for each thread."""
-    job = tapes, layout, links, shrink, squares, matrices, networks, blocks
-    share(board, dual_strip, job, len(networks) * len(blocks), n_threads)
+    """Write the matrices' entries for each pair of `blocks`. `strips` has two for each thread."""
+    job = tapes, layout, links, shrink, strips, matrices, networks, blocks
+    share(board, dual_block, job, len(networks) * len(blocks), n_threads)
 
 
 @subroutine
-def dual_strip(job: Any, task: int, worker: int) -> None:
-    all_tapes, layout, links, shrinks, squares, matrices, networks, blocks = job
-    k, block = networks[task % len(networks)], blocks[task // len(networks)]
-    tapes, shrink, matrix = all_tapes[k], shrinks[k], matrices[k]
-    n_outputs, n_rows = layout.n_outputs, tapes.shape[2]
-    inputs, outputs = squares[worker, 0], squares[worker, 1]
-    no_starts = inputs[0][:0]
-    for other in range(block + 1):
-        for index in range(layout.n_links):
-            link = links[index]
-            scale = shrink[2 * index]
-            bias_term = 0.0 if link.biases == NO_BIASES else shrink[2 * index + 1]
-            a = units(tapes[block], layout, VALUE, link.source, link.n_in)
-            other_a = units(tapes[other], layout, VALUE, link.source, link.n_in)
-            combine(a, TRANSPOSED, other_a, inputs, no_starts, False)
+def dual_block(job: Any, task: int, worker: int) -> None:
+    all_tapes, layout, links, shrinks, strips, matrices, networks, blocks = job
+    k, pair = networks[task % len(networks)], blocks[task // len(networks)]
+    tape, other_tape, matrix = all_tapes[k, pair[0]], all_tapes[k, pair[1]], matrices[k]
+    n_outputs, n_rows, lanes = layout.n_outputs, tape.shape[1], VECTOR_BYTES // tape.itemsize
+    is_triangle = pair[0] == pair[1] and n_outputs == 1
+    for index in range(layout.n_links):
+        link, scale = links[index], shrinks[k, 2 * index]
+        bias_term = 0.0 if link.biases == NO_BIASES else shrinks[k, 2 * index + 1]
+        for first in range(0, n_rows, STRIP):
+            height = min(STRIP, n_rows - first)
+            width = (
+                min(first + height + -(first + height) % lanes, n_rows) if is_triangle else n_rows
+            )
+            inputs = part_of(strips[worker, 0], 0, height, width, n_rows)
+            outputs = part_of(strips[worker, 1], 0, height, width, n_rows)
+            overlap(tape, link.source, other_tape, link.source, link.n_in, first, inputs)
             for seeds in range(n_outputs * n_outputs):
                 m, other_m = divmod(seeds, n_outputs)
-                z = units(tapes[block], layout, SENSITIVITY + m, link.target, link.n_out)
-                other_z = units(
-                    tapes[other], layout, SENSITIVITY + other_m, link.target, link.n_out
-                )
-                combine(z, TRANSPOSED, other_z, outputs, no_starts, False)
-                top, start = (
-                    (block * n_outputs + m) * n_rows,
-                    (other * n_outputs + other_m) * n_rows,
-                )
-                for i in range(n_rows):
-                    out = matrix[top + i][start:]
-                    for j in range(n_rows):
-                        entry = outputs[i, j] * (scale * inputs[i, j] + bias_term)
+                z = link.target + (SENSITIVITY + m) * layout.n_units
+                other_z = link.target + (SENSITIVITY + other_m) * layout.n_units
+                overlap(tape, z, other_tape, other_z, link.n_out, first, outputs)
+                top, start = (pair[0] * n_outputs + m) * n_rows, (pair[1] * n_outputs + other_m)
+                for i in range(height):
+                    out = matrix[top + first + i][start * n_rows :]
+                    by_inputs, by_outputs = strips[worker, 0, i], strips[worker, 1, i]
+                    for j in range(width):
+                        entry = by_outputs[j] * (scale * by_inputs[j] + bias_term)
                         out[j] = out[j] + entry if index else entry
+
+
+@subroutine
+def overlap(
+    tape: Any, feature: int, other_tape: Any, other_feature: int, count: int, first: int, out: Any
+) -> None:
+    """Write the inner products, over `count` features, of rows from `first` on with the other's."""
+    n_rows = tape.shape[1]
+    rows = part_of(tape, feature * n_rows + first, count, out.shape[0], n_rows)
+    others = part_of(other_tape, other_feature * n_rows, count, out.shape[1], n_rows)
+    combine(rows, TRANSPOSED, others, out, tape[0, :0], False)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
-from gpu_mlp.backends.cpu.jit import kernel, subroutine
+from gpu_mlp.backends.cpu.jit import kernel, subroutine, view
 from gpu_mlp.backends.cpu.native import PLAIN, UPPER, call_loop, matrix_at, syrk
 from gpu_mlp.backends.cpu.passes import (
     BEND,
@@ -164,7 +164,7 @@ def add_by_columns(transposed: Any, x: Any, start: Any, v: Any) -> None:
             v[0, j] += transposed[i, j] * value
 
 
-@subroutine
+@view
 def transposed_matrix(transposes: Any, link: Any) -> Any:
     return matrix_at(transposes, link.weights, link.n_in, link.n_out)
 

@@ -25,6 +25,12 @@ class Matrix(NamedTuple):
     def load(self, row: Any, column: Any, kind: ir.Type) -> Any:
         return self.builder.load(self._place(row, column, kind), align=4)
 
+    def prefetch(self, row: Any, column: Any) -> None:
+        _prefetch(self.builder, self._place(row, column, cgutils.int8_t))
+
+    def store(self, value: Any, row: Any, column: Any) -> None:
+        self.builder.store(value, self._place(row, column, value.type), align=4)
+
     def put(self, entries: list[tuple[Any, Any, Any]], add: Any) -> None:
         """Write or `add` each value at its row and column."""
         builder = self.builder
@@ -34,7 +40,7 @@ class Matrix(NamedTuple):
                     for value, row, column in entries:
                         if adding:
                             value = builder.fadd(value, self.load(row, column, value.type))
-                        builder.store(value, self._place(row, column, value.type), align=4)
+                        self.store(value, row, column)
 
     def _place(self, row: Any, column: Any, kind: ir.Type) -> Any:
         builder = self.builder
@@ -89,15 +95,25 @@ class Emitter:
             yield index, totals
         starts[:] = [[builder.load(each) for each in row] for row in totals]
 
+    def exchanged(self, x: Any, y: Any, width: int) -> tuple[Any, Any]:
+        """In each 2 * width lanes, x's second half changes places with y's first."""
+        lanes = x.type.count
+        low = [i if i // width % 2 == 0 else lanes + i - width for i in range(lanes)]
+        return self.shuffle(x, y, low), self.shuffle(x, y, [i + width for i in low])
+
+    def transposed(self, lines: list[Any]) -> list[Any]:
+        """The columns of a square whose rows are these vectors."""
+        for width in (2**power for power in range(len(lines).bit_length() - 1)):
+            for i in (i for i in range(len(lines)) if i // width % 2 == 0):
+                lines[i], lines[i + width] = self.exchanged(lines[i], lines[i + width], width)
+        return lines
+
     def sum_lanes(self, vectors: list[Any]) -> Any:
         """A vector of each one's sum. Up to four share the additions."""
         builder, lanes, (a, b, c, d) = self.builder, self.lanes, (vectors * 4)[:4]
 
         def fold(x: Any, y: Any, width: int) -> Any:
-            # In each 2 * width lanes: x's two halves added, then y's.
-            low = [i if i // width % 2 == 0 else lanes + i - width for i in range(lanes)]
-            high = [i + width for i in low]
-            return builder.fadd(self.shuffle(x, y, low), self.shuffle(x, y, high))
+            return builder.fadd(*self.exchanged(x, y, width))
 
         pairs = fold(a, b, 1), fold(c, d, 1)
         sums = fold(*pairs, 2) if lanes > 2 else self.shuffle(*pairs, [0, 1, 2, 3])
@@ -132,14 +148,16 @@ def prefetch(typing_context: Any, address: Any) -> Any:
     """Start to bring an address into the cache. It need not be valid."""
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read_and_keep_data = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(
-            function, [builder.inttoptr(values[0], cgutils.voidptr_t), *read_and_keep_data]
-        )
+        _prefetch(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
 
     return types.void(types.intp), generate
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    read_and_keep_data = map(cgutils.int32_t, (0, 3, 1))
+    builder.call(function, [pointer, *read_and_keep_data])
 
 
 @intrinsic

@@ -14,6 +14,9 @@ OPTIONS = {
     "error_model": "numpy",
     "fastmath": {"contract"},  # Fused multiply-adds only: the other flags would lose NaN.
 }
+# Kernels allocate nothing, so they need not count references. That is slow to compile and to call,
+# and threads would fight over the counts.
+UNCOUNTED = OPTIONS | {"_nrt": False}
 
 
 def digest(*sources: str) -> str:
@@ -45,15 +48,20 @@ CACHE = _can_cache()
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls. It runs without the GIL."""
     function.__qualname__ += f"_{SOURCE_DIGEST}"
-    return njit(cache=CACHE, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return njit(cache=CACHE, nogil=True, no_cfunc_wrapper=True, **UNCOUNTED)(function)
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function)
+    return register_jitable(no_cfunc_wrapper=True, **UNCOUNTED)(function)
+
+
+def view(function: Function) -> Function:
+    """A subroutine that returns parts of arrays, which Numba allows only if it may count them."""
+    return register_jitable(no_cfunc_wrapper=True, _nrt=True, **OPTIONS)(function)
 
 
 def summing_subroutine(function: Function) -> Function:
     """A subroutine whose sums may be reordered, so that they vectorise."""
-    options = OPTIONS | {"fastmath": {"contract", "reassoc"}}
+    options = UNCOUNTED | {"fastmath": {"contract", "reassoc"}}
     return register_jitable(no_cfunc_wrapper=True, **options)(function)

@@ -83,26 +83,30 @@ def multiply(a: Any, a_form: int, b: Any, b_form: int, out: Any, alpha: float, b
 
 @intrinsic
 def matrix_at(typing_context: Any, array: Any, offset: Any, n_rows: Any, n_columns: Any) -> Any:
-    """A matrix that starts `offset` entries into a contiguous array.
+    """A matrix that starts `offset` entries into a contiguous array. It checks no bounds."""
+    return array.copy(ndim=2, layout="C")(array, *[types.intp] * 3), _write_view
 
-    Unlike a slice and a reshape, it checks no bounds and counts no references.
-    """
-    kind = array.copy(ndim=2, layout="C")
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = context.make_array(array)(context, builder, values[0])
-        view, size = context.make_array(kind)(context, builder), source.itemsize
-        context.populate_array(
-            view,
-            data=builder.gep(source.data, [values[1]]),
-            shape=values[2:],
-            strides=[builder.mul(values[3], size), size],
-            itemsize=size,
-            meminfo=None,
-        )
-        return view._getvalue()
+@intrinsic
+def part_of(
+    typing_context: Any, array: Any, offset: Any, n_rows: Any, n_columns: Any, step: Any
+) -> Any:
+    """Like `matrix_at`, with rows that start `step` entries apart."""
+    return array.copy(ndim=2, layout="A")(array, *[types.intp] * 4), _write_view
 
-    return kind(array, types.intp, types.intp, types.intp), generate
+
+def _write_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    source = context.make_array(signature.args[0])(context, builder, values[0])
+    view, size = context.make_array(signature.return_type)(context, builder), source.itemsize
+    context.populate_array(
+        view,
+        data=builder.gep(source.data, [values[1]]),
+        shape=values[2:4],
+        strides=[builder.mul(values[-1], size), size],
+        itemsize=size,
+        meminfo=None,
+    )
+    return view._getvalue()
 
 
 @intrinsic

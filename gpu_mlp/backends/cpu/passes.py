@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.jit import subroutine
+from gpu_mlp.backends.cpu.jit import subroutine, view
 from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, call_loop, matrix_at
 from gpu_mlp.backends.cpu.products import combine
 from gpu_mlp.backends.tape import Plane
@@ -16,18 +16,18 @@ from gpu_mlp.backends.tape import Plane
 VALUE, SLOPE, BEND, DELTA, VELOCITY, ACCELERATION, SENSITIVITY = map(int, Plane)
 
 
-@subroutine
+@view
 def units(tape: Any, layout: Any, plane: int, first: int, count: int) -> Any:
     return matrix_at(tape, (first + plane * layout.n_units) * tape.shape[1], count, tape.shape[1])
 
 
-@subroutine
+@view
 def output_units(tape: Any, layout: Any, plane: int) -> Any:
     first = layout.n_inputs + layout.n_units - layout.n_outputs
     return units(tape, layout, plane, first, layout.n_outputs)
 
 
-@subroutine
+@view
 def link_matrix(parameters: Any, link: Any) -> Any:
     return matrix_at(parameters, link.weights, link.n_out, link.n_in)
 
@@ -183,6 +183,21 @@ def sensitivities(tape: Any, layout: Any, links: Any, weights: Any) -> None:
             for row in range(seeds.shape[1]):
                 seeds[m, row] = m == output
         propagate_back(tape, layout, links, weights, SENSITIVITY + output)
+
+
+@subroutine
+def blend_sensitivities(tape: Any, layout: Any) -> None:
+    """Leave in the delta plane what `propagate_back` would, without a product of matrices."""
+    u, n_hidden = output_units(tape, layout, DELTA), layout.n_units - layout.n_outputs
+    deltas = units(tape, layout, DELTA, layout.n_inputs, n_hidden)
+    for m in range(layout.n_outputs):
+        z = units(tape, layout, SENSITIVITY + m, layout.n_inputs, n_hidden)
+        for j in range(n_hidden):
+            for row in range(u.shape[1]):
+                deltas[j, row] = (
+                    u[m, row] * z[j, row] + deltas[j, row] if m else u[m, row] * z[j, row]
+                )
+    seed_deltas(tape, layout, DELTA)
 
 
 @subroutine

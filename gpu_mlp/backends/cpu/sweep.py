@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
-from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data, unsigned
-from gpu_mlp.backends.cpu.jit import kernel, subroutine
+from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
+from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
 from gpu_mlp.backends.cpu.native import TRANSPOSED, call_loop
 from gpu_mlp.backends.cpu.pairs import multiply_pairs, scatter_tiles
 from gpu_mlp.backends.cpu.passes import (
@@ -16,6 +16,7 @@ from gpu_mlp.backends.cpu.passes import (
     SLOPE,
     VALUE,
     apply_link,
+    blend_sensitivities,
     forward,
     output_units,
     propagate_back,
@@ -24,13 +25,16 @@ from gpu_mlp.backends.cpu.passes import (
     sensitivities,
     units,
 )
+from gpu_mlp.backends.cpu.products import transpose
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.protocol import Stage
+from gpu_mlp.backends.tape import TapeLayout
 
 FORWARD, SLOPES, LOSS, VELOCITY, ACCELERATION, READ, SENSITIVITIES, DELTAS, HESSIAN = map(
     int, Stage
 )
-AT_ONCE = 8
+KEPT = 2 * HESSIAN  # A further flag: the tape still holds the sensitivities.
+FEW_OUTPUTS = 3
 
 
 class Results(NamedTuple):
@@ -60,12 +64,16 @@ class Wave(NamedTuple):
 
 @kernel
 def sweep_wave(
-    board: Any, layout: Any, links: Any, loops: Loops, rows: Data, weights: Any, direction: Any,
-    pairs: Any, tiles: Any, order: Any, results: Results, tapes: Any, sides: Any, resident: bool,
-    stages: int, hessian: bool | None, wave: Wave,
+    board: Any, bound: Any, outcome: Any, weights: Any, direction: Any, stages: int,
+    hessian: bool | None, call: Any,
 ) -> None:  # fmt: skip
-    """`tapes` are each network's if `resident`, and else each thread's, as `sides` are."""
-    network, scratch = (layout, links, loops, weights, direction), (tapes, sides, resident)
+    """The tuples are plain, since Numba takes five times as long to recognise named ones.
+
+    In `scratch`, the tapes are each network's if they are resident, and else each thread's.
+    """
+    (layout, links, loops, data, scratch), (pairs, tiles, order, arrays) = bound, outcome
+    network = TapeLayout(*layout), links, Loops(*loops), weights, direction
+    rows, results, wave = Data(*data), Results(*arrays), Wave(*call)
     job = network, rows, pairs, tiles, results, scratch, stages, hessian, wave
     share(board, sweep_run, job, len(wave.networks) * results.losses.shape[1], wave.n_threads)
     if wave.piece < wave.n_pieces - 1:
@@ -109,7 +117,7 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
             loss += apply_loss(tape, layout, loops.loss, data, first_row, n_rows, sides)
             reported = sides[0]
         if len(outputs):
-            transpose_out(reported, layout.n_outputs, n_rows, outputs[first_row:], np.intp(1))
+            transpose(reported, outputs[first_row:], n_rows, layout.n_outputs)
         pass_hessian(hessian, tape, layout, links, weights, direction)
         if stages & VELOCITY:
             push_forward(tape, layout, links, weights, direction, stages & ACCELERATION != 0, DELTA)
@@ -117,7 +125,9 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
             exchange(output_units(tape, layout, DELTA), residuals, block, stages & READ != 0)
         if stages & SENSITIVITIES:
             sensitivities(tape, layout, links, weights)
-        if stages & DELTAS:
+        if stages & DELTAS and stages & (SENSITIVITIES | KEPT) and layout.n_outputs <= FEW_OUTPUTS:
+            blend_sensitivities(tape, layout)
+        elif stages & DELTAS:
             propagate_back(tape, layout, links, weights, DELTA)
         if len(jacobian):
             write_jacobian(tape, layout, links, n_rows, jacobian[first_row * layout.n_outputs :])
@@ -147,24 +157,11 @@ def pass_hessian(
 
 @subroutine
 def transpose_in(rows: Any, n_rows: int, features: Any) -> None:
-    """A few rows at a time, so that both sides' cache lines are used up while they are there."""
-    whole = n_rows - n_rows % AT_ONCE
-    for first in range(0, whole, AT_ONCE):
-        for i in range(features.shape[0]):
-            for offset in range(AT_ONCE):
-                features[i, unsigned(first + offset)] = rows[unsigned(first + offset), i]
-    for i in range(features.shape[0]):
-        for row in range(whole, features.shape[1]):
-            features[i, row] = rows[row, i] if row < n_rows else features.dtype.type(0)
-
-
-@subroutine
-def transpose_out(features: Any, n_columns: int, n_rows: int, rows: Any, step: Any) -> None:
-    """Write the first features to every `step`th row."""
-    for first in range(0, n_rows, 2 * AT_ONCE):
-        for i in range(n_columns):
-            for row in range(first, min(first + 2 * AT_ONCE, n_rows)):
-                rows[unsigned(row * step), i] = features[i, unsigned(row)]
+    """Fill the features from the first rows, and pad them with zeros."""
+    transpose(rows, features, len(features), n_rows)
+    for i in range(len(features)):
+        for row in range(n_rows, features.shape[1]):
+            features[i, row] = 0
 
 
 @subroutine
@@ -185,10 +182,15 @@ def apply_loss(
     v, y = output_units(tape, layout, DELTA), output_units(tape, layout, VALUE)
     slope, bend = output_units(tape, layout, SLOPE), output_units(tape, layout, BEND)
     call_loop(loop, v.size, (v, y, slope, bend, targets, weights))
+    return total_of(targets, n_rows)
+
+
+@summing_subroutine
+def total_of(features: Any, n_rows: int) -> float:
     total = 0.0
-    for m in range(layout.n_outputs):
+    for m in range(len(features)):
         for row in range(n_rows):
-            total += targets[m, row]
+            total += features[m, row]
     return total
 
 
@@ -229,4 +231,4 @@ def write_input_jacobian(
             link = links[index]
             z = units(tape, layout, SENSITIVITY + output, link.target, link.n_out)
             apply_link(weights, link, TRANSPOSED, z, slopes, index > 0)
-        transpose_out(slopes, layout.n_inputs, n_rows, jacobian[output:], layout.n_outputs)
+        transpose(slopes, jacobian[output :: layout.n_outputs], n_rows, layout.n_inputs)

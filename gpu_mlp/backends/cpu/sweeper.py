@@ -1,22 +1,23 @@
 """Shares a sweep's networks and blocks of rows among the threads."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_mlp.backends.cpu import dual
 from gpu_mlp.backends.cpu.binding import FLOAT64, bind_links, bind_loops, bind_rows, or_nothing
-from gpu_mlp.backends.cpu.dual import dual_strips
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
-from gpu_mlp.backends.cpu.pairs import STRIP
-from gpu_mlp.backends.cpu.products import WIDE, aligned_empty
-from gpu_mlp.backends.cpu.sweep import Results, Wave, sweep_wave
+from gpu_mlp.backends.cpu.pairs import PADDING, STRIP, n_sums
+from gpu_mlp.backends.cpu.products import aligned_empty
+from gpu_mlp.backends.cpu.sweep import FORWARD, KEPT, SENSITIVITIES, Results, sweep_wave
 from gpu_mlp.backends.cpu.threads import THREADS
+from gpu_mlp.backends.cpu.tiles import WIDE
 from gpu_mlp.backends.pairs import PAIR, TILE, Plan, Tiling, Wanted, plan_products
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
-LEFT_ENTRIES, MOST_LEFT = 160 * 320, 256  # Of a tile's left pairs, which stay in the L2 cache.
+LEFT_ENTRIES, MOST_LEFT = 96 * 320, 256  # Of a tile's left pairs, which stay in the L2 cache.
 # Rows in a block: a multiple of any tile's, but not a power of two, at which the features of a row
 # would all fall in a few cache sets.
 BLOCK_ROWS, DUAL_BLOCK_ROWS = 320, 192
@@ -40,7 +41,7 @@ class Sums(NamedTuple):
 class Prepared(NamedTuple):
     sweep: Sweep  # It keeps its arrays alive, so that no others take their ids.
     sums: Sums
-    results: Results
+    outcome: tuple[Any, ...]  # The plan and the `Results`, as the kernel takes them.
     stages: int
 
 
@@ -51,8 +52,7 @@ class CpuSweeper:
         self._setup = setup
         architecture, dtype = setup.architecture, setup.architecture.dtype
         self._layout = layout = TapeLayout.of(architecture, curvature=setup.curvature)
-        self._network = layout, bind_links(setup), bind_loops(setup)
-        self._rows, self._everyone = bind_rows(setup), np.arange(setup.n_networks)
+        self._links, self._everyone = bind_links(setup), np.arange(setup.n_networks)
 
         n_rows, row_bytes = len(setup.rows.inputs), layout.n_features * dtype.itemsize
         affordable = setup.tape_bytes // (THREADS.count * row_bytes)
@@ -69,9 +69,15 @@ class CpuSweeper:
         self._n_workers = min(THREADS.count, setup.n_networks * self._n_blocks)
         counts = (setup.n_networks, self._n_blocks) if self._resident else (self._n_workers, 1)
         self._tapes = aligned_empty((*counts, layout.n_features, self.block_rows), dtype)
-        self._tiling = Tiling(min(LEFT_ENTRIES // self.block_rows, MOST_LEFT), 2**15, padded=False)
-        n_sides = max(STRIP, self._tiling.n_left, layout.n_inputs, layout.n_outputs)
+        n_left = min(LEFT_ENTRIES // self.block_rows, MOST_LEFT) // PADDING * PADDING
+        self._tiling = Tiling(n_left, 2**15, padded=False, multiple=PADDING)
+        n_sides = max(STRIP, n_left + PADDING, layout.n_inputs, layout.n_outputs)
         self._sides = aligned_empty((self._n_workers, 2, n_sides, self.block_rows), dtype)
+        self._bound = (
+            tuple(layout), self._links, tuple(bind_loops(setup)), tuple(bind_rows(setup)),
+            (self._tapes, self._sides, self._resident),
+        )  # fmt: skip
+        self._kept = KEPT  # Until any network passes forward without its sensitivities.
         self._sums: dict[Wanted, Sums] = {}
         self._prepared: dict[tuple[int, ...], Prepared] = {}
 
@@ -81,34 +87,40 @@ class CpuSweeper:
             return
         # A solver repeats a few sweeps over the same arrays, and preparing outlasts a small one.
         key = tuple(map(id, vars(sweep).values()))
-        _, sums, results, stages = self._prepared.get(key) or self._prepare(sweep, key)
+        _, sums, outcome, stages = self._prepared.get(key) or self._prepare(sweep, key)
+        if not stages & FORWARD:
+            stages |= self._kept
+        elif not stages & SENSITIVITIES:
+            self._kept = 0
         weights, direction = sweep.weights.astype(self._tapes.dtype, copy=False), sweep.direction
         direction = weights if direction is None else direction.astype(weights.dtype, copy=False)
-        _, n_runs, n_sums = sums.partials.shape
+        hessian, partials = None if sweep.hessian_product is None else True, sums.partials
         n_threads = min(THREADS.for_work(len(networks) * sums.work), self._n_workers)
-        n_adders = THREADS.for_work(len(networks) * n_runs * n_sums * ENTRY_COST)
-        for call in THREADS.calls(networks, sums.work, self._n_blocks // n_runs):
+        n_adders = THREADS.for_work(len(networks) * partials.size * ENTRY_COST / len(partials))
+        for call in THREADS.calls(networks, sums.work, self._n_blocks // partials.shape[1]):
+            wave = *call, self._n_blocks, n_threads, n_adders
             sweep_wave(
-                THREADS.board, *self._network, self._rows, weights, direction, *sums.plan, results,
-                self._tapes, self._sides, self._resident, stages,
-                None if sweep.hessian_product is None else True,
-                Wave(*call, self._n_blocks, n_threads, n_adders),
-            )  # fmt: skip
+                THREADS.board, self._bound, outcome, weights, direction, stages, hessian, wave
+            )
 
     def dual_matrix(self, shrink: np.ndarray, out: np.ndarray, where: np.ndarray) -> None:
         networks, layout = where.nonzero()[0], self._layout
         work = self.n_residuals**2 * layout.n_units
         n_threads = min(THREADS.for_work(len(networks) * work), self._n_workers)
-        for group, piece, n_pieces in THREADS.calls(networks, work, self._n_blocks):
-            dual_strips(
-                THREADS.board, self._tapes, *self._network[:2], shrink, self._squares, out, group,
-                np.arange(self._n_blocks)[::-1][piece::n_pieces].copy(),  # The longest go first.
-                n_threads,
+        strips, blocks = self._dual_work
+        for group, piece, n_pieces in THREADS.calls(networks, work, len(blocks)):
+            dual.dual_blocks(
+                THREADS.board, self._tapes, layout, self._links, shrink, strips, out, group,
+                blocks[piece::n_pieces].copy(), n_threads,
             )  # fmt: skip
 
     @cached_property
-    def _squares(self) -> np.ndarray:
-        return aligned_empty((self._n_workers, 2, *[self.block_rows] * 2), self._tapes.dtype)
+    def _dual_work(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each thread's scratch; and the pairs of blocks, with the diagonal's quick ones last."""
+        blocks = np.column_stack(np.tril_indices(self._n_blocks))
+        shape = self._n_workers, 2, dual.STRIP, self.block_rows
+        order = np.argsort(blocks[:, 0] == blocks[:, 1], kind="stable")
+        return aligned_empty(shape, self._tapes.dtype), blocks[order]
 
     def _prepare(self, sweep: Sweep, key: tuple[int, ...]) -> Prepared:
         dtype, sums = self._tapes.dtype, self._sums_for(sweep)
@@ -123,8 +135,9 @@ class CpuSweeper:
             sums.partials,
             sums.losses,
         )
-        stages = sweep.stages(resident=self._resident, has_targets=self._rows.targets.size > 0)
-        prepared = Prepared(sweep, sums, results, stages)
+        has_targets = self._setup.rows.targets is not None
+        stages = sweep.stages(resident=self._resident, has_targets=has_targets)
+        prepared = Prepared(sweep, sums, (*sums.plan, tuple(results)), stages)
         if sweep.where is not None and sweep.outputs is None:  # Others are seldom run twice.
             if len(self._prepared) == MOST_PREPARED:
                 self._prepared.clear()
@@ -137,15 +150,15 @@ class CpuSweeper:
             plan = NO_PLAN
             if any(wanted):
                 plan = plan_products(setup.architecture, layout, wanted, self._tiling)
-            n_sums = int(plan.tiles["n_left"].astype(np.int64) @ plan.tiles["n_right"])
-            row_work = n_sums + layout.n_weights + ENTRY_COST * layout.n_units
+            size = n_sums(plan.tiles)
+            row_work = size + layout.n_weights + ENTRY_COST * layout.n_units
             work = self._n_blocks * self.block_rows * row_work
             n_runs = min(
                 -(-THREADS.for_work(work) // setup.n_networks),
                 self._n_blocks,
-                max(setup.tape_bytes // (1 + setup.n_networks * n_sums * self._tapes.itemsize), 1),
+                max(setup.tape_bytes // (1 + setup.n_networks * size * self._tapes.itemsize), 1),
             )
-            partials = np.empty((setup.n_networks, n_runs, n_sums), self._tapes.dtype)
+            partials = aligned_empty((setup.n_networks, n_runs, size), self._tapes.dtype)
             self._sums[wanted] = Sums(plan, partials, np.empty(partials.shape[:2]), work)
         return self._sums[wanted]
 

@@ -42,7 +42,7 @@ def share(
     lead_signature = typing_context.resolve_function_type(lead_type, (board, *[types.intp] * 4), {})
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        packed = cgutils.alloca_once_value(builder, _uncounted(context, builder, job, values[2]))
+        packed = cgutils.alloca_once_value(builder, values[2])
         name = builder.module.get_unique_name("task")
         entry = ir.Function(builder.module, _function_type(context), name)
         entry.linkage = "internal"
@@ -61,20 +61,6 @@ def share(
 
 def _function_type(context: Any) -> ir.FunctionType:
     return context.call_conv.get_function_type(_TASK.return_type, _TASK.args)
-
-
-def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """The value, with arrays that count no references: threads would fight over the counts."""
-    if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder, value)
-        array.meminfo = array.meminfo.type(None)
-        return array._getvalue()
-    if isinstance(kind, types.BaseTuple):
-        members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
-        return context.make_tuple(
-            builder, kind, [_uncounted(context, builder, *m) for m in members]
-        )
-    return value
 
 
 @intrinsic

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.cpu.binding import own
-from gpu_mlp.backends.cpu.jit import kernel, subroutine
+from gpu_mlp.backends.cpu.jit import kernel, subroutine, view
 from gpu_mlp.backends.cpu.native import call_loop
 
 
@@ -32,7 +32,7 @@ class Updater(NamedTuple):
     gain_mask: np.ndarray
 
 
-@subroutine
+@view
 def own_rule(rules: BoundRule, k: int) -> BoundRule:
     return BoundRule(
         rules.loop, own(rules.numbers, k), own(rules.values, k), own(rules.memory, k),
@@ -40,7 +40,7 @@ def own_rule(rules: BoundRule, k: int) -> BoundRule:
     )  # fmt: skip
 
 
-@subroutine
+@view
 def own_updater(updaters: Updater, k: int) -> Updater:
     return Updater(
         updaters.weights[k], own_rule(updaters.rule, k), own_rule(updaters.gains, k),
