@@ -8,10 +8,12 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpu_mlp
 from gpu_mlp import MLPClassifier, MLPRegressor, Network, train
@@ -57,6 +59,30 @@ def test_running_out_of_memory_leaves_the_estimator_whole(monkeypatch):
             with pytest.raises(MemoryError):
                 fit(X, -y)
     assert np.array_equal(model.predict(X, return_std=True), expected)
+
+
+def test_blas_is_given_back_when_a_later_fit_on_another_thread_ends_last():
+    def blas_threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    def fit(callback):
+        train(Network([2, 1], device="cpu"), X, y, max_iter=1, callback=callback)
+
+    def start_second(_step):
+        seconds.append(pool.submit(fit, outlast_first))
+        assert second_began.wait(60)
+
+    def outlast_first(_step):
+        second_began.set()
+        assert first_ended.wait(60)
+
+    second_began, first_ended, seconds = threading.Event(), threading.Event(), []
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        before = blas_threads()
+        fit(start_second)
+        first_ended.set()
+        seconds[0].result()
+        assert blas_threads() == before
 
 
 def test_a_thousand_fits_leak_nothing():

@@ -27,6 +27,14 @@ def _blas() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _limit(library: Any, count: int) -> None:
+    """threadpoolctl gives OpenBLAS to the first thread that limits it, and ignores the others."""
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
+
+
 class Threads:
     """The helpers of `team`, shared by all fits in the process."""
 
@@ -48,8 +56,7 @@ class Threads:
 
     def _restore_blas(self) -> None:
         while self._borrowed:
-            library, count = self._borrowed.pop()
-            library.set_num_threads(count)
+            _limit(*self._borrowed.pop())
 
     @contextmanager
     def borrowed_from_blas(self) -> Iterator[None]:
@@ -61,7 +68,7 @@ class Threads:
                 self._hire()
                 self._borrowed = [(library, count) for library, count in allowed if count > 1]
                 for library, _ in self._borrowed:
-                    library.set_num_threads(1)
+                    _limit(library, 1)
             self._n_users += 1
         try:
             yield
