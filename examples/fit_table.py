@@ -7,6 +7,7 @@ import argparse
 import time
 
 import numpy as np
+from csv_table import read_table
 from sklearn.datasets import load_diabetes
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import train_test_split
@@ -14,7 +15,7 @@ from sklearn.model_selection import train_test_split
 from gpu_mlp import MLPRegressor
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("csv", nargs="?", help="comma-separated, with the target in the last column")
+parser.add_argument("csv", nargs="?", type=read_table, help="with the target in the last column")
 parser.add_argument(
     "--hidden", type=int, nargs="+", default=[32], help="units in each hidden layer"
 )
@@ -24,16 +25,9 @@ arguments = parser.parse_args()
 if arguments.csv is None:
     X, y = load_diabetes(return_X_y=True, scaled=False)
 else:
-    try:
-        # Only the header can hold anything but ASCII, and Latin-1 reads any byte.
-        table = np.loadtxt(
-            arguments.csv, delimiter=",", skiprows=1, quotechar='"', encoding="latin-1", ndmin=2
-        )
-    except (OSError, ValueError) as error:
-        parser.error(
-            f"{error}\nExpected a header line, then comma-separated numbers with none missing."
-        )
+    names, table = arguments.csv
     X, y = table[:, :-1], table[:, -1]
+    print(f"Predicting {names[-1]!r} from {X.shape[1]} columns")
 
 X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=0.2, random_state=0)
 start = time.perf_counter()

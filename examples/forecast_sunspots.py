@@ -7,6 +7,7 @@ statsmodels. With no argument, a simulated 11-year cycle stands in for it.
 import argparse
 
 import numpy as np
+from csv_table import read_table
 
 from gpu_mlp import NARXRegressor
 
@@ -23,12 +24,14 @@ def simulated_cycle():
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("csv", nargs="?")
-path = parser.parse_args().csv
-try:
-    years, numbers = np.loadtxt(path, delimiter=",", skiprows=1).T if path else simulated_cycle()
-except (OSError, ValueError) as error:
-    parser.error(f"{error}\nExpected a header line, then a year and a number on each line.")
+parser.add_argument("csv", nargs="?", type=read_table)
+given = parser.parse_args().csv
+years, numbers, *others = given[1].T if given else simulated_cycle()
+first, last = LAST_FITTED_YEAR - 5 * LAGS, LAST_FITTED_YEAR + HORIZON
+if others or (np.diff(years) != 1).any() or years[0] > first or years[-1] < last:
+    parser.error(
+        f"Expected two columns: consecutive years that span {first} to {last}, then numbers."
+    )
 n_fitted = np.searchsorted(years, LAST_FITTED_YEAR, "right")
 
 # Nothing drives the series, so a long free run forgets its start. Train for the horizon instead.
@@ -37,7 +40,7 @@ model = NARXRegressor(LAGS, windows=(HORIZON,), random_state=0).fit(None, number
 origins = np.arange(n_fitted, len(numbers) - HORIZON + 1)
 forecasts = np.array([model.forecast(numbers[:origin], HORIZON) for origin in origins])
 actual = numbers[origins[:, None] + np.arange(HORIZON)]
-print("Sunspots" if path else "A simulated cycle", f"after {LAST_FITTED_YEAR}: RMSE")
+print("Sunspots" if given else "A simulated cycle", f"after {LAST_FITTED_YEAR}: RMSE")
 print("years ahead    model    no change    the mean")
 for step in range(HORIZON):
     guesses = forecasts[:, step], numbers[origins - 1], numbers[:n_fitted].mean()

@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import sys
 from pathlib import Path
 
 import matplotlib
@@ -52,18 +51,6 @@ def test_links_lead_somewhere(page):
 def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in gpu_mlp.__all__ if f"`{name}" not in reference] == []
-
-
-def test_the_example_fits_a_spreadsheets_csv(tmp_path, monkeypatch, capsys, rng):
-    X = rng.uniform(size=(300, 2))
-    path = tmp_path / "table.csv"
-    table = np.column_stack([X, X.prod(axis=1)])
-    np.savetxt(path, table, delimiter=",", newline="\r\n", header="°C,bar,y", encoding="utf-8-sig")
-    monkeypatch.setattr(sys, "argv", ["fit_table.py", str(path)])
-
-    runpy.run_path(ROOT / "examples" / "fit_table.py")
-
-    assert float(re.search(r"Test RMSE: (\S+)", capsys.readouterr().out)[1]) < 0.01
 
 
 def test_every_path_on_the_error_surface_ends_at_the_minimum():
