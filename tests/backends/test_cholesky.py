@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from gpu_mlp.backends.cpu.cholesky import LARGEST_SMALL, LONG_FROM
+from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.cuda import cholesky as cuda_cholesky
 from tests.reference import assert_close
 
@@ -53,6 +55,27 @@ def test_a_failed_or_skipped_network_leaves_the_others_alone(solve, bad_pivot):
     assert np.isnan(failed).any()
     assert not skipped.any()
     assert_close(solved, np.full(140, 1 / 16), 1e-13)
+
+
+@pytest.mark.parametrize(("device", "solve"), [("cpu", "ours")], indirect=True)
+@pytest.mark.parametrize("size", [LARGEST_SMALL + 1, LONG_FROM + 1])
+@pytest.mark.parametrize("n_threads", [1, 4])
+def test_the_cpus_panels_match_lapack_beside_a_failure(solve, rng, size, n_threads, monkeypatch):
+    monkeypatch.setattr(THREADS, "count", n_threads)
+    roots, sides = rng.normal(size=(3, size, 20)), rng.normal(size=(3, size))
+    matrices, dampings = roots @ roots.mT, [1, 0.1, 2]
+    ridges, masks = rng.uniform(size=(3, size)), rng.uniform(size=(3, size)) < 0.9
+    ridges[0, 200] = -100
+
+    solutions = solve(matrices, dampings, sides, ridges, masks)
+    diagonals = solve(matrices, dampings, sides, ridges, masks, diagonal=True)
+
+    assert np.isnan(solutions[0]).any()
+    for k in (1, 2):
+        damped = matrices[k] * np.outer(masks[k], masks[k]) + np.diag(ridges[k] + dampings[k])
+        inverse = np.linalg.inv(damped)
+        assert_close(solutions[k], inverse @ sides[k], 1e-11)
+        assert_close(diagonals[k], inverse.diagonal(), 1e-11)
 
 
 def test_a_nearly_singular_matrix_gives_an_accurate_step(solve, rng):

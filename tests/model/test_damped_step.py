@@ -62,6 +62,23 @@ def test_step_solves_the_damped_equations(
     assert_close(largest, undecayed.diagonal().max() - DAMPING, tolerance)
 
 
+@pytest.mark.parametrize("form", [PrimalStep, DualStep])
+@pytest.mark.parametrize("weight_decay", [0, 0.01])
+def test_a_retry_from_the_same_weights_takes_the_new_damping(backend, rng, form, weight_decay):
+    network = Network([3, 4, 2], random_state=0)
+    X, Y = make_data(network, 11, rng)
+    settings = LossSettings(weight_decay=weight_decay)
+    objective = Objective(pose_problem(backend, network.architecture, X, Y, settings), 2**24)
+    step, velocity = form(objective), objective.new_vectors()
+    weights, on = backend.xp.asarray(network.weights[None]), backend.xp.ones(1)
+
+    step.solve(weights, DAMPING / 10 * on, on, on, velocity)
+    step.solve(weights, DAMPING * on, 0 * on, on, velocity)
+
+    expected, _ = dense_step(network, X, Y, weight_decay=weight_decay)
+    assert_close(backend.download(velocity)[0], expected, 1e-6)
+
+
 @pytest.mark.parametrize(
     ("form", "tape_bytes", "weight_decay"),
     [(PrimalStep, 2**24, 0), (PrimalStep, 1, 0.01), (DualStep, 2**24, 0), (DualStep, 1, 0.01)],

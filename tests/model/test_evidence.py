@@ -4,9 +4,11 @@ from sklearn.linear_model import BayesianRidge
 
 from gpu_mlp import Network, train, train_together
 from gpu_mlp.model.damped_step import DualStep, PrimalStep
+from gpu_mlp.model.evidence import PERIOD
 from gpu_mlp.model.iterative_step import IterativeStep
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.solvers import LM
 from tests import reference
 from tests.reference import assert_close, make_data
 
@@ -75,6 +77,22 @@ def test_side_by_side_and_resumed_runs_equal_plain_ones(device, rng, n_rows):
         alone = Network([2, 3, 2], device="cpu", random_state=seed)
         train(alone, X, Y, max_iter=7, **options)
         assert_close(network.weights, alone.weights, 1e-8)
+
+
+def test_a_decay_estimated_between_rejections_enters_the_next_step(rng):
+    network = Network([2, 3, 1], random_state=0)
+    X, _ = make_data(network, 30, rng)
+    start, Y = network.weights.copy(), 3 * np.sin(5 * X[:, :1])
+    solver = LM("classic", geodesic=False, damping=1e-4)
+
+    result = train(network, X, Y, solver, evidence=True, max_iter=1)
+
+    assert result.n_trials > PERIOD, "an estimate should follow a rejection"
+    assert result.n_trials % PERIOD, "and none should follow the accepted step"
+    ridge, damping = 2 * len(X) * result.decay_curve[-1], 1e-4 * 10 ** (result.n_trials - 1)
+    matrix = reference.curvature(network, start, X, Y) + (ridge + damping) * np.eye(len(start))
+    gradient = len(X) * reference.derivative(lambda w: reference.loss(network, w, X, Y), start)
+    assert_close(start - network.weights, np.linalg.solve(matrix, gradient + ridge * start), 1e-6)
 
 
 def test_a_solver_without_curvature_is_refused():

@@ -88,6 +88,13 @@ def test_the_line_search_meets_both_wolfe_conditions(x, y, length, flatness):
     assert abs(optimize.rosen_der(reached) @ direction) <= -flatness * slope
 
 
+@pytest.mark.parametrize("length", [1.3, 2.5], ids=["lower than the start", "higher"])
+def test_the_line_search_finds_a_cubics_minimum_after_overshooting(length):
+    cubic = Function(lambda w: w[0] ** 3 / 3 - w[0], lambda w: w**2 - 1, None)
+    trial = line_search.strong_wolfe(cubic, cubic.at(np.zeros(1)), np.ones(1), length, 0.1)
+    assert trial.length == pytest.approx(1, abs=1e-12)
+
+
 def test_the_line_search_backs_off_from_an_overflow():
     walled = Function(lambda w: w @ w if w[0] > -1 else np.nan, lambda w: 2 * w, None)
     trial = line_search.strong_wolfe(walled, walled.at(np.ones(1)), -np.ones(1), 1000, 0.1)

@@ -5,6 +5,7 @@ from math import sqrt
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from gpu_mlp import Activation, Network, solvers, train
 from gpu_mlp.model.surgery import remove_idle_units
@@ -80,6 +81,22 @@ def test_iterates_follow_pytorch(device, solver, name, settings, batch_size):
 
     expected = torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
     assert_close(final_weights(device, solver, batch_size, 8, weight_decay=0.01), expected, 1e-11)
+
+
+def test_threads_that_share_a_batch_wait_for_the_last_update(rng):
+    network = Network([60, 60], device="cpu", random_state=0)
+    X, Y = make_data(network, 40 * 256, rng)
+    matrix, biases = network.weights[:-60].reshape(60, 60).copy(), network.weights[-60:].copy()
+    for x, y in 10 * list(zip(np.split(X, 40), np.split(Y, 40), strict=True)):
+        errors = x @ matrix.T + biases - y
+        matrix -= 0.002 * errors.T @ x / 256
+        biases -= 0.002 * errors.mean(axis=0)
+
+    with threadpool_limits(4):
+        solver = solvers.SGD(0.002, momentum=0)
+        train(network, X, Y, solver, batch_size=256, shuffle=False, max_iter=10, tol=0)
+
+    assert_close(network.weights, np.r_[matrix.ravel(), biases], 1e-12)
 
 
 @pytest.mark.parametrize(
