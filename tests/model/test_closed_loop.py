@@ -2,6 +2,7 @@
 
 import time
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_mlp import Network
-from gpu_mlp.backends.cpu import threads
+from gpu_mlp.backends.cpu import recurrence, threads
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.backends.protocol import Sweep
@@ -173,6 +174,28 @@ def test_threads_share_the_windows(rng, monkeypatch):
         shared = sums(problem, network.weights[None])
     for ours, theirs in zip(shared, alone, strict=True):
         assert_close(ours, theirs, 1e-13)
+
+
+@pytest.mark.parametrize("edges", [[0, 700], [0, 300, 310, 500, 700]])
+def test_calls_short_enough_for_ctrl_c_change_no_bit(rng, monkeypatch, edges):
+    network, feedback = Network([6, 3, 2], shortcut=True), feedback_of(UNEVEN_TAPS, edges)
+    X, Y = reference.make_data(network, 700, rng)
+    weights = 0.3 * rng.normal(size=(3, network.n_weights))
+    direct, slopes = rng.normal(size=(700, 2, 5)), 0.1 * rng.normal(size=(700, 2, 6))
+
+    def results():
+        with CPU.activate():
+            summed = sums(closed_problem(CPU, network, X, Y, feedback, 3), weights)
+        return *summed, total_derivatives(direct.copy(), slopes, feedback, "cpu")
+
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
+    whole = results()
+    monkeypatch.setattr(recurrence, "CALL_WORK", 1)
+    monkeypatch.setattr(recurrence, "run_loops", kernel := Mock(wraps=recurrence.run_loops))
+    assert all(map(np.array_equal, results(), whole))
+    pieces = {call.args[-2] for call in kernel.call_args_list}
+    assert len(pieces) > 2
+    assert {end - start for start, end in pieces} == {recurrence.BLOCK_ROWS}
 
 
 def test_working_memory_does_not_grow_with_the_record(rng):

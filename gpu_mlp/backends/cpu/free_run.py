@@ -48,42 +48,51 @@ class Scratch(NamedTuple):
 @kernel
 def run_loops(
     board: Any, network: Any, rows: Data, taps: Any, ages: Any, weights: Any, outputs: Any,
-    grams: Any, losses: Any, scratch: Scratch, edges: Any, networks: Any, n_threads: int,
+    grams: Any, losses: Any, scratch: Scratch, edges: Any, networks: Any, piece: tuple[int, int],
+    n_threads: int,
 ) -> None:  # fmt: skip
-    """Each of the `networks` has a task, a gram and a loss for each run of rows between `edges`."""
-    job = network, rows, taps, ages, weights, (outputs, grams, losses), scratch, edges, networks
+    """Each of the `networks` has a task, a gram and a loss for each run of rows between `edges`.
+
+    This call does the `piece` of each run, in whole blocks from its start, and adds to its loss.
+    """
+    runs = edges, networks, piece
+    job = network, rows, taps, ages, weights, (outputs, grams, losses), scratch, runs
     share(board, run_share, job, len(networks) * losses.shape[1], n_threads)
 
 
 @subroutine
 def run_share(job: Any, task: int, worker: int) -> None:
-    network, rows, taps, ages, weights, (outputs, grams, losses), each, edges, networks = job
+    network, rows, taps, ages, weights, (outputs, grams, losses), each, runs = job
+    edges, networks, piece = runs
     k, run = networks[task // losses.shape[1]], task % losses.shape[1]
+    # Where each task can have its own, the rings last from one piece to the next.
+    seat = task if len(networks) * losses.shape[1] <= len(each.tape) else worker
     scratch = Scratch(
-        each.values[worker], each.transposes[worker], each.history[worker], each.tape[worker],
-        each.sides[worker], each.slopes[worker], each.derivatives[worker], each.augmented[worker],
+        each.values[seat], each.transposes[seat], each.history[seat], each.tape[seat],
+        each.sides[seat], each.slopes[seat], each.derivatives[seat], each.augmented[seat],
     )  # fmt: skip
     losses[k, run] = run_windows(
         network[0], network[1], network[2], own_data(rows, k), taps, ages, weights[k],
-        own(outputs, k), own(own(grams, k), run), scratch, edges[run], edges[run + 1],
+        own(outputs, k), own(own(grams, k), run), scratch, edges[run], edges[run] + piece[0],
+        min(edges[run] + piece[1], edges[run + 1]), losses[k, run],
     )  # fmt: skip
 
 
 @subroutine
 def run_windows(
     layout: Any, links: Any, loops: Loops, data: Data, taps: Any, ages: Any, weights: Any,
-    outputs: Any, gram: Any, scratch: Scratch, begin: int, end: int,
+    outputs: Any, gram: Any, scratch: Scratch, begin: int, resume: int, end: int, loss: float,
 ) -> float:  # fmt: skip
-    """Run freely over the whole windows in rows `begin` to `end`, and return their loss.
+    """Run freely over rows `resume` to `end` of a run that starts at `begin`; add to its `loss`.
 
     Unless they are empty, fill `outputs`, and the lower triangle of `gram` with [J e]^T [J e].
     """
-    tape, n_outputs, loss = scratch.tape, layout.n_outputs, 0.0
+    tape, n_outputs = scratch.tape, layout.n_outputs
     for link in links:
         transpose_in(
             link_matrix(weights, link), link.n_out, transposed_matrix(scratch.transposes, link)
         )
-    for first in range(begin, end, tape.shape[1]):
+    for first in range(resume, end, tape.shape[1]):
         n_rows, slot = min(tape.shape[1], end - first), (first - begin) % len(scratch.history)
         block_ages = ages[first : first + n_rows]
         run_block(

@@ -1,5 +1,7 @@
 """Shares a closed loop's networks and windows among the threads."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gpu_mlp.backends.cpu.binding import (
@@ -12,7 +14,7 @@ from gpu_mlp.backends.cpu.binding import (
 )
 from gpu_mlp.backends.cpu.free_run import Scratch, carry_derivatives, run_loops
 from gpu_mlp.backends.cpu.sweeper import ENTRY_COST
-from gpu_mlp.backends.cpu.threads import THREADS
+from gpu_mlp.backends.cpu.threads import CALL_WORK, THREADS
 from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
@@ -31,8 +33,9 @@ class CpuRecurrence:
         self._rows = bind_rows(setup)
 
         size = layout.n_weights + 1 if setup.curvature else 0
-        row_work = SERIAL_COST * layout.n_weights + ENTRY_COST * layout.n_units
-        self._work = len(setup.rows.inputs) * (row_work + layout.n_outputs * size**2 // 2)
+        step_work = SERIAL_COST * layout.n_weights + ENTRY_COST * layout.n_units
+        self._row_work = step_work + layout.n_outputs * size**2 // 2
+        self._work = len(setup.rows.inputs) * self._row_work
         n_runs = min(
             -(-THREADS.for_work(self._work) // setup.n_networks),
             max(setup.tape_bytes // (1 + 8 * setup.n_networks * size**2), 1),
@@ -41,21 +44,20 @@ class CpuRecurrence:
         self._edges = np.unique(feedback.edges[np.searchsorted(feedback.edges, shares)])
         self._grams = np.zeros((setup.n_networks, len(self._edges) - 1, size, size))
         n_workers = min(THREADS.count, setup.n_networks * (len(self._edges) - 1))
-        n_workers = min(THREADS.count, setup.n_networks * n_runs)
         self._scratch = self._new_scratch(size, n_workers)
 
     def run(self, sweep: Sweep) -> None:
         setup, feedback, dtype = self._setup, self._feedback, self._setup.architecture.dtype
         networks = np.arange(setup.n_networks) if sweep.where is None else sweep.where.nonzero()[0]
-        losses = np.empty(self._grams.shape[:2])
-        run_loops(
-            THREADS.board, (self._layout, self._links, self._loops), self._rows, feedback.taps,
-            feedback.ages, sweep.weights.astype(dtype, copy=False),
-            or_nothing(sweep.outputs, dtype, 3),
-            nothing(FLOAT64, 2)[None, None] if sweep.vector is None else self._grams, losses,
-            self._scratch, self._edges, networks,
-            min(THREADS.for_work(len(networks) * self._work), len(self._scratch.tape)),
-        )  # fmt: skip
+        weights, losses = sweep.weights.astype(dtype, copy=False), np.zeros(self._grams.shape[:2])
+        for group, piece in self._calls(networks):
+            run_loops(
+                THREADS.board, (self._layout, self._links, self._loops), self._rows, feedback.taps,
+                feedback.ages, weights, or_nothing(sweep.outputs, dtype, 3),
+                nothing(FLOAT64, 2)[None, None] if sweep.vector is None else self._grams, losses,
+                self._scratch, self._edges, group, piece,
+                min(THREADS.for_work(len(group) * self._work), len(self._scratch.tape)),
+            )  # fmt: skip
         if sweep.loss is not None:
             sweep.loss[networks] = losses[networks].sum(axis=1)
         for k in networks if sweep.vector is not None else ():
@@ -66,6 +68,19 @@ class CpuRecurrence:
                 sweep.diagonal[k] = gram.diagonal()[:-1]
             if sweep.matrix is not None:
                 sweep.matrix[k] = gram[:-1, :-1]
+
+    def _calls(self, networks: np.ndarray) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+        """Groups of networks and pieces of their runs, short enough for Ctrl-C to be answered.
+
+        Where runs come in several pieces, a group has no more of them than there are scratches.
+        """
+        n_workers, _, block = self._scratch.tape.shape
+        lengths = np.diff(self._edges)
+        n_rows, longest = max(int(CALL_WORK) // (block * self._row_work), 1) * block, lengths.max()
+        group_size = max(max(n_rows // longest, 1) * n_workers // len(lengths), 1)
+        for first in range(0, len(networks), group_size):
+            for start in range(0, longest, n_rows):
+                yield networks[first : first + group_size], (start, start + n_rows)
 
     def _new_scratch(self, gram_size: int, n_workers: int) -> Scratch:
         layout, dtype = self._layout, self._setup.architecture.dtype
@@ -86,7 +101,11 @@ class CpuRecurrence:
 
 
 def carry(feedback: Feedback, slopes: np.ndarray, derivatives: np.ndarray) -> None:
-    n_rows, n_outputs, _ = derivatives.shape
+    n_rows, n_outputs, n_columns = derivatives.shape
     slopes = slopes.reshape(n_rows * n_outputs, -1)
     derivatives = derivatives.reshape(n_rows * n_outputs, -1, copy=False)
-    carry_derivatives(feedback.taps, feedback.ages, slopes, derivatives, n_outputs, 0)
+    row_work = SERIAL_COST * n_outputs * n_columns * len(feedback.taps)
+    length = int(CALL_WORK) // max(row_work, 1) + 1
+    for first in range(0, n_rows, length):
+        ages, own_slopes = feedback.ages[first : first + length], slopes[first * n_outputs :]
+        carry_derivatives(feedback.taps, ages, own_slopes, derivatives, n_outputs, first)
