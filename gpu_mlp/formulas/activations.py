@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from math import cos, erfc, exp, log1p, pi, sin, sqrt, tanh
 from typing import Any
 
 from gpu_mlp.checks import check_choice
+from gpu_mlp.formulas.parsing import n_results
 from gpu_mlp.storage import FormatError, Storable
 
 Derivatives = tuple[float, float, float]
@@ -134,6 +136,16 @@ ACTIVATIONS = {
 def find_activation(activation: str | Activation) -> Activation:
     """Look a name up; pass an `Activation` through."""
     if isinstance(activation, Activation):
+        _check_formula(activation.formula)
         return activation
     check_choice("activation", activation, ACTIVATIONS)
     return ACTIVATIONS[activation]
+
+
+@cache
+def _check_formula(formula: Callable[..., Any]) -> None:
+    if n_results(formula) != 3 or formula.__code__.co_argcount != 1:
+        raise TypeError(
+            f"The activation {formula.__name__} must take one number, v, and return three: "
+            "f(v), f'(v) and f''(v)."
+        )

@@ -9,7 +9,7 @@ number, from 1) and `loss_rose` (1 if the last full-batch step raised the loss).
 import ast
 from functools import cache
 
-from gpu_mlp.formulas.parsing import Formula, parse
+from gpu_mlp.formulas.parsing import Formula, n_results, parse
 
 SUPPLIED = ("t", "loss_rose")
 MOST_NUMBERS = 12
@@ -29,6 +29,11 @@ def number_names(rule: Formula) -> tuple[str, ...]:
         raise TypeError(
             f"{rule.__qualname__} may read at most {MOST_NUMBERS - len(SUPPLIED)} settings, and "
             f"remember at most {MOST_MEMORIES} values. Combine some of them."
+        )
+    if n_results(rule) != 1 + n_memories(rule):
+        raise TypeError(
+            f"{rule.__qualname__} must return {1 + n_memories(rule)} numbers: the new weight, and "
+            "then each value that it remembers."
         )
     return names
 

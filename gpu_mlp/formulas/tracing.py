@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import TypeVar
 
-from gpu_mlp.formulas.parsing import MATH, Formula, parse, refusal
+from gpu_mlp.formulas.parsing import Formula, parse, refusal
 
 T = TypeVar("T")
 
 ARITHMETIC: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
+    ast.Pow: "power",
 }  # fmt: skip
 COMPARISONS: dict[type[ast.AST], str] = {
     ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal",
@@ -69,8 +70,6 @@ class _Tracer:
 
     def call(self, arguments: list[Terms]) -> Terms:
         names = [parameter.arg for parameter in self.tree.args.args]
-        if len(names) != len(arguments):
-            raise self.refusal(self.tree.args)
         return self.run(self.tree.body, dict(zip(names, arguments, strict=True)))
 
     def run(self, statements: list[ast.stmt], known: dict[str, Terms]) -> Terms:
@@ -82,8 +81,6 @@ class _Tracer:
                 case ast.Assign([ast.Tuple(targets)], value):
                     for target, term in zip(targets, self.values(value, known), strict=True):
                         known[ast.unparse(target)] = (term,)
-                case ast.AugAssign(ast.Name(name), operator, value):
-                    known[name] = self.values(ast.BinOp(ast.Name(name), operator, value), known)
                 case ast.If(test, then, otherwise):
                     # Each branch runs to the formula's end, which covers an early return.
                     rest = statements[position + 1 :]
@@ -91,9 +88,7 @@ class _Tracer:
                     return _choose(self.truth(test, known), *ends)
                 case ast.Return(ast.expr() as value):
                     return self.values(value, known)
-                case _:
-                    raise self.refusal(node)
-        raise TypeError(f"The formula {self.formula.__name__} must return on every path.")
+        return ()
 
     def values(self, node: ast.expr, known: dict[str, Terms]) -> Terms:
         match node:
@@ -118,9 +113,9 @@ class _Tracer:
         match node:
             case ast.Constant(int(value) | float(value)):
                 return Term("constant", value=float(value))
-            case ast.BinOp(left, operator, right) if type(operator) in ARITHMETIC:
+            case ast.BinOp(left, operator, right):
                 return on_numbers(ARITHMETIC[type(operator)], left, right)
-            case ast.Compare(left, [comparison], [right]) if type(comparison) in COMPARISONS:
+            case ast.Compare(left, [comparison], [right]):
                 return on_numbers(COMPARISONS[type(comparison)], left, right)
             case ast.UnaryOp(ast.USub(), operand):
                 return on_numbers("negative", operand)
@@ -129,16 +124,13 @@ class _Tracer:
             case ast.BoolOp(connective, operands):
                 truths = (self.truth(each, known) for each in operands)
                 return reduce(lambda a, b: Term(CONNECTIVES[type(connective)], (a, b)), truths)
-            case ast.Call(ast.Name(name), [argument], []) if self.callees.get(name) in MATH:
+            case ast.Call(ast.Name(name), [argument], []):
                 return on_numbers(self.callees[name].__name__, argument)
-        raise self.refusal(node)
+        raise refusal(self.formula, node)
 
     def truth(self, node: ast.expr, known: dict[str, Terms]) -> Term:
         (term,) = self.values(node, known)
         return term if term.is_truth else Term("not_equal", (term, ZERO))
-
-    def refusal(self, node: ast.AST) -> TypeError:
-        return refusal(self.formula, node, "be exported")
 
 
 def _as_number(term: Term) -> Term:

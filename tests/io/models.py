@@ -20,6 +20,8 @@ def patchwork(v):
     """All of the formulas' subset that no built-in activation uses."""
     if v > 1 and not v > 2:
         return sqrt(v), 0.5 / sqrt(v), 0.0
+    if -2 < v < -1:
+        return max(v, -9) ** 3, 3 * v**2, 0.0
     double = -0.5  # A C keyword.
     negative = v < 0
     if negative or v == 7:

@@ -1,5 +1,4 @@
 import ctypes
-import re
 from pathlib import Path
 
 import numpy as np
@@ -176,8 +175,8 @@ def test_a_cpp_program_links_two_models_compiled_as_c(tmp_path):
     assert_allclose(printed, [net.predict([[1, 2, 3]])[0, 1] for net in (pump, valve)], rtol=1e-5)
 
 
-def cubed(v):
-    return v**3, 3 * v * v, 6 * v
+def sawtooth(v):
+    return v % 1, 1.0, 0.0
 
 
 def unfinished(v):
@@ -202,10 +201,10 @@ def huge():
         (huge, {"dtype": "float16"}, ValueError, "Unknown dtype"),
         (huge, {"dtype": "float32"}, ValueError, r"1e\+60, which is not finite in float32"),
         (huge, {"X": np.ones((4, 2))}, ValueError, "3 inputs"),
-        (lambda: network_of(Activation("a", cubed)), {}, TypeError, re.escape("v ** 3")),
+        (lambda: network_of(Activation("a", sawtooth)), {}, TypeError, "v % 1"),
         (lambda: network_of(Activation("a", unfinished)), {}, TypeError, "every path"),
         (
-            lambda: network_of("tanh", Activation("mine", cubed, normalised=True)),
+            lambda: network_of("tanh", Activation("mine", models.patchwork, normalised=True)),
             {},
             ValueError,
             "'mine' is normalised",

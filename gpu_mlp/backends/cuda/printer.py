@@ -2,10 +2,11 @@
 
 import ast
 import inspect
+import math
 from dataclasses import fields, is_dataclass
 from functools import cache
 
-from gpu_mlp.formulas.parsing import MATH, Formula, parse, refusal
+from gpu_mlp.formulas.parsing import MATH, Formula, n_results, parse, refusal
 from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, number_names
 
 OPERATORS: dict[type[ast.AST], str] = {
@@ -62,7 +63,8 @@ class _Printer:
             if inspect.isfunction(callee)
         )
         body = variables + self.block(self.tree.body)
-        return f"{helpers}__device__ inline auto {self.name}({declared}) {{\n{body}}}\n"
+        result = "Real" if n_results(self.formula) == 1 else "auto"
+        return f"{helpers}__device__ inline {result} {self.name}({declared}) {{\n{body}}}\n"
 
     def block(self, statements: list[ast.stmt]) -> str:
         return "".join(map(self.statement, statements))
@@ -75,33 +77,37 @@ class _Printer:
                 return f"{{ const auto all = {text(value)}; {' '.join(copies)} }}\n"
             case ast.Assign([target], value):
                 return f"{text(target)} = {text(value)};\n"
-            case ast.AugAssign(target, operator, value) if type(operator) in OPERATORS:
-                return f"{text(target)} {OPERATORS[type(operator)]}= {text(value)};\n"
             case ast.If(test, then, otherwise):
                 branches = f"{{\n{self.block(then)}}} else {{\n{self.block(otherwise)}}}\n"
                 return f"if ({text(test)}) {branches}"
-            case ast.Expr(ast.Call() as call):
+            case ast.Expr(call):
                 return f"{text(call)};\n"
             case ast.Return(value):
                 return "return;\n" if value is None else f"return {text(value)};\n"
-        raise self.refusal(node)
+        raise refusal(self.formula, node)
 
     def expression(self, node: ast.expr) -> str:
         text = self.expression
+
+        def real(node: ast.expr) -> str:
+            return f"Real({text(node)})"  # A comparison would be a bool.
+
         match node:
             case ast.Name(name):
                 return f"{name}_"
             case ast.Constant(int(value) | float(value)):
-                return f"Real({float(value)!r})"
+                return f"Real({_literal(float(value))})"
             case ast.Attribute(ast.Name(record), field) if record in self.records:
                 return f"{record}_.values[{self.records[record].index(field)}]"
             case ast.Tuple(items):
-                return f"Tuple<{len(items)}>{{{{{', '.join(map(text, items))}}}}}"
-            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                return f"Tuple<{len(items)}>{{{{{', '.join(map(real, items))}}}}}"
+            case ast.BinOp(left, ast.Pow(), right):
+                return f"pow({real(left)}, {real(right)})"
+            case ast.BinOp(left, operator, right):
                 return f"({text(left)} {OPERATORS[type(operator)]} {text(right)})"
-            case ast.Compare(left, [comparison], [right]) if type(comparison) in OPERATORS:
+            case ast.Compare(left, [comparison], [right]):
                 return f"({text(left)} {OPERATORS[type(comparison)]} {text(right)})"
-            case ast.UnaryOp(prefix, operand) if type(prefix) in OPERATORS:
+            case ast.UnaryOp(prefix, operand):
                 return f"({OPERATORS[type(prefix)]}{text(operand)})"
             case ast.BoolOp(connective, operands):
                 return f"({f' {OPERATORS[type(connective)]} '.join(map(text, operands))})"
@@ -111,9 +117,12 @@ class _Printer:
                 callee, listed = self.callees[name], ", ".join(map(text, arguments))
                 if callee in MATH:
                     return f"{'fabs' if callee is abs else callee.__name__}({listed})"
-                if inspect.isfunction(callee):
-                    return f"{self.name}_{name}({listed})"
-        raise self.refusal(node)
+                return f"{self.name}_{name}({listed})"
+        raise refusal(self.formula, node)
 
-    def refusal(self, node: ast.AST) -> TypeError:
-        return refusal(self.formula, node, "run on CUDA")
+
+def _literal(value: float) -> str:
+    """NVRTC has no names for infinity and NaN."""
+    if math.isfinite(value):
+        return repr(value)
+    return "sqrt(Real(-1))" if math.isnan(value) else f"{'-' * (value < 0)}exp(Real(1000))"

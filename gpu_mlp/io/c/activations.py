@@ -16,6 +16,7 @@ OPERATORS = {
     "logical_and": "({} && {})", "logical_or": "({} || {})", "logical_not": "(!{})",
     "negative": "(- {})", "where": "({} ? {} : {})", "argument": "a[i]",
 }  # fmt: skip
+LIBM_NAMES = {"abs": "fabs", "power": "pow"}
 
 SOFTMAX = """\
 static void {name}(size_t n, {real} *a)
@@ -63,8 +64,11 @@ def _assignments(results: dict[str, Term], dtype: np.dtype) -> list[str]:
     def print_term(term: Term, operands: list[str]) -> str:
         if term.operation == "constant":
             return number(narrowed(term.value, dtype).flat[0])
-        libm = "fabs" if term.operation == "abs" else term.operation
-        text = OPERATORS.get(term.operation, f"{libm}{float_suffix(dtype)}({{}})").format(*operands)
+        if term.operation in OPERATORS:
+            text = OPERATORS[term.operation].format(*operands)
+        else:
+            libm = LIBM_NAMES.get(term.operation, term.operation)
+            text = f"{libm}{float_suffix(dtype)}({', '.join(operands)})"
         if uses[term] == 1 or not term.operands or term.is_truth:
             return text
         variable = f"t{len(statements)}"

@@ -22,7 +22,7 @@ OPERATORS = {
     "greater_equal": "GreaterOrEqual", "equal": "Equal", "where": "Where",
     "logical_and": "And", "logical_or": "Or", "logical_not": "Not",
     "abs": "Abs", "cos": "Cos", "exp": "Exp", "log": "Log", "sin": "Sin", "sqrt": "Sqrt",
-    "tanh": "Tanh",
+    "tanh": "Tanh", "power": "Pow",
 }  # fmt: skip
 
 

@@ -15,6 +15,7 @@ from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.formulas.losses import CROSS_ENTROPIES, squared_error
 from gpu_mlp.solvers.levenberg_marquardt import judge_classic
 from tests.conftest import emulate
+from tests.formulas.test_parsing import everything
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC, from the `test` extra")
 
@@ -96,6 +97,11 @@ def test_every_formula_compiles_and_float32_stays_float32(name):
     # The only float64 arithmetic is the loss's sum; sine reduces huge arguments in float64 too.
     allowed = {"add", "mul"} if name == "sine" else {"add"}
     assert set(re.findall(r"\b(add|sub|mul|fma|div|sqrt|mma)\.\S*f64", ptx)) <= allowed
+
+
+def test_all_that_a_users_formula_may_hold_compiles():
+    formulas = (("hidden_formula", everything), *sweep_program("float", "tanh").formulas[1:])
+    compile_program(Program("sweep.cu", "sweep_rows<1, false>", "float", formulas), 86)
 
 
 @pytest.mark.parametrize(
