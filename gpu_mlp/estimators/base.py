@@ -17,6 +17,7 @@ from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.reading import ReadingMLP
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.tasks import new_task
+from gpu_mlp.estimators.warm_start import refuse_changes
 from gpu_mlp.formulas.activations import find_activation
 from gpu_mlp.model.blocks.table import Table
 from gpu_mlp.model.memory import require_memory
@@ -186,7 +187,7 @@ class BaseMLP(ReadingMLP):
         """Make these the fitted networks, with no history. The scalings are set apart."""
         self.networks_, self.input_range_ = networks, input_range
         self.n_features_in_ = len(self.input_scaling_.offset)
-        self._shape = self._wanted_shape()
+        self._shape = *self._wanted_shape(), self._starting_settings()
         self._states: Any = None
         self._is_untrained = True
         self.mask_: np.ndarray | None = None
@@ -200,11 +201,7 @@ class BaseMLP(ReadingMLP):
 
     def _carry_on(self) -> None:
         """Keep the scalings and the weights."""
-        if self._wanted_shape() != self._shape:
-            raise ValueError(
-                "The layers, activation, shortcut or kind of output changed since the last fit, "
-                "so it cannot carry on. Restore them, or call fit with warm_start=False."
-            )
+        refuse_changes(self)
         self.networks_, self._is_untrained = list(map(copy, self.networks_)), False
         for network in self.networks_:
             network.device, network.weights = self.device, network.weights

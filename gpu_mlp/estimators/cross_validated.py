@@ -76,6 +76,13 @@ class CrossValidated(BaseMLP):
         """The folds need all the rows in memory."""
         return X
 
+    def _starting_settings(self) -> dict[str, Any]:
+        candidates = {
+            "hidden_layer_sizes": self._size_candidates(),
+            "alphas": self._alpha_candidates(),
+        }
+        return super()._starting_settings() | candidates
+
     def _size_candidates(self) -> list[tuple[int, ...]]:
         return [as_layers(each) for each in as_layers(self.hidden_layer_sizes)]
 

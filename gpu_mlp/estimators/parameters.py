@@ -1,14 +1,17 @@
 """The parameters that both estimators take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.checks import check_choice, check_count, check_fraction, check_number
 from gpu_mlp.estimators.saving import StorableEstimator
 from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.model.network import Network
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
 
@@ -54,7 +57,8 @@ PARAMETERS = """
     shuffle : bool or str, default=True
         The order of an epoch, as for `train`.
     warm_start : bool, default=False
-        Make `fit` carry on from the fitted weights, scaling and solver state.
+        Make `fit` carry on from the fitted weights, scaling and solver state. The settings that
+        made the networks and the scaling must then stay as they were.
     frozen_layers : sequence of int, default=()
         Layers whose weights stay as they are, from 0 for the first hidden layer to -1 for the
         outputs.
@@ -154,15 +158,39 @@ class MLPParameters(StorableEstimator):
         cls.__doc__ = (cls.__doc__ or "").replace("{parameters}", PARAMETERS.strip())
         cls.__doc__ = cls.__doc__.replace("{attributes}", ATTRIBUTES.strip())
 
+    def set_params(self, **parameters: Any) -> Self:
+        """As in scikit-learn. A new `device` also applies to a fitted model's predictions."""
+        if "device" in parameters and hasattr(self, "networks_"):
+            select_backend(parameters["device"])
+            self.networks_: list[Network] = list(map(copy, self.networks_))
+            for network in self.networks_:
+                network.device = parameters["device"]
+        return super().set_params(**parameters)
+
+    def _starting_settings(self) -> dict[str, Any]:
+        """Those that only a fresh fit reads, beyond the networks' shape."""
+        return {"n_networks": self.n_networks, "scaling": self.scaling}
+
     def _check_parameters(self) -> None:
         """Check what `Network` and `train` do not, or do too late."""
-        if self.alpha != "auto":
+        if not is_auto(self.alpha):
             check_number("alpha", self.alpha)
         for name in ("batch_size", "max_iter"):
-            if getattr(self, name) != "auto":
+            if not is_auto(getattr(self, name)):
                 check_count(name, getattr(self, name))
-        if self.max_time is not None:
-            check_number("max_time", self.max_time, positive=True)
+        for name in ("max_time", "memory_limit"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), positive=True)
+        for name in ("allow_missing", "shortcut", "warm_start"):
+            check_choice(name, getattr(self, name), (True, False))
+        if self.penalty is None:
+            raise ValueError(
+                "penalty=None would still leave the weight decay. For none, set alpha=0."
+            )
+        if not isinstance(self.frozen_layers, Collection):
+            raise ValueError(
+                f"frozen_layers must be a list of layers, such as [0], not {self.frozen_layers!r}."
+            )
         check_count("n_networks", self.n_networks)
         if self.n_networks > MOST_NETWORKS:
             raise ValueError(f"n_networks is over the limit of {MOST_NETWORKS:,}. Use fewer.")
@@ -172,6 +200,11 @@ class MLPParameters(StorableEstimator):
         if self.validation_fraction != "optimal":
             check_number("validation_fraction", self.validation_fraction, positive=True)
             check_fraction("validation_fraction", self.validation_fraction)
+
+
+def is_auto(value: Any) -> bool:
+    """Unlike `==`, it takes an array for one value."""
+    return isinstance(value, str) and value == "auto"
 
 
 def as_layers(sizes: Any) -> tuple[int, ...]:

@@ -1,13 +1,14 @@
 """`partial_fit`, warm starts, frozen layers, and the options that only some solvers need."""
 
 import pickle
+from copy import copy
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
-from gpu_mlp import MLPClassifier, MLPRegressor
+from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV
 from tests.reference import assert_close
 
 
@@ -67,6 +68,48 @@ def test_a_warm_start_refuses_another_shape_and_keeps_the_model(data):
     with pytest.raises(ValueError, match="warm_start=False"):
         model.set_params(hidden_layer_sizes=4).fit(*data)
     assert np.array_equal(model.predict(data[0]), expected)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"n_networks": 3}, {"combine": "mean"}, {"scaling": True}, {"dtype": "float32"}],
+    ids=str,
+)
+def test_carrying_on_refuses_a_setting_that_it_would_ignore(data, change):
+    model = MLPRegressor(2, n_networks=2, combine="best", scaling=False, max_iter=2)
+    model.set_params(warm_start=True).fit(*data).set_params(dtype=float).fit(*data)
+    for fit in (model.set_params(**change).fit, model.partial_fit):
+        with pytest.raises(ValueError, match=f"since {next(iter(change))} changed"):
+            fit(*data)
+
+
+def test_a_warm_start_refuses_candidates_that_it_would_not_try(data):
+    model = MLPRegressorCV([2], alphas=[0.1], cv=2, max_iter=2, warm_start=True).fit(*data)
+    with pytest.raises(ValueError, match="alphas changed"):
+        model.fit(*data).set_params(alphas=[1]).fit(*data)
+
+
+def test_a_fitted_model_moves_to_a_new_device(data, machine):
+    model = MLPRegressor(2, max_iter=1, early_stopping=False, device="cpu").fit(*data)
+    earlier = copy(model)
+    assert model.set_params(device="cuda").network_.device == "cuda"
+    assert earlier.network_.device == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("warm_start", "False"),
+        ("shortcut", "no"),
+        ("frozen_layers", 0),
+        ("penalty", None),
+        ("memory_limit", "1GB"),
+        ("alpha", np.ones(2)),
+    ],
+)
+def test_a_careless_setting_is_named(data, name, value):
+    with pytest.raises(ValueError, match=name):
+        MLPRegressor(**{name: value}).fit(*data)
 
 
 def test_whitening_decorrelates_drops_twins_and_folds_away(data):
