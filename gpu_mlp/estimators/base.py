@@ -35,6 +35,8 @@ from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
 class BaseMLP(ReadingMLP):
     """Starts networks, or carries on with them, and fits them."""
 
+    input_range_: np.ndarray | None
+
     def fit(
         self,
         X: Any,
@@ -74,7 +76,7 @@ class BaseMLP(ReadingMLP):
                 if fresh:
                     model._set_up(sample, given, groups, checkpoints)
                 else:
-                    model._carry_on()
+                    model._carry_on(sample)
                 if not model.shuffle and not isinstance(sample.inputs, Table):
                     sample = sample[home.xp.argsort(sample.positions)]
                 task = model._task(sample, model.solver).with_run(checkpoint=checkpoints)
@@ -139,7 +141,7 @@ class BaseMLP(ReadingMLP):
         if fresh:
             self._start(sample[sample.weights > 0])
         else:
-            self._carry_on()
+            self._carry_on(sample if sample_weight is None else sample[sample.weights > 0])
         task = self._task(sample, "adam" if self.solver == "auto" else self.solver)
         self._keep(Fit(self.networks_, task.train(self.networks_, max_iter=1)), task)
 
@@ -186,6 +188,8 @@ class BaseMLP(ReadingMLP):
     def _adopt(self, networks: list[Network], input_range: np.ndarray | None) -> None:
         """Make these the fitted networks, with no history. The scalings are set apart."""
         self.networks_, self.input_range_ = networks, input_range
+        for name in ("pruning_path_", "growth_path_"):
+            vars(self).pop(name, None)
         self.n_features_in_ = len(self.input_scaling_.offset)
         self._shape = *self._wanted_shape(), self._starting_settings()
         self._states: Any = None
@@ -199,9 +203,11 @@ class BaseMLP(ReadingMLP):
     def _forget_conclusions(self) -> None:
         """Drop what `_conclude` worked out."""
 
-    def _carry_on(self) -> None:
+    def _carry_on(self, sample: Sample) -> None:
         """Keep the scalings and the weights."""
         refuse_changes(self)
+        known: list[np.ndarray] = [] if self.input_range_ is None else [self.input_range_]
+        self.input_range_ = input_range(np.vstack([input_range(sample.inputs), *known]))
         self.networks_, self._is_untrained = list(map(copy, self.networks_)), False
         for network in self.networks_:
             network.device, network.weights = self.device, network.weights

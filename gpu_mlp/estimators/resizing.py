@@ -66,9 +66,10 @@ def prune(
         pruner = Pruner(
             task, method, lambda each: model._error(each, held or task.sample), n_weights, max_error
         )
-        network, result.pruning_path_ = pruner.run(result.network_)
+        network, path = pruner.run(result.network_)
         remove_idle_units(network, silence_dead_units(network))
         _install(result, network, task, held, network.weights != 0)
+        result.pruning_path_ = path
 
     return _copied(model)._change(X, y, change)
 
@@ -124,8 +125,9 @@ def grow(
             task, held, lambda each: model._error(each, held or task.sample),
             max_units, max_layers or 1, goal, np.random.default_rng(result._seed),
         )  # fmt: skip
-        fit, result.growth_path_ = grower.run(network)
+        fit, path = grower.run(network)
         _install(result, fit.networks[0], fit.settled(task), held, None)
+        result.growth_path_ = path
 
     return _copied(model)._change(X, y, change)
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
-from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV
+from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, prune
 from tests.reference import assert_close
 
 
@@ -38,6 +38,12 @@ def test_lrls_learns_a_row_at_a_time_and_keeps_the_first_scaling(data):
         model.partial_fit(X[row : row + 1], y[row : row + 1])
     assert model.score(X, y) > 0.9
     assert_close(model.input_scaling_.offset, X[:20].mean(axis=0), 1e-13)
+    assert np.array_equal(model.input_range_, [X.min(axis=0), X.max(axis=0)])
+
+
+def test_a_fresh_fit_forgets_the_pruning(data):
+    small = prune(MLPRegressor(2, max_iter=3, random_state=0).fit(*data), *data, n_weights=8)
+    assert not hasattr(small.fit(*data), "pruning_path_")
 
 
 def test_a_classifier_is_told_its_classes_first():
