@@ -65,7 +65,8 @@ class AdaptiveGain(SGD):
 class ExtendedBP(AdaptiveGain):
     """Adaptive gain that pushes gains towards 0, and at the end removes the units that got there.
 
-    This is the project's definition of the method. ``gain_decay=1e-3`` prunes harder.
+    This is the project's definition of the method. ``gain_decay=1e-3`` prunes harder. Networks
+    that train together, or under a mask, keep their shape.
     """
 
     gain_momentum: float = 0.9

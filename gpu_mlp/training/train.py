@@ -116,8 +116,8 @@ def train_posed(
                 for network, weights in zip(networks[group], loop.final_weights(), strict=True):
                     network.weights = weights
             del loop  # The next group needs its memory.
-    for network, result in zip(networks, results, strict=True):
-        _remove_spare_units(network, solver, result)
+    if len(networks) == 1 and problem.masks is None:  # A committee and a mask need the shape kept.
+        _remove_spare_units(networks[0], solver, results[0])
     return results
 
 

@@ -9,6 +9,7 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, prune
+from gpu_mlp.solvers import ExtendedBP
 from tests.reference import assert_close
 
 
@@ -146,6 +147,12 @@ def test_a_robust_loss_beats_squared_error_on_outliers(data, loss):
         for each in (loss, "auto")
     )
     assert plain < 0.8 < 0.97 < robust
+
+
+def test_a_committee_keeps_one_shape_under_a_solver_that_removes_units(data):
+    solver = ExtendedBP(gain_decay=1e-2)
+    model = MLPRegressor(12, solver=solver, n_networks=3, early_stopping=False, random_state=0)
+    assert model.fit(*data).coefs_[0].shape == (2, 36)
 
 
 def test_divergence_is_announced(data):
