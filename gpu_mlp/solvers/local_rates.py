@@ -41,7 +41,8 @@ class DeltaBarDelta(FullBatchRule):
     name, fractions = "delta_bar_delta", ("decrease", "smoothing")
 
     def objection(self, problem: Problem, batch_size: int) -> str | None:
-        return None if batch_size >= LEAST_STEADY_BATCH else super().objection(problem, batch_size)
+        is_steady = batch_size >= LEAST_STEADY_BATCH  # It then counts as a full batch.
+        return super().objection(problem, len(problem.rows.inputs) if is_steady else batch_size)
 
     def update(self, w: float, g: float, mean: float, rate: float) -> tuple[float, float, float]:
         rate = self.learning_rate if self.t == 1 else rate

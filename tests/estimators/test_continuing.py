@@ -8,7 +8,7 @@ import pytest
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
-from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, prune
+from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, Network, prune, train
 from gpu_mlp.solvers import ExtendedBP
 from tests.reference import assert_close
 
@@ -153,6 +153,11 @@ def test_a_committee_keeps_one_shape_under_a_solver_that_removes_units(data):
     solver = ExtendedBP(gain_decay=1e-2)
     model = MLPRegressor(12, solver=solver, n_networks=3, early_stopping=False, random_state=0)
     assert model.fit(*data).coefs_[0].shape == (2, 36)
+
+
+def test_delta_bar_delta_refuses_evidence_on_any_number_of_rows(data):
+    with pytest.raises(ValueError, match="cannot take evidence"):
+        train(Network([2, 1]), *data, "delta_bar_delta", evidence=True)
 
 
 def test_divergence_is_announced(data):
