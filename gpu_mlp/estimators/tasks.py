@@ -99,6 +99,8 @@ def _mask(model: Any, architecture: Architecture) -> np.ndarray | None:
         # The shortcut comes last, and belongs to the output layer.
         end = None if layers[index] is layers[-1] else layers[index].bias_slice.stop
         mask[layers[index].weights : end] = False
+    if not mask.any():
+        raise ValueError("frozen_layers leaves no weights to train. Free a layer.")
     return mask
 
 

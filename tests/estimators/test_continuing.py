@@ -109,6 +109,7 @@ def test_a_fitted_model_moves_to_a_new_device(data, machine):
         ("warm_start", "False"),
         ("shortcut", "no"),
         ("frozen_layers", 0),
+        ("frozen_layers", [0, 1]),
         ("penalty", None),
         ("memory_limit", "1GB"),
         ("alpha", np.ones(2)),
