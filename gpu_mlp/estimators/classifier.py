@@ -13,12 +13,13 @@ from sklearn.utils import Tags, assert_all_finite, check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
+from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.arrays import as_array, distinct, move, namespace, sum_rows, unwrapped
+from gpu_mlp.estimators.scoring import accuracy, off_gpu
+from gpu_mlp.model.arrays import as_array, distinct, move, namespace, sum_rows
 from gpu_mlp.model.blocks.opening import by_blocks
 from gpu_mlp.model.blocks.table import Table, each_block, rowwise, stored
 from gpu_mlp.model.memory import require_memory
@@ -55,6 +56,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None and fitted and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes differs from the first call's, {self.classes_.tolist()}.")
+        if classes is not None and len(np.unique(classes)) < 2:
+            raise ValueError(f"classes must be a list of two or more labels, not {classes!r}.")
         if self.class_weight == "balanced":
             raise ValueError("One batch cannot balance the classes. Pass class_weight as a dict.")
 
@@ -88,6 +91,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if self.classes_.dtype.kind in "biuf":
             return namespace(winners).asarray(self.classes_)[winners]
         return self.classes_[move(winners, CPU)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are right. Under `allow_missing`, a NaN label is left out."""
+        predicted = self.predict(X)
+        gaps = self.allow_missing and self.multilabel_
+        return accuracy(y, predicted, sample_weight, allow_missing=gaps)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -129,10 +138,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         )
 
     def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
-        labels = y if gpu_holding(y) is None else as_array("y", y).get()
+        labels = off_gpu("y", y)
         if not isinstance(labels, Table):
             labels = check_array(
-                unwrapped("y", labels),
+                labels,
                 ensure_2d=False,
                 dtype=None,
                 ensure_all_finite=False,

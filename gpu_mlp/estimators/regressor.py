@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
@@ -14,6 +15,7 @@ from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.fitted import is_plain
 from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.estimators.scoring import r_squared
 from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place, unwrapped
 from gpu_mlp.model.blocks.opening import by_blocks
 from gpu_mlp.model.blocks.table import Table, rowwise
@@ -68,8 +70,13 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             deviations = namespace(inputs).sqrt(variances) * self._target_slopes(predictions)
             return self._shaped(predictions), self._shaped(deviations)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², as a mean over the outputs. Under `allow_missing`, a NaN in y is left out."""
+        return r_squared(y, self.predict(X), sample_weight, allow_missing=self.allow_missing)
+
     @property
     def noise_std_(self) -> np.ndarray:
+        check_is_fitted(self)
         if self._error_bars is None:
             raise AttributeError(
                 "noise_std_ comes from fit, which this model has not been through."
