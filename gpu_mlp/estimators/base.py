@@ -189,7 +189,7 @@ class BaseMLP(ReadingMLP):
         """Make these the fitted networks, with no history. The scalings are set apart."""
         self.networks_, self.input_range_ = networks, input_range
         for name in ("pruning_path_", "growth_path_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.n_features_in_ = len(self.input_scaling_.offset)
         self._shape = *self._wanted_shape(), self._starting_settings()
         self._states: Any = None

@@ -56,7 +56,7 @@ def _score_rows(
     y: np.ndarray,
     predicted: np.ndarray,
     weights: Any,
-    rows: np.ndarray,
+    rows: Any,
 ) -> float:
     weights = None if weights is None else np.asarray(weights)[rows]
     return float(metric(y[rows], predicted[rows], sample_weight=weights))
