@@ -5,7 +5,7 @@ from typing import Any
 from gpu_mlp.model.network import check_dtype
 
 
-def refuse_changes(model: Any) -> None:
+def refuse_changes(model: Any, way_out: str = "call fit with warm_start=False") -> None:
     """Refuse settings that the fitted networks do not have, rather than ignore them."""
     shape, networks = model._wanted_shape(), model.networks_
     # The last entry has the other settings, but is missing from some files of format 1.
@@ -25,5 +25,5 @@ def refuse_changes(model: Any) -> None:
     if changed:
         raise ValueError(
             f"The model cannot carry on, since {' and '.join(sorted(changed))} changed after the "
-            "last fit. Undo that, or call fit with warm_start=False."
+            f"last fit. Undo that, or {way_out}."
         )

@@ -32,7 +32,13 @@ from gpu_mlp.estimators.narx.series import (
 )
 from gpu_mlp.estimators.narx.shooting import Record, Shooting, plan_stages
 from gpu_mlp.estimators.narx.simulation import RUNAWAY, DivergenceError, free_run, run_jacobian
-from gpu_mlp.estimators.narx.template import new_template, scaled_rows, start_estimator, value_range
+from gpu_mlp.estimators.narx.template import (
+    new_template,
+    scaled_rows,
+    start_estimator,
+    value_range,
+    with_settings,
+)
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.saving import StorableEstimator
 
@@ -137,6 +143,8 @@ class NARXRegressor(RegressorMixin, StorableEstimator):
             refuse_ambiguous_start(u=u, y=y)
             model._set_channels(u, y, "")
             model._stream = Stream(settling=())
+        else:
+            model._carry_on()
         u, y = as_samples("u", u, model.n_inputs_), as_samples("y", y, model.n_outputs_)
         samples = read_experiment(u, y, model._inputs, model._outputs, "")
         if len(samples) == 0:
@@ -241,6 +249,13 @@ class NARXRegressor(RegressorMixin, StorableEstimator):
             template.random_state = self.random_state
         self.estimator_ = start_estimator(template, self._lags, experiments, self._flat_outputs)
         self.output_range_ = value_range(np.concatenate([each.y for each in experiments]))
+
+    def _carry_on(self) -> None:
+        """Take up settings that have changed since the last call, or refuse them."""
+        lags = Lags.parse(self.output_lags, self.input_lags, self.n_inputs_, self.n_outputs_)
+        if not all(map(np.array_equal, vars(lags).values(), vars(self._lags).values())):
+            raise ValueError("The lags changed after the last fit. Undo that, or call fit.")
+        self.estimator_ = with_settings(self.estimator_, self.estimator)
 
     def _follow(self, samples: Experiment, new_experiment: bool) -> None:
         stream = self._stream

@@ -1,6 +1,7 @@
 """The `MLPRegressor` inside: first a template of settings, then the holder of the networks."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from gpu_mlp.checks import check_choice
+from gpu_mlp.estimators.cross_validated import CrossValidated
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment
 from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.estimators.warm_start import refuse_changes
 from gpu_mlp.model.network import Network
 
 DEFAULT_UNITS = 10
@@ -29,8 +32,8 @@ SUPPORTED = {
 def new_template(estimator: Any) -> MLPRegressor:
     """A checked, unfitted copy. A setting that would have no effect is refused, not ignored."""
     if estimator is None:
-        return MLPRegressor((DEFAULT_UNITS,), shortcut=True, n_networks=DEFAULT_COMMITTEE)
-    if not isinstance(estimator, MLPRegressor):
+        return _default_estimator()
+    if not isinstance(estimator, MLPRegressor) or isinstance(estimator, CrossValidated):
         raise TypeError(f"estimator must be a gpu_mlp.MLPRegressor or None, not {estimator!r}.")
     for name, default in MLPRegressor().get_params(deep=False).items():
         if name not in SUPPORTED and not np.array_equal(getattr(estimator, name), default):
@@ -46,6 +49,16 @@ def new_template(estimator: Any) -> MLPRegressor:
     # No stage stops early: the hold-out only chooses among them.
     check_choice("early_stopping for NARXRegressor", template.early_stopping, ("auto", False))
     return template
+
+
+def with_settings(fitted: MLPRegressor, estimator: MLPRegressor | None) -> MLPRegressor:
+    """A copy of `fitted` that trains on as `estimator` now says."""
+    given, model = vars(estimator or _default_estimator()), copy(fitted)
+    if given["device"] != model.device:
+        model.set_params(device=given["device"])
+    model.__dict__ |= {name: given[name] for name in SUPPORTED - {"random_state"}}
+    refuse_changes(model, "call fit")
+    return model
 
 
 def start_estimator(
@@ -81,6 +94,10 @@ def scaled_rows(
     X, Y = lags.rows(experiments)
     dtype = estimator.networks_[0].architecture.dtype
     return estimator.input_scaling_.apply(X, dtype), estimator.target_scaling_.apply(Y, dtype)
+
+
+def _default_estimator() -> MLPRegressor:
+    return MLPRegressor((DEFAULT_UNITS,), shortcut=True, n_networks=DEFAULT_COMMITTEE)
 
 
 def _new_network(

@@ -76,3 +76,13 @@ def test_refusals():
         quick().partial_fit(None, list(simple_plant(50)))
     with pytest.raises(ValueError, match="no samples"):
         quick().partial_fit([], [])
+
+
+def test_settings_that_change_between_calls_are_taken_up_or_refused():
+    u, y = simple_plant(60)
+    model = quick(solver="lm", windows=()).fit(u, y)
+    assert model.set_params(estimator__solver="lrls").partial_fit(u, y).estimator_.solver == "lrls"
+    with pytest.raises(ValueError, match="n_networks changed"):
+        model.set_params(estimator__n_networks=2).partial_fit(u, y)
+    with pytest.raises(ValueError, match="lags changed"):
+        model.set_params(output_lags=3).partial_fit(u, y)
