@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.estimators.narx.series import Experiment
 from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.model.memory import require_memory
 
 MOST_LAGS = 100_000
 
@@ -39,6 +41,12 @@ class Lags:
     def regressors(self, experiment: Experiment) -> np.ndarray:
         """A row for each sample after the initial state."""
         start, end = self.longest, len(experiment)
+        n_rows, n_columns = end - start, len(self.outputs) + len(self.inputs)
+        require_memory(
+            24 * n_rows * n_columns, CPU.free_bytes(), CPU,
+            f"A table of {n_rows:,} samples by {n_columns:,} lags",
+            "List only the lags that matter, or pass fewer samples.",
+        )  # fmt: skip
         columns = [
             series[start - lag : end - lag, channel]
             for series, table in ((experiment.y, self.outputs), (experiment.u, self.inputs))

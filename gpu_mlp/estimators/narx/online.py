@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpu_mlp.estimators.narx.lags import Lags
-from gpu_mlp.estimators.narx.series import Experiment
+from gpu_mlp.estimators.narx.series import Experiment, series_array
 from gpu_mlp.estimators.narx.template import scaled_rows
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.model.arrays import as_array
 from gpu_mlp.solvers import LRLS
 from gpu_mlp.solvers.base import ONLINE
 from gpu_mlp.storage import Storable
@@ -33,7 +32,7 @@ class Stream(Storable):
 def refuse_ambiguous_start(**series: Any) -> None:
     """The first call fixes the channels, so it must be clear which axis is which."""
     for name, values in series.items():
-        shape: tuple[int, ...] = () if values is None else as_array(name, values).shape
+        shape: tuple[int, ...] = () if values is None else series_array(name, values).shape
         if len(shape) == 2 and shape[1] > max(shape[0], MOST_LIKELY_CHANNELS) and shape[0] > 1:
             raise ValueError(
                 f"{name} has {shape[0]} samples of {shape[1]:,} channels. Time runs down the rows, "
@@ -48,9 +47,9 @@ def refuse_ambiguous_start(**series: Any) -> None:
 
 def as_samples(name: str, values: Any, n_channels: int) -> Any:
     """Where there are several channels, a flat array is one sample of them."""
-    if values is None or n_channels < 2 or as_array(name, values).ndim != 1:
+    if values is None or n_channels < 2 or series_array(name, values).ndim != 1:
         return values
-    return values.to_frame().T if hasattr(values, "to_frame") else as_array(name, values)[None]
+    return values.to_frame().T if hasattr(values, "to_frame") else series_array(name, values)[None]
 
 
 def learn(

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import as_array, move
+from gpu_mlp.model.blocks.opening import refuse_dask
 from gpu_mlp.storage import Storable
 
 
@@ -39,14 +41,14 @@ class Channels:
     def of(cls, name: str, series: Any) -> "Channels":
         if series is None:
             return cls(0)
-        shape = as_array(name, series).shape
+        shape = series_array(name, series).shape
         return cls(shape[1] if len(shape) > 1 else 1, _column_names(series), len(shape) < 2)
 
     def read(self, name: str, series: Any) -> np.ndarray:
         """A copy of the series, as a table. A number is one sample."""
         if series is None:
             raise ValueError(f"{name} is None, but {self.count} channels are needed. Pass them.")
-        table = np.array(move(as_array(name, series), CPU), np.float64, order="C")
+        table = np.array(move(series_array(name, series), CPU), np.float64, order="C")
         shape, table = table.shape, table.reshape(-1, 1) if table.ndim < 2 else table
         if table.shape[1:] != (self.count,):
             raise ValueError(
@@ -65,6 +67,12 @@ class Channels:
                 "list of experiments."
             )
         return table
+
+
+def series_array(name: str, series: Any) -> Array:
+    """The series as an array of numbers, on the device where it is."""
+    refuse_dask(series, "NARXRegressor")
+    return as_array(name, series)
 
 
 def read_inputs(name: str, u: Any, channels: Channels, n_samples: int) -> np.ndarray:
@@ -119,6 +127,8 @@ def is_list_of_series(name: str, data: Any) -> bool:
     """Lists of arrays are experiments. Lists of lists of one length are the rows of a table."""
     if not isinstance(data, list | tuple) or len(data) == 0 or not all(map(_has_length, data)):
         return False
+    for each in data:
+        refuse_dask(each, "NARXRegressor")
     lengths = set(map(len, data))
     if len(lengths) > 1 or np.ndim(data[0]) != 1:
         return True
