@@ -30,7 +30,7 @@ from gpu_mlp.estimators.narx.series import (
     require_outputs,
     require_samples,
 )
-from gpu_mlp.estimators.narx.shooting import Record, Shooting, plan_stages
+from gpu_mlp.estimators.narx.shooting import Record, Shooting, Stage, choose, plan_stages
 from gpu_mlp.estimators.narx.simulation import RUNAWAY, DivergenceError, free_run, run_jacobian
 from gpu_mlp.estimators.narx.template import (
     new_template,
@@ -59,9 +59,10 @@ class NARXRegressor(RegressorMixin, StorableEstimator):
     estimator : MLPRegressor, optional
         The settings of f. By default, a committee of 5 networks of 10 units, with the shortcut.
         Its ``max_iter`` is for each stage.
-    windows : sequence of int or None, default=(32, 128, 1024)
+    windows : sequence of int or None, or "auto", default="auto"
         After the open loop, each of these is a stage of closed-loop training, on free runs of so
         many steps. None is a whole experiment. With none at all, only the open loop is trained.
+        "auto" is (32, 128, 1024), or (8,) for a series with no inputs.
     validation_fraction : float, default=0.2
         The last samples are held out, and the stage that simulates them best is kept. It then
         trains on them too. With 0, the stages are judged on the training samples.
@@ -93,7 +94,7 @@ class NARXRegressor(RegressorMixin, StorableEstimator):
         input_lags: Any = 2,
         estimator: MLPRegressor | None = None,
         *,
-        windows: Sequence[int | None] = (32, 128, 1024),
+        windows: Sequence[int | None] | str = "auto",
         validation_fraction: float = 0.2,
         random_state: Any = None,
     ) -> None:
@@ -105,7 +106,10 @@ class NARXRegressor(RegressorMixin, StorableEstimator):
         self.random_state = random_state
 
     def fit(self, u: Any, y: Any = None) -> Self:
-        """Fit the model to inputs and outputs. If that fails, it is left as it was."""
+        """Fit the model to inputs and outputs. If that fails, it is left as it was.
+
+        After Ctrl-C, it has the best of the stages that had ended, if any had.
+        """
         check_fraction("validation_fraction", self.validation_fraction)
         model = copy(self)
         model._set_channels(*pair_up(u, y)[0])
@@ -116,11 +120,14 @@ class NARXRegressor(RegressorMixin, StorableEstimator):
         record = Record(*scaled_rows(estimator, lags, experiments), lengths)
 
         shooting = Shooting(estimator, lags, plan_stages(self.windows, lags, record))
-        best, stages = shooting.fit(record, self.validation_fraction)
-        estimator._adopt(best.networks, estimator.input_range_)
-        estimator.alpha_ = best.alpha
-        model.window_, model.n_iter_, model._stream = best.window, shooting.n_iter, Stream()
-        model.validation_errors_ = {stage.window: stage.error for stage in stages}
+        try:
+            best = shooting.fit(record, self.validation_fraction)
+        except KeyboardInterrupt:
+            if shooting.stages:
+                model._keep(choose(shooting.stages), shooting)
+                self.__dict__ = model.__dict__
+            raise
+        model._keep(best, shooting)
         if shooting.error(best.networks, record) > RUNAWAY * max(np.ptp(record.Y), 1):
             warnings.warn(
                 "The model diverges on its own training data, so only `predict` is sound. "
@@ -249,6 +256,12 @@ class NARXRegressor(RegressorMixin, StorableEstimator):
             template.random_state = self.random_state
         self.estimator_ = start_estimator(template, self._lags, experiments, self._flat_outputs)
         self.output_range_ = value_range(np.concatenate([each.y for each in experiments]))
+
+    def _keep(self, best: Stage, shooting: Shooting) -> None:
+        self.estimator_._adopt(best.networks, self.estimator_.input_range_)
+        self.estimator_.alpha_ = best.alpha
+        self.window_, self.n_iter_, self._stream = best.window, shooting.n_iter, Stream()
+        self.validation_errors_ = {stage.window: stage.error for stage in shooting.stages}
 
     def _carry_on(self) -> None:
         """Take up settings that have changed since the last call, or refuse them."""

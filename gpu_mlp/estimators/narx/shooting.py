@@ -14,6 +14,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.estimators.narx.decay import Decay, find_decays
 from gpu_mlp.estimators.narx.lags import Lags
+from gpu_mlp.estimators.parameters import is_auto
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.model.closed_loop import ClosedLoopProblem, run_freely
 from gpu_mlp.model.network import Network
@@ -26,6 +27,8 @@ from gpu_mlp.training.settings import TrainingSettings
 from gpu_mlp.training.train import train_posed, train_together
 
 OPEN_LOOP = 1  # A window of one step feeds nothing back.
+DRIVEN_WINDOWS = 32, 128, 1024
+UNDRIVEN_WINDOWS = (8,)  # A series with no inputs forgets its start, so long runs teach nothing.
 STAGE_ITERATIONS = 30
 LEAST_HELD_ROWS = 16
 CLOSE_TO_BEST = 1.5
@@ -69,23 +72,29 @@ class Shooting:
     def __init__(self, estimator: MLPRegressor, lags: Lags, windows: Sequence[int | None]) -> None:
         self._estimator, self._lags, self._windows = estimator, lags, windows
         self._started, self.n_iter = time.perf_counter(), 0
+        self._paths: list[list[Stage]] = []  # The stages that have ended, for each decay.
 
-    def fit(self, record: Record, validation_fraction: float) -> tuple[Stage, list[Stage]]:
-        """The best stage, trained further on all rows; and the stages that it was chosen from."""
+    def fit(self, record: Record, validation_fraction: float) -> Stage:
+        """The best stage, trained further on all rows."""
         training, held = record.split(validation_fraction)
         start, decays = self._pilot(training)
-        paths = [
-            list(self._stages(start, decay, training, held))
-            for index, decay in enumerate(decays)
-            if index == 0 or (held is not training and self._has_time())
-        ]
-        stages = min(paths, key=lambda path: choose(path).error)
-        best = choose(stages)
+        for decay in decays:
+            self._paths.append([])
+            for stage in self._stages(start, decay, training, held):
+                self._paths[-1].append(stage)
+            if held is training or not self._has_time():
+                break
+        best = choose(self.stages)
         if held is not training:
             networks = self._train(best.networks, record, best.window, best.alpha)
             if self.error(networks, record) <= self.error(best.networks, record):
                 best = replace(best, networks=networks)
-        return best, stages
+        return best
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Those that have ended, under the decay that has done best."""
+        return min(filter(None, self._paths), key=lambda path: choose(path).error, default=[])
 
     def error(self, networks: list[Network], record: Record) -> float:
         """The committee's root mean squared error over the longest windows; infinite if NaN."""
@@ -180,6 +189,8 @@ def choose(stages: Sequence[Stage]) -> Stage:
 def plan_stages(windows: Any, lags: Lags, record: Record) -> list[int | None]:
     """The open loop, then the `windows` up to the first that spans every experiment."""
     planned: list[int | None] = [OPEN_LOOP]
+    if is_auto(windows):
+        windows = DRIVEN_WINDOWS if len(lags.inputs) else UNDRIVEN_WINDOWS
     for window in _check_windows(windows):
         if len(lags.outputs) and (planned[-1] or np.inf) < max(record.lengths):
             planned.append(window)
@@ -194,6 +205,6 @@ def _check_windows(windows: Any) -> tuple[int | None, ...]:
         if whole and all(short < long for short, long in pairwise(lengths)):
             return tuple(each and int(each) for each in windows)
     raise ValueError(
-        "windows must be a sequence of growing integers from 2 on, perhaps ending in None for "
+        "windows must be 'auto', or growing integers from 2 on, perhaps ending in None for "
         f"whole experiments, such as (32, 128, None); not {windows!r}."
     )

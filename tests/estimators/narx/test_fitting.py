@@ -205,3 +205,23 @@ def test_a_grid_search_over_lags():
     search = GridSearchCV(quick(max_iter=15), {"output_lags": [1, 2]}, cv=TimeSeriesSplit(2))
     assert search.fit(*simple_plant(240)).best_params_ == {"output_lags": 2}
     assert not hasattr(search.best_estimator_.estimator, "networks_")
+
+
+def test_ctrl_c_leaves_the_best_stage_so_far():
+    def interrupt_the_second_stage(step):
+        starts.append(step.n_iter == 1)
+        if sum(starts) == 2:
+            raise KeyboardInterrupt
+
+    starts, (u, y) = [], simple_plant(100)
+    model = quick(alpha=0.01, callback=interrupt_the_second_stage)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(u, y)
+    assert list(model.validation_errors_) == [model.window_] == [1]
+    assert model.score(u, y) > 0.9
+
+
+def test_by_default_a_series_with_no_inputs_runs_in_short_windows():
+    model, (u, y) = quick(windows="auto", max_iter=1), simple_plant(100)
+    assert list(model.fit(u, y).validation_errors_) == [1, 32, 128]
+    assert list(model.fit(None, y).validation_errors_) == [1, 8]
