@@ -214,3 +214,14 @@ def test_killing_a_worker_changes_no_bit(client, data):
     assert victim not in client.run(os.getpid).values()
     assert_array_equal(second.network_.weights, first.network_.weights)
     assert_array_equal(second.noise_std_, first.noise_std_)
+
+
+def test_columns_of_a_frame_that_shuffles_anew_each_time_are_refused(client, data):
+    frame = dd.from_pandas(pd.DataFrame({"x": data[0][:, 0], "y": data[1]}), 3)
+    shuffled = frame.map_partitions(lambda chunk: chunk.sample(frac=1))
+    line = Network([1, 1], device="cpu")
+    with pytest.raises(ValueError, match="another order.*persist"):
+        line.loss(shuffled[["x"]], shuffled["y"])
+    kept = shuffled.persist()
+    loss = line.loss(kept[["x"]], kept["y"].repartition(npartitions=2))
+    assert loss == pytest.approx(line.loss(data[0][:, 0], data[1]))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import accumulate, groupby, pairwise
-from operator import call, itemgetter
+from operator import add, call, itemgetter
 from typing import Any, NamedTuple
 
 import dask
@@ -18,9 +18,18 @@ from distributed import Client, Future, futures_of, get_client
 
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.blocks.layout import Layout, Result, Store, is_dask, on_host
+from gpu_mlp.model.blocks.order import Order
 from gpu_mlp.model.blocks.recipes import Pieces, Spans, divide
 
 FAN_IN = 4  # Partial sums that one task adds up.
+
+
+class Outline(NamedTuple):
+    """What the client must know of a chunk."""
+
+    n_rows: int
+    empty: np.ndarray
+    order: Order | None
 
 
 class Chunks(NamedTuple):
@@ -29,17 +38,19 @@ class Chunks(NamedTuple):
     futures: list[Future]
     spans: Spans
     empty: np.ndarray
+    order: Order | None  # Only a frame has one.
 
     @classmethod
     def of(cls, client: Client, collection: Any) -> "Chunks":
         futures = client.compute(row_chunks(collection))
         outlines = client.gather(client.map(_outline, futures, pure=False))
-        kept = [k for k, (length, _) in enumerate(outlines) if length]
-        edges = accumulate((outlines[k][0] for k in kept), initial=0)
+        kept = [k for k, outline in enumerate(outlines) if outline.n_rows]
+        edges = accumulate((outlines[k].n_rows for k in kept), initial=0)
         return cls(
             [futures[k] for k in kept],
             [slice(*ends) for ends in pairwise(edges)],
-            np.concatenate([outlines[k][1] for k in kept or [0]]),
+            np.concatenate([outlines[k].empty for k in kept or [0]]),
+            None if outlines[0].order is None else reduce(add, (each.order for each in outlines)),
         )
 
     @property
@@ -51,9 +62,14 @@ class ClusterLayout(Layout):
     """Each thread of each worker has a share. The shares stay the same if a worker is lost."""
 
     def __init__(
-        self, client: Client, shares: list[tuple[str, Spans]], n_rows: int, memory_limit: int | None
+        self,
+        client: Client,
+        shares: list[tuple[str, Spans]],
+        inputs: Chunks,
+        memory_limit: int | None,
     ) -> None:
-        super().__init__(n_rows, memory_limit)
+        super().__init__(inputs.n_rows, memory_limit)
+        self._order = inputs.order
         self._client, self._workers = client, [worker for worker, _ in shares]
         self.shares = [spans for _, spans in shares]
 
@@ -64,6 +80,13 @@ class ClusterLayout(Layout):
             data = da.from_array(array, chunks=-1, name=False)
         chunks = Chunks.of(self._client, data)
         self.check_length(name, chunks.n_rows)
+        if self._order and chunks.order and self._order.is_shuffle_of(chunks.order):
+            raise ValueError(
+                f"{name} has the inputs' index in another order, so its rows would be paired "
+                "wrongly. Each is computed on its own, and a shuffle may differ from run to run: "
+                "persist() the frame before taking its columns. To pair rows by position, pass "
+                f"{name}.values."
+            )
         return self.deal(chunks), chunks.empty
 
     def deal(self, chunks: Chunks) -> Store:
@@ -141,9 +164,7 @@ def lay_out(collection: Any, memory_limit: int | None) -> tuple[Layout, Store, n
     else:
         seats = [worker for worker, count in threads.items() for _ in range(count)]
         shares = list(zip(seats, _split([slice(0, chunks.n_rows)], len(seats)), strict=True))
-    layout = ClusterLayout(
-        client, [each for each in shares if each[1]], chunks.n_rows, memory_limit
-    )
+    layout = ClusterLayout(client, [each for each in shares if each[1]], chunks, memory_limit)
     return layout, layout.deal(chunks), chunks.empty
 
 
@@ -211,8 +232,8 @@ def _overlaps(runs: Spans, wanted: Spans) -> Iterator[tuple[int, slice]]:
             start = stop
 
 
-def _outline(chunk: Any) -> tuple[int, np.ndarray]:
-    return len(chunk), on_host(_head(chunk))[:0].copy()
+def _outline(chunk: Any) -> Outline:
+    return Outline(len(chunk), on_host(_head(chunk))[:0].copy(), Order.of(chunk))
 
 
 def _head(chunk: Any) -> Any:
