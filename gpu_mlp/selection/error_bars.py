@@ -1,12 +1,11 @@
 """The variance of a regression's predictions, in scaled units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import namespace
-from gpu_mlp.model.blocks.table import Table
 from gpu_mlp.model.network import Network
 from gpu_mlp.selection.curvature import Curvature
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
@@ -39,13 +38,13 @@ class ErrorBars(Storable):
         curvature, n_targets = None, sample.n_targets
         gamma = min(network.n_weights, n_targets / 2)
         if curved and network.n_weights <= MOST_WEIGHTS:
-            curvature = Curvature.of(network, _thinned(task, ROWS_PER_WEIGHT * network.n_weights))
+            curvature = Curvature.of(network, task.thinned(ROWS_PER_WEIGHT * network.n_weights))
             gamma = curvature.effective_weights
         # Fitting shrinks the training errors by about this factor, and swells new ones as much.
         spare = max(1 - gamma / n_targets, 1 / n_targets)
-        noise = mean_squares(squared_errors(network, sample)) / spare
-        if held_out_errors is not None:
-            noise = np.where(np.isnan(held_out_errors), noise, held_out_errors * spare)
+        noise = np.full(n_outputs, np.nan) if held_out_errors is None else held_out_errors * spare
+        if (unknown := np.isnan(noise)).any():
+            noise[unknown] = mean_squares(squared_errors(network, sample))[unknown] / spare
         by_output = np.ones(n_outputs) if task.output_weight is None else task.output_weight
         mean_weight = float(sample.weights.sum()) / len(sample.weights)
         return cls(noise, noise * by_output * mean_weight, curvature)
@@ -71,15 +70,6 @@ def is_worth_curvature(network: Network, task: Task, n_trials: int) -> bool:
     size, n_kept = network.n_weights, min(n_rows, 2 * ROWS_PER_WEIGHT * network.n_weights)
     training = n_trials * task.solver.iteration_cost(architecture, n_rows)
     return type(task.solver) is LM or size**2 * (n_kept / 4 + size / 3) <= QUICK + training / 4
-
-
-def _thinned(task: Task, most_rows: int) -> Task:
-    """Evenly spaced rows that carry the weight of all."""
-    if isinstance(task.sample.inputs, Table):
-        return task  # Its rows are in the user's order, in which no spacing is a fair sample.
-    rows = task.sample[:: max(len(task.sample.weights) // most_rows, 1)]
-    share = rows.weights.sum() / task.sample.weights.sum()
-    return replace(task, sample=replace(rows, weights=rows.weights / share))
 
 
 def _spread(networks: list[Network], inputs: Array) -> Array:

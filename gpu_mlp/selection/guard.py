@@ -33,6 +33,7 @@ WELL_FITTED = 0.025  # A held-out loss, of about 5% of the variance, that needs 
 PLENTY = 10  # Independent targets for each weight. With so many, a few more steps cannot overfit.
 POLISH_SHARE = 0.1  # Of the steps, taken on all the rows.
 
+GAIN_ROWS = 25_000  # Enough to tell by what factor those steps lower the errors.
 LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
 WANTED_HELD_OUT = 500  # Independent rows. With fewer, there are more folds.
 FOLDS_BUDGET = 5e8  # Multiply-adds in an iteration of all the folds.
@@ -174,7 +175,8 @@ def _stop_then_polish(task: Task, networks: list[Network], fraction: float) -> F
         n_iter, elapsed = fit.results[step.network].n_iter, time.perf_counter() - started
         return callback(replace(step, n_iter=step.n_iter + n_iter, elapsed=elapsed))  # type: ignore[misc]
 
-    training_errors = mean_squares(squared_errors(networks[0], task.sample))
+    probes = task.thinned(GAIN_ROWS).sample
+    training_errors = mean_squares(squared_errors(networks[0], probes))
     polished = for_stopping(task).train(
         networks,
         resume=states,
@@ -182,7 +184,7 @@ def _stop_then_polish(task: Task, networks: list[Network], fraction: float) -> F
         max_time=_time_left(task, started),
         callback=callback and carry_on,
     )
-    gain = mean_squares(squared_errors(networks[0], task.sample)) / (training_errors + 1e-300)
+    gain = mean_squares(squared_errors(networks[0], probes)) / (training_errors + 1e-300)
     results = [first.followed_by(last) for first, last in zip(fit.results, polished, strict=True)]
     return replace(
         fit, results=results, went_back=False, held_out_errors=fit.held_out_errors * gain

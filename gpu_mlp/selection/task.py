@@ -9,6 +9,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import move, namespace, sum_rows
+from gpu_mlp.model.blocks.table import Table
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import Penalty
 from gpu_mlp.model.problem import EvidenceSettings
@@ -41,6 +42,14 @@ class Task:
 
     def with_run(self, **keywords: Any) -> "Task":
         return replace(self, run=self.run | keywords)
+
+    def thinned(self, least_rows: int) -> "Task":
+        """The task on that many evenly spaced rows or more, which carry the weight of all."""
+        if isinstance(self.sample.inputs, Table):
+            return self  # Its rows are in the user's order, in which no spacing is a fair sample.
+        rows = self.sample[:: max(len(self.sample.weights) // least_rows, 1)]
+        share = rows.weights.sum() / self.sample.weights.sum()
+        return replace(self, sample=replace(rows, weights=rows.weights / share))
 
     def loss_keywords(self, row_weights: Array | None = None) -> dict[str, Any]:
         """Those of `LossSettings`, for the sample's own row weights or for each network's."""

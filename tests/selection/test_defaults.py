@@ -5,6 +5,7 @@ import pytest
 from sklearn.datasets import make_moons
 
 from gpu_mlp import MLPClassifier, MLPRegressor
+from gpu_mlp.selection import guard
 
 GRID = np.linspace(-2, 2, 200)[:, None]
 
@@ -105,3 +106,11 @@ def test_ctrl_c_leaves_the_best_model_so_far(rng, n_rows):
         model.fit(x, curve(x))
     assert model.stop_reason_ == "interrupted"
     assert model.score(GRID, curve(GRID)) > 0.99
+
+
+def test_a_sample_of_many_rows_gives_the_same_noise(rng, monkeypatch):
+    x = rng.uniform(-2, 2, size=(4000, 1))
+    y, model = curve(x) + 0.1 * rng.normal(size=4000), MLPRegressor(3, max_iter=20, random_state=0)
+    whole = model.fit(x, y).noise_std_
+    monkeypatch.setattr(guard, "GAIN_ROWS", 500)
+    assert model.fit(x, y).noise_std_ == pytest.approx(whole, rel=0.01)
