@@ -9,6 +9,7 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, Network, prune, train
+from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.solvers import ExtendedBP
 from tests.reference import assert_close
 
@@ -159,6 +160,13 @@ def test_a_committee_keeps_one_shape_under_a_solver_that_removes_units(data):
 def test_delta_bar_delta_refuses_evidence_on_any_number_of_rows(data):
     with pytest.raises(ValueError, match="cannot take evidence"):
         train(Network([2, 1]), *data, "delta_bar_delta", evidence=True)
+
+
+def test_outliers_that_swamp_the_scaling_are_announced(data, device):
+    X, y = data[0][:30], np.append(data[1][:29], -9999)
+    arrays = map(select_backend(device).xp.asarray, (X, y))
+    with pytest.warns(UserWarning, match="drop them, or clip"):
+        MLPRegressor(1, loss="huber", alpha=0, max_iter=1, early_stopping=False).fit(*arrays)
 
 
 def test_divergence_is_announced(data):
