@@ -35,6 +35,7 @@ CV_PARAMETERS = """
         together. A splitter, such as `TimeSeriesSplit`, sees the rows as you gave them.
 
     The other parameters are the plain estimator's, without `alpha` and those of early stopping.
+    `max_time` is shared evenly among the search's runs and the last fit.
 
     Attributes
     ----------
@@ -89,6 +90,17 @@ class CrossValidated(BaseMLP):
     def _alpha_candidates(self) -> list[float | str]:
         return [self.alphas] if isinstance(self.alphas, str) else list(as_layers(self.alphas))
 
+    def _alpha_batches(self) -> list[list[Any]]:
+        """The fixed ones train in one call; "auto" may need evidence, and so has its own."""
+        candidates = self._alpha_candidates()
+        fixed = [alpha for alpha in candidates if alpha != "auto"]
+        return [batch for batch in (["auto"] * ("auto" in candidates), fixed) if batch]
+
+    def _timed(self, task: Task) -> Task:
+        """The task with its share of `max_time`, which covers the search and the last fit."""
+        n_runs = len(self._size_candidates()) * len(self._alpha_batches()) + 1
+        return task.with_run(max_time=self.max_time and self.max_time / n_runs)
+
     def _hidden_layers(self) -> tuple[int, ...]:
         return self.hidden_layer_sizes_
 
@@ -114,14 +126,12 @@ class CrossValidated(BaseMLP):
     def _try_alphas(
         self, rows: Sample, training: Array, validation: Array, checkpoints: Checkpoints | None
     ) -> list[tuple[Any, ...]]:
-        """The fixed ones train in one call; "auto" may need evidence, and so has its own."""
-        candidates, results = self._alpha_candidates(), []
-        fixed = [alpha for alpha in candidates if alpha != "auto"]
-        batches: list[list[Any]] = [["auto"] * ("auto" in candidates), fixed]
-        for alphas in filter(len, batches):
+        """A row of `cv_results_` for each."""
+        results = []
+        for alphas in self._alpha_batches():
             model = copy(self)
             model._best_alpha = alphas[0]
-            task = model._task(rows, self.solver).with_run(checkpoint=checkpoints)
+            task = self._timed(model._task(rows, self.solver)).with_run(checkpoint=checkpoints)
             task = task if alphas[0] == "auto" else replace(task, alpha=np.array(alphas, float))
             weights = task.sample.weights  # With any class weights.
             shares = move((validation * weights).sum(axis=1), CPU)
@@ -174,6 +184,7 @@ class CrossValidated(BaseMLP):
 
     def _fit(self, task: Task, held: Sample | None, *, grouped: bool) -> Fit:
         """As the folds were trained, unless the user's own rows are to stop it."""
+        task = self._timed(task) if self._is_untrained else task
         if held is not None:
             return super()._fit(task, held, grouped=grouped)
         return fit_plainly(task, self.networks_)

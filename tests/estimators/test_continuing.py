@@ -2,6 +2,7 @@
 
 import pickle
 from copy import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, Network, prune, train
 from gpu_mlp.backends.dispatch import select_backend
+from gpu_mlp.selection import task
 from gpu_mlp.solvers import ExtendedBP
 from tests.reference import assert_close
 
@@ -95,6 +97,12 @@ def test_a_warm_start_refuses_candidates_that_it_would_not_try(data):
     model = MLPRegressorCV([2], alphas=[0.1], cv=2, max_iter=2, warm_start=True).fit(*data)
     with pytest.raises(ValueError, match="alphas changed"):
         model.fit(*data).set_params(alphas=[1]).fit(*data)
+
+
+def test_max_time_covers_a_whole_search(data, monkeypatch):
+    monkeypatch.setattr(task, "train_together", spy := Mock(wraps=task.train_together))
+    MLPRegressorCV([1, 2], alphas=["auto", 1], cv=2, max_iter=1, max_time=10).fit(*data)
+    assert sum(call.kwargs["max_time"] for call in spy.call_args_list) == pytest.approx(10)
 
 
 def test_a_fitted_model_moves_to_a_new_device(data, machine):
