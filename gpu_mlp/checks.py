@@ -12,6 +12,12 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"Unknown {name} {value!r}. Choose from: {', '.join(map(repr, choices))}.")
 
 
+def check_kind(what: str, value: Any, kinds: Any, wanted: str) -> None:
+    """Refuse a `value` that is not an instance of `kinds`, which `wanted` names."""
+    if not isinstance(value, kinds):
+        raise TypeError(f"{what} takes {wanted}, not {type(value).__name__}.")
+
+
 def check_count(name: str, value: Any) -> None:
     """Refuse a `value` that is not a positive integer."""
     if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
+from gpu_mlp.checks import check_kind
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.model.arrays import move
@@ -52,6 +53,7 @@ class Diagnosis:
 
 def diagnose(model: BaseMLP, X: Any, y: Any, sample_weight: Any = None) -> Diagnosis:
     """Diagnose a fitted estimator of one network on its training rows."""
+    check_kind("diagnose", model, BaseMLP, "a fitted MLPRegressor or MLPClassifier")
     model, home = copy(model), select_backend("auto", data=X)
     with home.activate():
         task = model._settled(model._task_on(home, X, y, sample_weight))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpu_mlp.backends.protocol import Backend
-from gpu_mlp.checks import check_choice, check_count, check_number
+from gpu_mlp.checks import check_choice, check_count, check_kind, check_number
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.cross_validated import CrossValidated
 from gpu_mlp.model.network import Network
@@ -133,8 +133,7 @@ def grow(
 
 
 def _copied(model: Model) -> Model:
-    if not isinstance(model, BaseMLP):
-        raise TypeError(f"Pass a fitted MLPRegressor or MLPClassifier, not {type(model).__name__}.")
+    check_kind("Resizing", model, BaseMLP, "a fitted MLPRegressor or MLPClassifier")
     return copy(model)
 
 

@@ -8,6 +8,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import block_diag
 
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.model.memory import require_memory
 from gpu_mlp.model.network import Network
 
 Layer = tuple[np.ndarray, np.ndarray]  # The matrix, (n_out, n_in), and the biases.
@@ -104,6 +106,13 @@ def merge(members: Sequence[Network]) -> Network:
     if len(members) == 1:
         return members[0]
     architecture, pieces = members[0].architecture, []
+    n_inputs, *hidden, n_outputs = architecture.sizes
+    wide = replace(architecture, sizes=(n_inputs, *(len(members) * n for n in hidden), n_outputs))
+    require_memory(
+        32 * wide.n_weights, CPU.free_bytes(), CPU,
+        f"A committee of {len(members):,} as one network",
+        "Take its members from networks_, or use fewer.",
+    )  # fmt: skip
     weights, last = np.stack([member.weights for member in members]), architecture.layers[-1]
     for link in architecture.links:
         matrices = list(weights[:, link.matrix_slice].reshape(-1, link.n_out, link.n_in))
@@ -114,8 +123,7 @@ def merge(members: Sequence[Network]) -> Network:
         pieces.append((sum(matrices) if link.source == 0 else np.hstack(matrices)) / len(members))
         if link is last:
             pieces.append(weights[:, link.bias_slice].mean(axis=0))
-    n_inputs, *hidden, n_outputs = architecture.sizes
-    merged, sizes = copy(members[0]), (n_inputs, *(len(members) * n for n in hidden), n_outputs)
-    merged.architecture = replace(architecture, sizes=sizes)
+    merged = copy(members[0])
+    merged.architecture = wide
     merged.weights = np.concatenate([piece.ravel() for piece in pieces])
     return merged

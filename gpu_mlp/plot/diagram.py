@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpu_mlp.checks import check_kind
+from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.model.network import Network
 from gpu_mlp.plot.canvas import VERBATIM, axes_or_new, input_names
 
@@ -33,9 +35,10 @@ def network(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     A line's width shows the size of its weight, in scaled units. Weights of zero are dotted, a
     shortcut arches over the rest, and a unit that feeds nothing is hollow. Biases are not drawn.
     """
+    check_kind("This plot", model, BaseMLP | Network, "an MLPRegressor, MLPClassifier or Network")
     if not isinstance(model, Network):
         check_is_fitted(model)
-    drawn = getattr(model, "network_", model)
+    drawn: Any = getattr(model, "network_", model)
     sizes = drawn.layer_sizes
     places = np.array([(i, -(j + 0.5) / n) for i, n in enumerate(sizes) for j in range(n)])
     ax = axes_or_new(ax)

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.signal import correlate
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_mlp.checks import check_count
+from gpu_mlp.checks import check_count, check_kind
 from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
+from gpu_mlp.plot.canvas import VERBATIM
 
 NORMAL_95 = 1.96
 
@@ -17,7 +18,7 @@ def free_run(model: NARXRegressor, u: Any, y: Any, *, axes: Any = None) -> Any:
 
     `axes` has one entry for each output. Returns the axes.
     """
-    check_is_fitted(model)
+    _check_model(model)
     experiment, start, note = model._read(u, y, ""), model.max_lag_, "free run"
     try:
         run = model._free_run(experiment.u, experiment.y[:start])
@@ -30,7 +31,7 @@ def free_run(model: NARXRegressor, u: Any, y: Any, *, axes: Any = None) -> Any:
         limits = panel.get_ylim()
         panel.plot(simulated, label=note)
         panel.set_xlabel("sample")
-        panel.set_ylabel(name, parse_math=False)
+        panel.set_ylabel(name, **VERBATIM)
         if len(simulated) < len(measured):
             panel.set_ylim(limits)
         else:
@@ -48,7 +49,7 @@ def residual_correlations(
     Bars outside the 95% band of white noise show what the model has missed. A positive lag looks
     into the past. `axes` is (n_outputs, 1 + n_inputs). Returns the axes.
     """
-    check_is_fitted(model)
+    _check_model(model)
     check_count("max_lag", max_lag)
     experiment, start = model._read(u, y, ""), model.max_lag_
     residuals = (experiment.y - model._one_step_ahead(experiment))[start:]
@@ -66,8 +67,13 @@ def residual_correlations(
             panel.axhspan(-band, band, color="0.9")
             panel.bar(lags, _correlations(errors, other, lags), width=0.5)
             panel.set(xlabel="lag", ylabel="correlation")
-            panel.set_title(f"Errors in {output}, with {name}", parse_math=False)
+            panel.set_title(f"Errors in {output}, with {name}", **VERBATIM)
     return panels
+
+
+def _check_model(model: Any) -> None:
+    check_kind("This plot", model, NARXRegressor, "a fitted NARXRegressor")
+    check_is_fitted(model)
 
 
 def _correlations(later: np.ndarray, earlier: np.ndarray, lags: np.ndarray) -> np.ndarray:
