@@ -173,6 +173,9 @@ def test_a_late_nan_gets_the_same_error(client, data):
 
 
 def test_what_needs_all_the_rows_is_refused_by_name(client, data):
+    def local(v):
+        return v, 1.0, 0.0
+
     X, y = chunked(*data)
     for solver in ("adam", "lrls"):
         with pytest.raises(ValueError, match=f"'{solver}' solver cannot take .* Dask .* 'lbfgs'"):
@@ -186,7 +189,7 @@ def test_what_needs_all_the_rows_is_refused_by_name(client, data):
         with pytest.raises(TypeError, match="cannot take Dask data.*compute"):
             refused(X, y)
     with pytest.raises(ValueError, match="'own' activation .* top level of a module"):
-        train(Network([3, 2, 1], Activation("own", lambda v: (v, 1.0, 0.0))), X, y)
+        train(Network([3, 2, 1], Activation("own", local)), X, y)
     with pytest.raises(ValueError, match="900 rows, but y has 899"):
         MLPRegressor().fit(X, y[1:])
     with pytest.raises(ValueError, match="X has no rows"):
