@@ -183,4 +183,6 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         network, wanted = self.networks_[0], self.error_bars
         if wanted == "auto":
             wanted = is_worth_curvature(network, task, sum(each.n_trials for each in fit.results))
-        self._error_bars = ErrorBars.of(network, task, fit.held_out_errors, curved=bool(wanted))
+        self._error_bars = ErrorBars.of(
+            network, task, fit.held_out_errors, curved=bool(wanted), warm=not self._is_untrained
+        )

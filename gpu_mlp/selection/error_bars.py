@@ -31,9 +31,18 @@ class ErrorBars(Storable):
 
     @classmethod
     def of(
-        cls, network: Network, task: Task, held_out_errors: np.ndarray | None, *, curved: bool
+        cls,
+        network: Network,
+        task: Task,
+        held_out_errors: np.ndarray | None,
+        *,
+        curved: bool,
+        warm: bool,
     ) -> "ErrorBars":
-        """`held_out_errors` are the mean squared errors to expect on new rows, if known."""
+        """`held_out_errors` are the mean squared errors to expect on new rows, if known.
+
+        After a `warm` start, the held-out rows may have been trained on before, and err too little.
+        """
         sample, n_outputs = task.sample, network.architecture.n_outputs
         curvature, n_targets = None, sample.n_targets
         gamma = min(network.n_weights, n_targets / 2)
@@ -43,8 +52,9 @@ class ErrorBars(Storable):
         # Fitting shrinks the training errors by about this factor, and swells new ones as much.
         spare = max(1 - gamma / n_targets, 1 / n_targets)
         noise = np.full(n_outputs, np.nan) if held_out_errors is None else held_out_errors * spare
-        if (unknown := np.isnan(noise)).any():
-            noise[unknown] = mean_squares(squared_errors(network, sample))[unknown] / spare
+        if (doubtful := np.isnan(noise) | warm).any():
+            from_training = mean_squares(squared_errors(network, sample)) / spare
+            noise = np.where(doubtful, np.fmax(noise, from_training), noise)
         by_output = np.ones(n_outputs) if task.output_weight is None else task.output_weight
         mean_weight = float(sample.weights.sum()) / len(sample.weights)
         return cls(noise, noise * by_output * mean_weight, curvature)

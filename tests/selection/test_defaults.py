@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_moons
 
-from gpu_mlp import MLPClassifier, MLPRegressor
+from gpu_mlp import MLPClassifier, MLPRegressor, diagnose
 from gpu_mlp.selection import guard
 
 GRID = np.linspace(-2, 2, 200)[:, None]
@@ -114,3 +114,11 @@ def test_a_sample_of_many_rows_gives_the_same_noise(rng, monkeypatch):
     whole = model.fit(x, y).noise_std_
     monkeypatch.setattr(guard, "GAIN_ROWS", 500)
     assert model.fit(x, y).noise_std_ == pytest.approx(whole, rel=0.01)
+
+
+def test_a_warm_start_on_the_same_rows_does_not_shrink_the_noise(rng):
+    X = rng.uniform(-2, 2, size=(80, 4))
+    y = np.sin(X[:, 0]) * X[:, 1] + X[:, 2] ** 2 + 0.2 * rng.normal(size=80)
+    model = MLPRegressor(16, max_iter=60, warm_start=True, random_state=0).fit(X, y).fit(X, y)
+    spare = 80 - diagnose(model, X, y).effective_weights
+    assert model.noise_std_**2 > 0.999 * np.sum((model.predict(X) - y) ** 2) / spare
