@@ -193,8 +193,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             "known": None if known.all() else move(known, home),
         }
 
-    def _output_activation(self) -> str:
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         check_choice("loss", self.loss, ("auto", "cross_entropy", "squared_error"))
+
+    def _output_activation(self) -> str:
         return "softmax" if self._is_exclusive and self.loss != "squared_error" else "logistic"
 
     def _scale_targets(self, sample: Sample) -> Scaling:

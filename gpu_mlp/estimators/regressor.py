@@ -152,10 +152,13 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             )
         return {"targets": targets, "known": known}
 
-    def _output_activation(self) -> str:
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
         check_choice("error_bars", self.error_bars, ("auto", True, False))
         check_choice("target_transform", self.target_transform, (None, "log"))
+
+    def _output_activation(self) -> str:
         return "identity"
 
     def _wanted_shape(self) -> tuple[Any, ...]:

@@ -44,7 +44,6 @@ def new_template(estimator: Any) -> MLPRegressor:
     template = clone(estimator)
     template.callback = estimator.callback  # Not a copy, which would keep its findings to itself.
     template._check_parameters()
-    template._output_activation()  # It checks the loss.
     check_choice("scaling for NARXRegressor", template.scaling, (True, False))
     # No stage stops early: the hold-out only chooses among them.
     check_choice("early_stopping for NARXRegressor", template.early_stopping, ("auto", False))
