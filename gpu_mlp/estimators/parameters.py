@@ -44,7 +44,7 @@ PARAMETERS = """
     n_networks : int, default=1
         Networks trained together, from different starting weights.
     combine : {"mean", "best"}, default="mean"
-        Keep them all as a committee, or only the best.
+        Keep them all as a committee, or only the best. `partial_fit` keeps them all.
     output_weight : array of shape (n_outputs,), optional
         Multiplies each scaled output's loss.
     allow_missing : bool, default=False
