@@ -7,13 +7,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.fitted import is_plain
+from gpu_mlp.estimators.outliers import warn_if_swamped
 from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.estimators.scoring import r_squared
 from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place, unwrapped
 from gpu_mlp.model.blocks.opening import by_blocks
 from gpu_mlp.model.blocks.table import Table, rowwise
@@ -68,8 +71,13 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             deviations = namespace(inputs).sqrt(variances) * self._target_slopes(predictions)
             return self._shaped(predictions), self._shaped(deviations)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², as a mean over the outputs. Under `allow_missing`, a NaN in y is left out."""
+        return r_squared(y, self.predict(X), sample_weight, allow_missing=self.allow_missing)
+
     @property
     def noise_std_(self) -> np.ndarray:
+        check_is_fitted(self)
         if self._error_bars is None:
             raise AttributeError(
                 "noise_std_ comes from fit, which this model has not been through."
@@ -144,10 +152,13 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             )
         return {"targets": targets, "known": known}
 
-    def _output_activation(self) -> str:
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
         check_choice("error_bars", self.error_bars, ("auto", True, False))
         check_choice("target_transform", self.target_transform, (None, "log"))
+
+    def _output_activation(self) -> str:
         return "identity"
 
     def _wanted_shape(self) -> tuple[Any, ...]:
@@ -160,7 +171,10 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             if len(empty := np.flatnonzero(~move(weights.any(axis=0), CPU))):
                 raise ValueError(f"y has no values for output {empty[0]}. Drop that column.")
         values = namespace(weights).log(sample.targets) if log else sample.targets
-        return replace(Scaling.fitted(bool(self.scaling), values, weights), log=log)
+        scaling = Scaling.fitted(bool(self.scaling), values, weights)
+        if self.scaling and self.loss in ("huber", "cauchy"):
+            warn_if_swamped(values, weights, scaling)
+        return replace(scaling, log=log)
 
     def _error(self, network: Network, sample: Sample) -> float:
         """The root mean square, over rows and outputs."""
@@ -172,4 +186,6 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         network, wanted = self.networks_[0], self.error_bars
         if wanted == "auto":
             wanted = is_worth_curvature(network, task, sum(each.n_trials for each in fit.results))
-        self._error_bars = ErrorBars.of(network, task, fit.held_out_errors, curved=bool(wanted))
+        self._error_bars = ErrorBars.of(
+            network, task, fit.held_out_errors, curved=bool(wanted), warm=not self._is_untrained
+        )

@@ -1,13 +1,18 @@
 """`partial_fit`, warm starts, frozen layers, and the options that only some solvers need."""
 
 import pickle
+from copy import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
-from gpu_mlp import MLPClassifier, MLPRegressor
+from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, Network, prune, train
+from gpu_mlp.backends.dispatch import select_backend
+from gpu_mlp.selection import task
+from gpu_mlp.solvers import ExtendedBP
 from tests.reference import assert_close
 
 
@@ -37,6 +42,12 @@ def test_lrls_learns_a_row_at_a_time_and_keeps_the_first_scaling(data):
         model.partial_fit(X[row : row + 1], y[row : row + 1])
     assert model.score(X, y) > 0.9
     assert_close(model.input_scaling_.offset, X[:20].mean(axis=0), 1e-13)
+    assert np.array_equal(model.input_range_, [X.min(axis=0), X.max(axis=0)])
+
+
+def test_a_fresh_fit_forgets_the_pruning(data):
+    small = prune(MLPRegressor(2, max_iter=3, random_state=0).fit(*data), *data, n_weights=8)
+    assert not hasattr(small.fit(*data), "pruning_path_")
 
 
 def test_a_classifier_is_told_its_classes_first():
@@ -69,6 +80,55 @@ def test_a_warm_start_refuses_another_shape_and_keeps_the_model(data):
     assert np.array_equal(model.predict(data[0]), expected)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"n_networks": 3}, {"combine": "mean"}, {"scaling": True}, {"dtype": "float32"}],
+    ids=str,
+)
+def test_carrying_on_refuses_a_setting_that_it_would_ignore(data, change):
+    model = MLPRegressor(2, n_networks=2, combine="best", scaling=False, max_iter=2)
+    model.set_params(warm_start=True).fit(*data).set_params(dtype=float).fit(*data)
+    for fit in (model.set_params(**change).fit, model.partial_fit):
+        with pytest.raises(ValueError, match=f"since {next(iter(change))} changed"):
+            fit(*data)
+
+
+def test_a_warm_start_refuses_candidates_that_it_would_not_try(data):
+    model = MLPRegressorCV([2], alphas=[0.1], cv=2, max_iter=2, warm_start=True).fit(*data)
+    with pytest.raises(ValueError, match="alphas changed"):
+        model.fit(*data).set_params(alphas=[1]).fit(*data)
+
+
+def test_max_time_covers_a_whole_search(data, monkeypatch):
+    monkeypatch.setattr(task, "train_together", spy := Mock(wraps=task.train_together))
+    MLPRegressorCV([1, 2], alphas=["auto", 1], cv=2, max_iter=1, max_time=10).fit(*data)
+    assert sum(call.kwargs["max_time"] for call in spy.call_args_list) == pytest.approx(10)
+
+
+def test_a_fitted_model_moves_to_a_new_device(data, machine):
+    model = MLPRegressor(2, max_iter=1, early_stopping=False, device="cpu").fit(*data)
+    earlier = copy(model)
+    assert model.set_params(device="cuda").network_.device == "cuda"
+    assert earlier.network_.device == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("warm_start", "False"),
+        ("shortcut", "no"),
+        ("frozen_layers", 0),
+        ("frozen_layers", [0, 1]),
+        ("penalty", None),
+        ("memory_limit", "1GB"),
+        ("alpha", np.ones(2)),
+    ],
+)
+def test_a_careless_setting_is_named(data, name, value):
+    with pytest.raises(ValueError, match=name):
+        MLPRegressor(**{name: value}).fit(*data)
+
+
 def test_whitening_decorrelates_drops_twins_and_folds_away(data):
     X = np.column_stack([data[0] @ [[1, 5], [0, 0.1]] + 50, 3 * data[0][:, 0]])
     model = MLPRegressor(4, scaling="whiten", max_iter=3, random_state=0).fit(X, data[1])
@@ -97,6 +157,24 @@ def test_a_robust_loss_beats_squared_error_on_outliers(data, loss):
         for each in (loss, "auto")
     )
     assert plain < 0.8 < 0.97 < robust
+
+
+def test_a_committee_keeps_one_shape_under_a_solver_that_removes_units(data):
+    solver = ExtendedBP(gain_decay=1e-2)
+    model = MLPRegressor(12, solver=solver, n_networks=3, early_stopping=False, random_state=0)
+    assert model.fit(*data).coefs_[0].shape == (2, 36)
+
+
+def test_delta_bar_delta_refuses_evidence_on_any_number_of_rows(data):
+    with pytest.raises(ValueError, match="cannot take evidence"):
+        train(Network([2, 1]), *data, "delta_bar_delta", evidence=True)
+
+
+def test_outliers_that_swamp_the_scaling_are_announced(data, device):
+    X, y = data[0][:30], np.append(data[1][:29], -9999)
+    arrays = map(select_backend(device).xp.asarray, (X, y))
+    with pytest.warns(UserWarning, match="drop them, or clip"):
+        MLPRegressor(1, loss="huber", alpha=0, max_iter=1, early_stopping=False).fit(*arrays)
 
 
 def test_divergence_is_announced(data):

@@ -173,6 +173,9 @@ def test_a_late_nan_gets_the_same_error(client, data):
 
 
 def test_what_needs_all_the_rows_is_refused_by_name(client, data):
+    def local(v):
+        return v, 1.0, 0.0
+
     X, y = chunked(*data)
     for solver in ("adam", "lrls"):
         with pytest.raises(ValueError, match=f"'{solver}' solver cannot take .* Dask .* 'lbfgs'"):
@@ -186,7 +189,7 @@ def test_what_needs_all_the_rows_is_refused_by_name(client, data):
         with pytest.raises(TypeError, match="cannot take Dask data.*compute"):
             refused(X, y)
     with pytest.raises(ValueError, match="'own' activation .* top level of a module"):
-        train(Network([3, 2, 1], Activation("own", lambda v: (v, 1.0, 0.0))), X, y)
+        train(Network([3, 2, 1], Activation("own", local)), X, y)
     with pytest.raises(ValueError, match="900 rows, but y has 899"):
         MLPRegressor().fit(X, y[1:])
     with pytest.raises(ValueError, match="X has no rows"):
@@ -214,3 +217,14 @@ def test_killing_a_worker_changes_no_bit(client, data):
     assert victim not in client.run(os.getpid).values()
     assert_array_equal(second.network_.weights, first.network_.weights)
     assert_array_equal(second.noise_std_, first.noise_std_)
+
+
+def test_columns_of_a_frame_that_shuffles_anew_each_time_are_refused(client, data):
+    frame = dd.from_pandas(pd.DataFrame({"x": data[0][:, 0], "y": data[1]}), 3)
+    shuffled = frame.map_partitions(lambda chunk: chunk.sample(frac=1))
+    line = Network([1, 1], device="cpu")
+    with pytest.raises(ValueError, match="another order.*persist"):
+        line.loss(shuffled[["x"]], shuffled["y"])
+    kept = shuffled.persist()
+    loss = line.loss(kept[["x"]], kept["y"].repartition(npartitions=2))
+    assert loss == pytest.approx(line.loss(data[0][:, 0], data[1]))
