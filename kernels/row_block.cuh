@@ -107,6 +107,7 @@ struct RowBlock {
     }
 
     // Leaves the output units' v, not yet activated, in the delta plane.
+    template <bool KEEP_BENDS = true>
     __device__ void forward(bool keep_slopes) const {
         for (int layer = 0; layer < layout.n_layers; layer++) {
             const Link link = read_link(table, layer);
@@ -123,7 +124,7 @@ struct RowBlock {
                     tape(PLANE_VALUE, unit, row) = y;
                     if (!keep_slopes) return;
                     tape(PLANE_SLOPE, unit, row) = slope;
-                    tape(PLANE_BEND, unit, row) = bend;
+                    if (KEEP_BENDS) tape(PLANE_BEND, unit, row) = bend;
                 });
             });
         }

@@ -46,14 +46,14 @@ struct Updater {
 
     // `partials` is (n_partials, n_weights). Thread `first` of `stride` threads does its share;
     // with gains they must be one block.
-    template <bool GAINS>
-    __device__ void update(const Real* partials, int n_partials, Real scale, Real t, int first,
+    template <bool GAINS, class Sum>
+    __device__ void update(const Sum* partials, int n_partials, Real scale, Real t, int first,
                            int stride) const {
         auto gradient = [&](int i) {
             Real total = 0;
 #pragma unroll 8
             for (int part = 0; part < n_partials; part++)
-                total += partials[(long long)part * rule.length + i];
+                total += Real(partials[(long long)part * rule.length + i]);
             return scale * total + (decay ? decay[i] * weights[i] : Real(0)) +
                    (push ? push[i] : Real(0));
         };

@@ -5,12 +5,12 @@ import numpy as np
 from gpu_mlp.backends.cuda.device import Device, blocks_for
 from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
 from gpu_mlp.backends.cuda.row_block import (
+    MOST_WARPS,
     UNITS_PER_WARP,
     pass_formulas,
     upload_table,
     weight_strides,
 )
-from gpu_mlp.backends.cuda.sweeper import MOST_WARPS
 from gpu_mlp.backends.cuda.vectors import THREADS, map_vectors, sum_vectors
 from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.protocol import Array, Sweep, SweepSetup

@@ -6,12 +6,19 @@ from math import prod
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
-from gpu_mlp.backends.cuda.device import Device
+from gpu_mlp.backends.cuda.device import Device, blocks_for
+from gpu_mlp.backends.cuda.programs import WARP
 from gpu_mlp.backends.protocol import Array, Rows, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.parsing import Formula
 
 UNITS_PER_WARP = 16
+MOST_WARPS = 16
+
+
+def team_threads(architecture: Architecture) -> int:
+    """For a block that is one team."""
+    return WARP * min(blocks_for(max(architecture.sizes[1:]), UNITS_PER_WARP), MOST_WARPS)
 
 
 def pass_formulas(setup: SweepSetup) -> tuple[tuple[str, Formula], ...]:

@@ -8,8 +8,8 @@ from gpu_mlp.backends.cuda.device import Device, blocks_for
 from gpu_mlp.backends.cuda.products import Products
 from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
 from gpu_mlp.backends.cuda.row_block import (
-    UNITS_PER_WARP,
     pass_formulas,
+    team_threads,
     upload_table,
     weight_strides,
 )
@@ -19,7 +19,6 @@ from gpu_mlp.backends.protocol import Array, Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.arithmetic import unchanged
 
-MOST_WARPS = 16
 LONG_BLOCK = 2  # Chunks. Long blocks reuse each weight; short ones spread few rows over the GPU.
 DUAL_TILE = 32
 
@@ -49,8 +48,7 @@ class CudaSweeper:
         shape = n_networks, self._pass_blocks * self._block_chunks, *block_shape[1:]
         self._tapes = device.cupy.empty(shape, architecture.dtype)
 
-        widest = max(architecture.sizes[1:])
-        self._threads = WARP * min(blocks_for(widest, UNITS_PER_WARP), MOST_WARPS)
+        self._threads = team_threads(architecture)
         self._products: dict[Wanted, Products] = {}
         self._narrowed: dict[str, Array] = {}
 

@@ -1,4 +1,6 @@
-"""The launcher for kernels/epoch.cu."""
+"""The launcher for kernels/epoch.cu, which leaves large networks' batches to stages.py."""
+
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from gpu_mlp.backends.cuda.row_block import (
     upload_table,
     weight_strides,
 )
+from gpu_mlp.backends.cuda.stages import BatchStages
 from gpu_mlp.backends.cuda.vectors import sum_vectors
 from gpu_mlp.backends.learner import Learner, Rule
 from gpu_mlp.backends.protocol import Array, SweepSetup
@@ -19,6 +22,9 @@ from gpu_mlp.formulas.rules import MOST_NUMBERS, n_memories
 
 MOST_WARPS = 8
 ROUNDS_ALONE = 2  # A block would sooner take this many rounds of rows than wait for other blocks.
+# A block of the fused epoch rewrites a whole gradient every few rows. From so many weights, that
+# costs more than a batch's launches do. The limit is an estimate.
+STAGED_WEIGHTS = 2**13
 
 
 def no_rule(self: None, w: float, g: float) -> float:
@@ -44,6 +50,11 @@ class CudaTrainer:
         affordable = setup.tape_bytes // (n_networks * layout.n_weights * dtype.itemsize)
         n_parts = min(n_rounds, device.n_multiprocessors // n_networks, affordable)
         self._n_parts = 1 if self._alone or n_rounds <= ROUNDS_ALONE else max(n_parts, 1)
+        program, self._stages = partial(_program, setup, learner), None
+        in_batches = learner.batch_size < len(setup.rows.inputs)
+        if in_batches and not self._alone and layout.n_weights >= STAGED_WEIGHTS:
+            self._stages, self._n_parts = BatchStages(device, setup, learner, program), 1
+            self._run_batch = device.replayable(self._stages.run_batch)
         shape = n_networks, self._n_parts
         self._tapes = cupy.empty((*shape, n_teams, layout.n_features, CHUNK_ROWS), dtype)
         self._partials = cupy.empty((*shape, layout.n_weights), dtype)
@@ -55,37 +66,24 @@ class CudaTrainer:
             self._scratch = cupy.empty(
                 n_residuals * (2 * len(least_squares.members) + 2 + n_residuals)
             )
-        self._kernel = self._program()
+        options = ", ".join("true" if each else "false" for each in (learner.gains, least_squares))
+        self._kernel = program("epoch.cu", f"run_epoch<{options}>")
 
     def run_epoch(self, order: Array, factors: Array | None, loss: Array, where: Array) -> None:
-        self._losses.fill(0)
-        self._counters.fill(0)
-        self._launch(self._n_parts, order, factors, self._partials, where)
-        sum_vectors(self._device, unchanged, self._losses, out=loss[None], where=where)
+        if self._stages is None:
+            self._losses.fill(0)
+            self._counters.fill(0)
+            self._launch(self._n_parts, order, factors, self._partials, where)
+        else:
+            self._stages.begin_epoch(order, factors, where)
+            for _ in range(0, len(order), self._learner.batch_size):
+                self._run_batch()
+        losses = self._losses if self._stages is None else self._stages.losses
+        sum_vectors(self._device, unchanged, losses, out=loss[None], where=where)
 
     def update(self, gradient: Array, where: Array) -> None:
         n_parts = 1 if self._alone else blocks_for(gradient.shape[1], self._threads)
         self._launch(n_parts, None, None, gradient, where)
-
-    def _program(self) -> Program:
-        learner = self._learner
-        rule, gain_rule = (
-            each.formula if each else no_rule for each in (learner.rule, learner.gains)
-        )
-        options = ", ".join(
-            "true" if each else "false" for each in (learner.gains, learner.least_squares)
-        )
-        return Program(
-            "epoch.cu",
-            f"run_epoch<{options}>",
-            C_TYPES[self._tapes.dtype],
-            (*pass_formulas(self._setup), ("rule_formula", rule), ("gain_formula", gain_rule)),
-            (
-                ("MOST_NUMBERS", MOST_NUMBERS),
-                ("N_MEMORIES", n_memories(rule)),
-                ("N_GAIN_MEMORIES", n_memories(gain_rule)),
-            ),
-        )
 
     def _launch(
         self,
@@ -115,6 +113,21 @@ class CudaTrainer:
             where, self._tapes, partials, self._losses, self._counters, self._scratch,
             self._team_threads,
         )  # fmt: skip
+
+
+def _program(setup: SweepSetup, learner: Learner, file: str, kernel: str) -> Program:
+    rule, gain_rule = (each.formula if each else no_rule for each in (learner.rule, learner.gains))
+    return Program(
+        file,
+        kernel,
+        C_TYPES[setup.architecture.dtype],
+        (*pass_formulas(setup), ("rule_formula", rule), ("gain_formula", gain_rule)),
+        (
+            ("MOST_NUMBERS", MOST_NUMBERS),
+            ("N_MEMORIES", n_memories(rule)),
+            ("N_GAIN_MEMORIES", n_memories(gain_rule)),
+        ),
+    )
 
 
 def _arrays_of(rule: Rule | None) -> tuple[Array, ...]:
