@@ -201,8 +201,20 @@ class Backend(Protocol):
     ) -> None:
         """Like `map`, but write (or `add`) the sum of each result to `out`, (n_results, K)."""
 
+    def largest(self, vectors: Array, out: Array) -> None:
+        """Write each network's largest entry to scalars."""
+
+    def sum_columns(self, tables: Array, out: Array, where: Array) -> None:
+        """Sum (K, N, M), of either dtype, to float64 (K, M)."""
+
+    def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
+        """Add factor table^T table to the lower triangle, where the scalar factor is not 0."""
+
     def apply(self, formula: Formula, *tables: Array) -> None:
         """Call a formula of records once per network. A table is (n_fields, K)."""
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Speed up `work`, which makes the same calls to this backend every time."""
+        """Speed up `work`, which makes the same calls every time, and never allocates or waits.
+
+        Besides this backend's methods, it may assign to arrays, and use ufuncs with `out`.
+        """

@@ -75,6 +75,16 @@ class CpuBackend:
         ]
         np.copyto(out, out + totals if add else totals, where=_chosen(where, 1))
 
+    def largest(self, vectors: Array, out: Array) -> None:
+        vectors.max(axis=1, out=out)
+
+    def sum_columns(self, tables: Array, out: Array, where: Array) -> None:
+        np.copyto(out, tables.sum(axis=1, dtype=np.float64), where=_chosen(where, 2))
+
+    def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
+        for network in factors.nonzero()[0]:
+            matrix[network] += factors[network] * (tables[network].T @ tables[network])
+
     def apply(self, formula: Formula, *tables: Array) -> None:
         if tables[0].shape[1] >= MANY_NETWORKS and len(tables) == 2:
             rows = [table.T.copy() for table in tables]

@@ -11,6 +11,7 @@ from gpu_mlp.backends.cuda.cholesky import make_cholesky
 from gpu_mlp.backends.cuda.device import Device
 from gpu_mlp.backends.cuda.recurrence import CudaRecurrence, carry
 from gpu_mlp.backends.cuda.sweeper import CudaSweeper
+from gpu_mlp.backends.cuda.tables import add_gram, find_largest, sum_columns
 from gpu_mlp.backends.cuda.trainer import CudaTrainer
 from gpu_mlp.backends.cuda.vectors import apply_to_records, map_vectors, sum_vectors
 from gpu_mlp.backends.feedback import Feedback
@@ -73,6 +74,15 @@ class CudaBackend:
         self, formula: Formula, *operands: Array, out: Array, where: Array | None, add: bool = False
     ) -> None:
         sum_vectors(self._device, formula, *operands, out=out, where=where, add=add)
+
+    def largest(self, vectors: Array, out: Array) -> None:
+        find_largest(self._device, vectors, out)
+
+    def sum_columns(self, tables: Array, out: Array, where: Array) -> None:
+        sum_columns(self._device, tables, out, where)
+
+    def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
+        add_gram(self._device, tables, factors, matrix)
 
     def apply(self, formula: Formula, *tables: Array) -> None:
         apply_to_records(self._device, formula, *tables)
