@@ -1,5 +1,7 @@
 """Launchers for kernels/cholesky.cu, and cuSOLVER for large matrices."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpu_mlp.backends.cuda.device import Device, blocks_for
@@ -101,11 +103,17 @@ class LibraryCholesky:
         self._accept(out, where)
 
     def inverse_diagonal(self, out: Array, where: Array) -> None:
+        diagonal = self._inverse.reshape(-1)[:: self._size + 1]
         for factor, solution in zip(self._factors, self._solutions, strict=True):
-            inverse = self._device.cupy.eye(self._size)
-            self._substitute(factor, inverse)
-            solution[...] = inverse.diagonal()
+            self._inverse.fill(0)
+            diagonal.fill(1)
+            self._substitute(factor, self._inverse)
+            solution[...] = diagonal
         self._accept(out, where)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return self._device.cupy.empty((self._size, self._size))
 
     def _substitute(self, factor: Array, sides: Array) -> None:
         cusolver, handle = self._device.cusolver()
