@@ -47,7 +47,7 @@ class DampedStep(ABC):
     def __init__(self, objective: Objective, *, resident: bool) -> None:
         self._objective, self._backend = objective, objective.backend
         self._sweeper = objective.new_sweeper(curvature=True, resident=resident)
-        self.replayable = not objective.terms
+        self.replayable = True
         self.gradient = objective.new_vectors()  # r, as of the last `solve`.
 
     def largest_curvatures(self, weights: Array) -> np.ndarray:
@@ -73,6 +73,14 @@ class DampedStep(ABC):
         """The trace of (A + ridge)^-1 A, for the A of the last `solve`."""
 
 
+def damped_share(inverse: float, damping: float) -> float:
+    return 1 - damping * inverse
+
+
+def ridged_share(inverse: float, damping: float, ridge: float) -> float:
+    return damped_share(inverse, damping + ridge)
+
+
 class FactorisedStep(DampedStep):
     def __init__(self, objective: Objective, *, dual: bool) -> None:
         super().__init__(objective, resident=dual)
@@ -81,16 +89,21 @@ class FactorisedStep(DampedStep):
         self._matrix = self._backend.xp.zeros((problem.n_networks, size, size))
         self._cholesky = self._backend.cholesky(problem.n_networks, size)
         self._right_side = self._backend.xp.zeros((problem.n_networks, size))
+        self._token, self._trace = self._backend.xp.zeros((2, problem.n_networks))
 
     def _token_damping(self) -> Array:
         """Far under the ridge; it stands in for one where weights are exempt, as a shortcut is."""
         share = 1e-3 if self._objective.problem.architecture.shortcut else 1e-9
-        return share * self._objective.ridge_by_part.max(axis=1)
+        self._backend.largest(self._objective.ridge_by_part, out=self._token)
+        self._token *= share
+        return self._token
 
-    def _trace_left(self, added: Array, where: Array) -> Array:
+    def _trace_left(self, *added: Array, where: Array) -> Array:
         """The trace of (matrix + diag(added))^-1 matrix, that sum being the last factorised."""
         self._cholesky.inverse_diagonal(self._right_side, where)
-        return (1 - added * self._right_side).sum(axis=1)
+        term = damped_share if len(added) == 1 else ridged_share
+        self._backend.sum(term, self._right_side, *added, out=self._trace[None], where=where)
+        return self._trace
 
 
 class PrimalStep(FactorisedStep):
@@ -121,7 +134,7 @@ class PrimalStep(FactorisedStep):
         self._cholesky.factorise(
             self._matrix, damping, objective.ridge, objective.problem.masks, where
         )
-        return self._trace_left(objective.ridge + damping[:, None], where)
+        return self._trace_left(damping, objective.ridge, where=where)
 
     def _linearise(self, weights: Array, damping: Array, moved: Array) -> None:
         self._sweeper.run(Sweep(weights, moved, gradient=self.gradient, matrix=self._matrix))
@@ -201,7 +214,7 @@ class DualStep(FactorisedStep):
         ridges = self._objective.ridge_by_part
         self._backend.map(shrinkage, damping, ridges, out=self._shrink, where=where)
         self._factorise(changed=where, where=where)
-        return self._trace_left(damping[:, None], where)
+        return self._trace_left(damping, where=where)
 
     def _factorise(self, changed: Array, where: Array) -> None:
         self._sweeper.dual_matrix(self._shrink, self._matrix, changed)

@@ -8,14 +8,17 @@ Cross-entropy has no noise to estimate. Rows of zero weight do not count towards
 count once, so that the units of the row weights do not matter.
 """
 
-from dataclasses import replace
+import sys
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array, Rows
+from gpu_mlp.backends.records import Records
+from gpu_mlp.formulas.arithmetic import clip, product, total, unchanged
 from gpu_mlp.model.arrays import namespace
 from gpu_mlp.model.damped_step import DampedStep
-from gpu_mlp.model.objective import Objective
+from gpu_mlp.model.objective import Objective, penalty
 from gpu_mlp.model.problem import EvidenceSettings, Problem
 
 FIRST_RIDGE = {False: 0.01, True: 1.0}  # By whether the loss is cross-entropy.
@@ -24,6 +27,7 @@ MOST_CHANGE = 10  # Of the ridge, in one estimate.
 # Of one output's noise variance to another's. A steeper ratio leaves LM with tiny steps.
 LEAST_NOISE_RATIO = 1e-4
 TINY = 1e-100
+LARGEST = sys.float_info.max
 
 
 def with_evidence(problem: Problem, settings: EvidenceSettings) -> Problem:
@@ -38,81 +42,181 @@ def with_evidence(problem: Problem, settings: EvidenceSettings) -> Problem:
     )
 
 
+@dataclass
+class Estimate:
+    """One network's scalars."""
+
+    total_weight: float
+    most_ridge: float
+    factor: float
+    n_exempt: float  # Weights that do not decay.
+    has_noise: float
+    ridge: float
+    weight_decay: float = 0.0
+    n_targets: float = 0.0
+    label_weight: float = 0.0  # It stands in for the noise under cross-entropy.
+    steps: float = 0.0
+    effective_weights: float = 1.0
+    due: float = 0.0
+    trace: float = 0.0  # This estimate's gamma, S and |w|^2.
+    loss_sum: float = 0.0
+    squares: float = 0.0
+
+
+def revise(estimate: Estimate) -> None:
+    """A failed factorisation gives NaN; the last estimate then stands."""
+    if estimate.due:
+        if abs(estimate.trace) <= LARGEST:
+            estimate.effective_weights = estimate.trace
+        gamma, noise, old = estimate.effective_weights, estimate.label_weight, estimate.ridge
+        if estimate.has_noise:
+            spare = clip(estimate.n_targets - gamma, 1e-12 * estimate.n_targets, LARGEST)
+            noise = estimate.loss_sum / (spare + TINY)
+        decayed = clip(gamma - estimate.n_exempt, TINY, LARGEST)
+        ridge = estimate.factor * noise * decayed / (estimate.squares + TINY)
+        ridge = clip(clip(ridge, old / MOST_CHANGE, old * MOST_CHANGE), TINY, estimate.most_ridge)
+        if ridge <= LARGEST:
+            estimate.ridge = ridge
+    estimate.weight_decay = estimate.ridge / (2 * estimate.total_weight)
+
+
+def if_zero(flag: float, x: float) -> float:
+    return flag * (x == 0)
+
+
+def if_finite(flag: float, x: float) -> float:
+    return flag * (x <= LARGEST)
+
+
+def quotient(x: float, y: float) -> float:
+    return x / y
+
+
+def unit_variance(loss_sum: float, precision: float, total_given: float) -> float:
+    return loss_sum / precision / (total_given + TINY)
+
+
+def noise_floor(largest: float) -> float:
+    return LEAST_NOISE_RATIO * largest + TINY
+
+
 class Evidence:
-    """Changes the objective's ridge and output weights in place, without waiting for the device."""
+    """Changes the objective's ridge and output weights in place, and reports the decay.
 
-    def __init__(self, objective: Objective, step: DampedStep, settings: EvidenceSettings) -> None:
-        self._objective, self._step, self._factor = objective, step, settings.factor
-        problem, xp = objective.problem, objective.backend.xp
-        rows, architecture = problem.rows, problem.architecture
-        self._xp, self._totals = xp, xp.asarray(problem.total_weights)
+    After its first call, `update` neither allocates nor waits for the device.
+    """
+
+    def __init__(
+        self, objective: Objective, step: DampedStep, settings: EvidenceSettings, progress: Records
+    ) -> None:
+        self._objective, self._step, self._progress = objective, step, progress
+        problem, xp, self._backend = objective.problem, objective.backend.xp, objective.backend
+        architecture, by_network = problem.architecture, xp.ones((problem.n_networks, 1))
         self._has_noise = problem.loss.name != "cross_entropy"
-        self._most_ridge = xp.asarray(2 * problem.total_weights * settings.most_weight_decay)
-        self._n_exempt = architecture.shortcut * architecture.n_inputs * architecture.n_outputs
+        n_exempt = architecture.shortcut * architecture.n_inputs * architecture.n_outputs
+        shared = settings.factor, n_exempt, self._has_noise
+        self._estimates = estimates = Records(
+            self._backend,
+            [
+                Estimate(weight, 2 * weight * settings.most_weight_decay, *shared, ridge)
+                for weight, ridge in zip(problem.total_weights, objective.first_ridge, strict=True)
+            ],
+        )
 
-        given = rows.output_weights
+        given = problem.rows.output_weights
         self._given = xp.ones((1, 1, architecture.n_outputs)) if given is None else given.copy()
-        tallies = problem.sum_over_rows(_tally) * xp.ones((problem.n_networks, 1))
-        n_used, self._counts = tallies[0, :, 0], tallies[1]
-        self._mean_given = tallies[2] / (self._counts + TINY)
+        n_used, counts, self._total_given = problem.sum_over_rows(_tally) * by_network
+        estimates["n_targets"][...] = counts.sum(axis=1)
         # Weights over 1 are counts of labels, each of which is evidence.
-        self._label_weight = xp.minimum(self._totals / n_used, 1)
+        estimates["label_weight"][...] = xp.minimum(estimates["total_weight"] / n_used[:, 0], 1)
+        self._counted = objective.decayed * (by_network if problem.masks is None else problem.masks)
+        self._precisions, self._variances = xp.ones(counts.shape), xp.ones(counts.shape)
+        self._balance = Balance(objective) if problem.balances_outputs else None
+        self._revised = xp.zeros((problem.n_networks, 1))
 
-        self.memory = {
-            "steps": xp.zeros(problem.n_networks),
-            "ridge": xp.asarray(objective.first_ridge.copy()),
-            "effective_weights": xp.ones(problem.n_networks),
-            "precisions": xp.ones(self._counts.shape),
-        }
-
-    def update(self, weights: Array, running: Array) -> Array:
-        """Estimate afresh where it is due, with the last step's curvature. Return where it was."""
-        xp, memory, objective = self._xp, self.memory, self._objective
-        memory["steps"] += running
-        due = running * (memory["steps"] % PERIOD == 0)
-        self._keep("effective_weights", self._step.effective_weights(weights, due), due)
-        gamma, noise = memory["effective_weights"], self._label_weight
-        if self._has_noise:
-            noise = self._estimate_noise(weights, gamma, due)
-        free = weights if objective.problem.masks is None else weights * objective.problem.masks
-        squares = (objective.decayed * free * free).sum(axis=1)
-        ridge = self._factor * noise * xp.maximum(gamma - self._n_exempt, TINY) / (squares + TINY)
-        ridge = ridge.clip(memory["ridge"] / MOST_CHANGE, memory["ridge"] * MOST_CHANGE)
-        self._keep("ridge", xp.minimum(xp.maximum(ridge, TINY), self._most_ridge), due)
-        self._apply()
-        return due
+        self.memory = {name: estimates[name] for name in ("steps", "ridge", "effective_weights")}
+        self.memory["precisions"] = self._precisions
 
     def begin(self, weights: Array) -> None:
         """Take up `memory`. Where there is none, the starting errors weight the outputs."""
-        if self._objective.problem.balances_outputs:
+        steps = self._estimates["steps"]
+        self._phases = set((self._backend.download(steps) % PERIOD).tolist())
+        if self._balance is not None:
             self._apply()
-            fresh = 1.0 * (self.memory["steps"] == 0)
-            self._estimate_noise(weights, 0 * fresh, fresh)
+            self._rebalance(self._balance, weights, 1.0 * (steps == 0))
         self._apply()
 
+    def look_ahead(self) -> bool:
+        """Whether any estimate may fall due in the coming step. The host counts along."""
+        self._phases = {(phase + 1) % PERIOD for phase in self._phases}
+        return 0 in self._phases
+
+    def update(self, weights: Array) -> Array | None:
+        """Count a step, and estimate with its curvature where that is due. Return where, if any."""
+        backend, estimates, running = self._backend, self._estimates, self._progress["running"]
+        steps, due, loss_sum = estimates["steps"], estimates["due"], estimates["loss_sum"]
+        backend.map(total, steps, running, out=steps[:, None], where=None)
+        if 0 not in self._phases:
+            return None
+        backend.xp.remainder(steps, PERIOD, out=due)
+        backend.map(if_zero, running, due, out=due[:, None], where=None)
+        trace = self._step.effective_weights(weights, due)
+        backend.map(unchanged, trace, out=estimates["trace"][:, None], where=due)
+        if self._balance is not None:
+            self._rebalance(self._balance, weights, due)
+        elif self._has_noise:
+            self._objective.output_losses(weights, loss_sum[:, None], due)
+        backend.sum(penalty, weights, self._counted, out=estimates["squares"][None], where=due)
+        self._apply()
+        return due
+
     def _apply(self) -> None:
-        self._objective.set_ridge(self.memory["ridge"])
-        if self._objective.problem.balances_outputs:
-            weights = self._given * self.memory["precisions"][:, None]
-            self._objective.problem.rows.output_weights[...] = weights  # type: ignore[index]
+        backend, estimates = self._backend, self._estimates
+        backend.apply(revise, estimates.table)
+        decays = self._progress["weight_decay"][:, None]
+        backend.map(unchanged, estimates["weight_decay"], out=decays, where=None)
+        self._objective.set_ridge(estimates["ridge"])
+        if self._balance is not None:
+            output_weights = self._objective.problem.rows.output_weights
+            backend.xp.multiply(self._given, self._precisions[:, None], out=output_weights)
 
-    def weight_decays(self) -> Array:
-        return self.memory["ridge"] / (2 * self._totals)
+    def _rebalance(self, balance: "Balance", weights: Array, due: Array) -> None:
+        """Revise the outputs' precisions, and find S as they will weight it."""
+        backend, precisions, variances = self._backend, self._precisions, self._variances
+        sums = balance.sums
+        self._objective.output_losses(weights, sums, due)
+        backend.map(unit_variance, sums, precisions, self._total_given, out=variances, where=due)
+        backend.map(quotient, sums, precisions, out=sums, where=due)
+        mean = balance.floor_and_average(variances)
+        backend.map(if_finite, due, mean, out=self._revised, where=None)
+        backend.map(quotient, mean, variances, out=precisions, where=self._revised[:, 0])
+        backend.sum(product, sums, precisions, out=self._estimates["loss_sum"][None], where=due)
 
-    def _estimate_noise(self, weights: Array, gamma: Array, due: Array) -> Array:
-        """The noise variance at unit weight, once the outputs are weighted by their precisions."""
-        xp, counts = self._xp, self._counts
-        sums = self._objective.output_losses(weights, due) / self.memory["precisions"]
-        spare = xp.maximum(1 - gamma / counts.sum(axis=1), 1e-12)[:, None] * counts + TINY
-        if self._objective.problem.balances_outputs:
-            variances = _floored(sums / (spare * self._mean_given + TINY))
-            self._keep("precisions", _geometric_mean(variances)[:, None] / variances, due[:, None])
-        return (sums * self.memory["precisions"]).sum(axis=1) / spare.sum(axis=1)
 
-    def _keep(self, name: str, values: Array, due: Array) -> None:
-        """A failed factorisation gives NaN; the last estimate then stands."""
-        wanted = (due != 0) & self._xp.isfinite(values)
-        self.memory[name][...] = self._xp.where(wanted, values, self.memory[name])
+class Balance:
+    """Puts several outputs on one footing, so that halving any one's error counts alike."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, problem, xp = objective, objective.problem, objective.backend.xp
+        self.sums, self._logs = xp.ones((2, problem.n_networks, problem.architecture.n_outputs))
+        self._mean = xp.ones(problem.n_networks)
+
+    def evaluate(self, weights: Array, *, loss: Array, where: Array) -> None:
+        """Write S, with each output at its best weight."""
+        self._objective.output_losses(weights, self.sums, where)
+        mean = self.floor_and_average(self.sums)
+        self._objective.backend.xp.multiply(mean, self.sums.shape[1], out=loss)
+
+    def floor_and_average(self, variances: Array) -> Array:
+        """Raise each network's least variances in place, and return the geometric means."""
+        backend, xp, mean = self._objective.backend, self._objective.backend.xp, self._mean
+        backend.largest(variances, out=mean)
+        backend.map(noise_floor, mean, out=mean[:, None], where=None)
+        xp.maximum(variances, mean[:, None], out=variances)
+        xp.log(variances, out=self._logs)
+        backend.sum(unchanged, self._logs, out=mean[None], where=None)
+        mean /= variances.shape[1]
+        return xp.exp(mean, out=mean)
 
 
 def _tally(rows: Rows) -> Array:
@@ -124,19 +228,3 @@ def _tally(rows: Rows) -> Array:
         used = used.sum(axis=1)[:, None]
     terms = given >= 0, given != 0, given
     return xp.stack([(used[:, :, None] * term).sum(axis=1) for term in terms])
-
-
-def balanced_loss(objective: Objective, weights: Array, where: Array) -> Array:
-    """S with each output at its best weight, so that halving any one's error counts alike."""
-    sums = objective.output_losses(weights, where)
-    return sums.shape[1] * _geometric_mean(_floored(sums))
-
-
-def _floored(variances: Array) -> Array:
-    floor = LEAST_NOISE_RATIO * variances.max(axis=1)[:, None] + TINY
-    return namespace(variances).maximum(variances, floor)
-
-
-def _geometric_mean(values: Array) -> Array:
-    xp = namespace(values)
-    return xp.exp(xp.log(values).sum(axis=1) / values.shape[1])

@@ -44,8 +44,8 @@ class Objective:
             self.set_ridge(xp.asarray(self.first_ridge))
 
     def set_ridge(self, ridges: Array) -> None:
-        self.ridge[...] = ridges[:, None] * self.decayed
-        self.ridge_by_part[...] = ridges[:, None] * self._parts
+        self.backend.xp.multiply(ridges[:, None], self.decayed, out=self.ridge)
+        self.backend.xp.multiply(ridges[:, None], self._parts, out=self.ridge_by_part)
 
     def new_vectors(self) -> Array:
         return self.backend.xp.zeros((self.problem.n_networks, self.problem.architecture.n_weights))
@@ -72,15 +72,15 @@ class Objective:
 
     def row_losses(self, weights: Array) -> Array:
         """Each row's share of S, (K, N)."""
-        return self._entry_losses(weights, None).sum(axis=2, dtype=np.float64)
+        self._sweeper.run(Sweep(weights, outputs=self._entry_losses))
+        return self._entry_losses.sum(axis=2, dtype=np.float64)
 
-    def output_losses(self, weights: Array, where: Array) -> Array:
-        """Each output's share of S, (K, M)."""
-        if self.problem.architecture.n_outputs > 1:
-            return self._entry_losses(weights, where).sum(axis=1, dtype=np.float64)
-        loss = self.backend.xp.zeros(self.problem.n_networks)
-        self._sweeper.run(Sweep(weights, where, loss=loss))
-        return loss[:, None]
+    def output_losses(self, weights: Array, out: Array, where: Array) -> None:
+        """Write each output's share of S, (K, M)."""
+        if self.problem.architecture.n_outputs == 1:
+            return self._sweeper.run(Sweep(weights, where, loss=out[:, 0]))
+        self._sweeper.run(Sweep(weights, where, outputs=self._entry_losses))
+        self.backend.sum_columns(self._entry_losses, out, where)
 
     def normal_equations(self, weights: Array, sweeper: Sweeper) -> tuple[Array, Array]:
         """One network's whole symmetric A, and r."""
@@ -133,10 +133,9 @@ class Objective:
     def _sweeper(self) -> Sweeper:
         return self.new_sweeper(curvature=False)
 
-    def _entry_losses(self, weights: Array, where: Array | None) -> Array:
-        losses = self.problem.new_entry_losses()
-        self._sweeper.run(Sweep(weights, where, outputs=losses))
-        return losses
+    @cached_property
+    def _entry_losses(self) -> Array:
+        return self.problem.new_entry_losses()
 
 
 def _with_own_output_weights(problem: Problem) -> Rows:

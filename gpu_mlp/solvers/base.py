@@ -52,6 +52,8 @@ class Run:
     stacked: bool = True  # The memory is fixed arrays with an axis of networks.
     replayable: bool = False  # The tick makes the same backend calls every time, and never waits.
     begin: Callable[[], None] = lambda: None  # Called before the first tick, with memory filled in.
+    # Called before each tick. Ticks need make the same calls only where it returns the same.
+    choose_tick: Callable[[], bool] = lambda: False
 
 
 class Solver(Storable, BaseEstimator, ABC):

@@ -129,21 +129,27 @@ class LM(Solver):
         memory = {name: state[name] for name in ("damping", "growth", "most_damping")}
         if problem.evidence is None:
             return Run(tick, memory, replayable=step.replayable)
-        evidence = Evidence(objective, step, problem.evidence)
-        trial_step = backend.replayable(tick) if step.replayable else tick
+        evidence = Evidence(objective, step, problem.evidence, progress)
 
         def begin() -> None:
             evidence.begin(weights)
             report(None)
 
         def tick_with_evidence() -> None:
-            trial_step()
-            changed = evidence.update(weights, running)
-            report(changed)
-            stale[...] = moved + changed > 0
-            progress["weight_decay"][...] = evidence.weight_decays()
+            tick()
+            if (changed := evidence.update(weights)) is None:
+                backend.map(unchanged, moved, out=stale[:, None], where=None)
+            else:
+                report(changed)
+                backend.xp.maximum(moved, changed, out=stale)
 
-        return Run(tick_with_evidence, memory | evidence.memory, begin=begin)
+        return Run(
+            tick_with_evidence,
+            memory | evidence.memory,
+            replayable=step.replayable,
+            begin=begin,
+            choose_tick=evidence.look_ahead,
+        )
 
     def _first_state(self, total_weight: float, curvature: float) -> "State":
         damping = self.damping or FIRST_DAMPING * (curvature if self.schedule == "nielsen" else 1)

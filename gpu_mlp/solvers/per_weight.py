@@ -164,9 +164,7 @@ class EpochSolver(Solver):
         gradient, narrow_gradient = objective.new_vectors(), learner.weights.copy()
         objective.evaluate(weights, loss=loss, gradient=gradient if whole else None)
         backend.apply(report_start, tally.table, progress.table)
-        return Run(
-            full_batch_step if whole else epoch, memory, replayable=whole and not objective.terms
-        )
+        return Run(full_batch_step if whole else epoch, memory, replayable=whole)
 
     def _with_rate(self, *, online: bool) -> Self:
         solver: Any = copy(self)

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.model.batching import Batching
-from gpu_mlp.model.evidence import balanced_loss
+from gpu_mlp.model.evidence import Balance
 from gpu_mlp.model.objective import Objective
 from gpu_mlp.solvers.base import Progress, Solver
 from gpu_mlp.training.checkpoints import Checkpoints, Snapshot
@@ -57,7 +57,7 @@ class TrainingLoop:
         self._plan, self._validation, self._first_network = plan, validation, first_network
         self._backend = backend = objective.backend
         solver, problem = plan.solver, objective.problem
-        self._balances_outputs = problem.balances_outputs
+        self._balance = Balance(validation) if validation and problem.balances_outputs else None
         self._masks = (
             [None] * len(weights) if problem.masks is None else backend.download(problem.masks)
         )
@@ -93,11 +93,12 @@ class TrainingLoop:
 
     def run(self) -> list[TrainingResult]:
         plan = self._plan
-        tick = self._backend.replayable(self._tick) if self._run.replayable else self._tick
+        replay = self._backend.replayable if self._run.replayable else lambda work: work
+        ticks = replay(self._tick), replay(self._tick)
         bar = tqdm(total=self._max_iter, desc=plan.solver.name) if plan.settings.verbose else None
         try:
             while np.count_nonzero(self._reports[-1]["running"]):
-                tick()
+                ticks[self._run.choose_tick()]()
                 report = self._progress.download()
                 self._reports.append(report)
                 self._times.append(time.perf_counter() - plan.started)
@@ -169,8 +170,8 @@ class TrainingLoop:
         self._run.tick()
         if self._validation is not None:
             loss, moved = self._rules["validation_sum"], progress["moved"]
-            if self._balances_outputs:
-                loss[...] = balanced_loss(self._validation, self._weights, moved)
+            if self._balance is not None:
+                self._balance.evaluate(self._weights, loss=loss, where=moved)
             else:
                 self._validation.evaluate(self._weights, loss=loss, where=moved)
         backend.apply(apply_rules, self._rules.table, progress.table)
