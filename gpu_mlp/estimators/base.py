@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, Self
@@ -66,7 +67,10 @@ class BaseMLP(ReadingMLP):
         def fit_copy(model: Self, home: Backend) -> None:
             fresh = not (model.warm_start and hasattr(model, "networks_"))
             given = model._read_sample(home, model._open(X), y, sample_weight, fresh=fresh)
-            with checkpointing(model.checkpoint, model.checkpoint_interval) as checkpoints:
+            with (
+                checkpointing(model.checkpoint, model.checkpoint_interval) as checkpoints,
+                ExitStack() as stack,
+            ):
                 if checkpoints is not None and model.random_state is None:
                     model._seed = checkpoints.recall("seed", model._seed)
                 sample = model._canonical(given, groups, home)
@@ -78,6 +82,7 @@ class BaseMLP(ReadingMLP):
                     sample = sample[home.xp.argsort(sample.positions)]
                 task = model._task(sample, model.solver).with_run(checkpoint=checkpoints)
                 held = model._read_held(home, model._open(X_val), y_val)
+                task = stack.enter_context(task.uploaded(model.networks_))
                 try:
                     fit = model._fit(task, held, grouped=groups is not None)
                 except KeyboardInterrupt:

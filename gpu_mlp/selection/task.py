@@ -1,21 +1,26 @@
 """A training job that can be run again on other rows, networks or decays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.model.arrays import move, namespace, sum_rows
+from gpu_mlp.model.memory import available_bytes
 from gpu_mlp.model.network import Network
 from gpu_mlp.model.penalties import Penalty
 from gpu_mlp.model.problem import EvidenceSettings
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.solvers import Solver
+from gpu_mlp.training.choice import gpu_work
 from gpu_mlp.training.history import TrainingResult
 from gpu_mlp.training.train import train_together
+
+UPLOADED_SHARE = 0.25  # Of a GPU's available memory. Folds and errors take copies of the rows.
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,26 @@ class Task:
 
     def with_run(self, **keywords: Any) -> "Task":
         return replace(self, run=self.run | keywords)
+
+    @contextmanager
+    def uploaded(self, networks: Sequence[Network]) -> Iterator["Task"]:
+        """The task, with its rows on the GPU that will train these networks, if it has room.
+
+        A fit trains and predicts several times, each of which would otherwise upload them.
+        """
+        inputs, columns, first = self.sample.inputs, vars(self.sample).values(), networks[0]
+        backend, batch_size = CPU, self.run.get("batch_size", "auto")
+        if isinstance(inputs, np.ndarray):
+            work = gpu_work(self.solver, first.architecture, len(networks), len(inputs), batch_size)
+            backend = select_backend(first.device, multiply_adds=work)
+        if backend is CPU:
+            yield self
+            return
+        with backend.activate():
+            room = UPLOADED_SHARE * available_bytes(backend, self.run.get("memory_limit"))
+            fits = sum(each.nbytes for each in columns if each is not None) <= room
+            moved = (each if each is None or not fits else move(each, backend) for each in columns)
+            yield replace(self, sample=Sample(*moved))
 
     def loss_keywords(self, row_weights: Array | None = None) -> dict[str, Any]:
         """Those of `LossSettings`, for the sample's own row weights or for each network's."""
