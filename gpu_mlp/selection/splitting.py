@@ -76,11 +76,20 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     is_new[suspects] = (inputs[these] != inputs[previous]).any(axis=1) | (
         targets[these] != targets[previous]
     ).any(axis=1)
-    merged_weights = xp.bincount(xp.cumsum(is_new) - 1, weights[order])
+    merged_weights = _sum_runs(weights[order].astype(np.float64), xp.cumsum(is_new))[is_new]
     order, unit_hashes = order[is_new], keys[is_new] >> HALF
     units = xp.zeros(len(order), np.int64)
     units[1:] = xp.cumsum(unit_hashes[1:] != unit_hashes[:-1])
     return replace(sample[order], weights=merged_weights, units=units)
+
+
+def _sum_runs(values: Array, runs: Array) -> Array:
+    """Leave each run's sum in its first place. CuPy's `bincount` adds in no fixed order."""
+    reach = 1
+    while (together := runs[reach:] == runs[:-reach]).any():
+        values[:-reach] += together * values[reach:]
+        reach *= 2
+    return values
 
 
 def _numbered_in_place(sample: Sample, groups: Table | None, seed: int) -> Sample:
