@@ -54,7 +54,13 @@ def permutation(xp: ModuleType, n: int, rng: np.random.Generator) -> Array:
         values += offset
         values &= low_bits
         values ^= values >> np.uint32(n_bits // 2)
-    return values[xp.flatnonzero(values < n)].view(np.int32)
+    kept = values < n
+    if xp is np:
+        return values[np.flatnonzero(kept)].view(np.int32)
+    # CuPy's flatnonzero would wait for the device to count them. The others all land in slot 0.
+    slots = xp.empty(n + 1, np.int32)
+    slots[xp.cumsum(kept, dtype=np.int32) * kept] = values.view(np.int32)
+    return slots[1:]
 
 
 def emphasis_chances(xp: ModuleType, losses: Array) -> Array:
