@@ -75,19 +75,20 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
         probabilities = self.predict_proba(X)
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore"), select_backend("auto", data=X).activate():
             return namespace(probabilities).log(probabilities)
 
     @by_blocks
     def predict(self, X: Any) -> Array:
         """Each row's most probable class. Text labels come back on the host, wherever X is."""
         probabilities = self.predict_proba(X)
-        if self.multilabel_:
-            return (probabilities > 0.5).astype(np.int64)
-        winners = probabilities.argmax(axis=1)
-        if self.classes_.dtype.kind in "biuf":
-            return namespace(winners).asarray(self.classes_)[winners]
-        return self.classes_[move(winners, CPU)]
+        with select_backend("auto", data=X).activate():
+            if self.multilabel_:
+                return (probabilities > 0.5).astype(np.int64)
+            winners = probabilities.argmax(axis=1)
+            if self.classes_.dtype.kind in "biuf":
+                return namespace(winners).asarray(self.classes_)[winners]
+            return self.classes_[move(winners, CPU)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
