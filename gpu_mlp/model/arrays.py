@@ -74,7 +74,8 @@ def as_array(name: str, data: Any) -> Array:
     else:
         try:
             array = np.asarray(data)
-            array = array.astype(np.float64) if array.dtype == object else array
+            # Objects and long doubles, neither of which CuPy can hold.
+            array = array.astype(np.float64) if array.dtype.char in "Og" else array
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"{name} is not a table of numbers ({error}). "
