@@ -39,6 +39,10 @@ class Device:
         packed = tuple(np.int32(each) if isinstance(each, int) else each for each in arguments)
         kernel(grid, (threads,), packed)
 
+    def upload_shared(self, array: np.ndarray) -> Any:
+        """A copy for a cache. It has landed on return, so any stream may read it."""
+        return self.cupy.asarray(array, blocking=True)
+
     def cusolver(self) -> tuple[Any, int]:
         """CuPy's cuSOLVER bindings, and a handle."""
         self._library_calls += 1

@@ -108,4 +108,4 @@ def _upload_plan(
     terms = np.column_stack([pairs["first"][has_terms], pairs["second"][has_terms]])
     pairs["first"][has_terms], pairs["second"][has_terms] = np.arange(len(terms)), layout.one
     tables = (each.view(np.int32).reshape(len(each), -1) for each in (pairs, tiles))
-    return tuple(map(device.cupy.asarray, (*tables, order, terms)))
+    return tuple(map(device.upload_shared, (*tables, order, terms)))

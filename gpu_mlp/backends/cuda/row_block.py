@@ -40,4 +40,4 @@ def weight_strides(rows: Rows) -> tuple[int, int, int]:
 
 @lru_cache(maxsize=32)
 def upload_table(device: Device, architecture: Architecture, layout: TapeLayout) -> Array:
-    return device.cupy.asarray(np.concatenate([layout, *architecture.links], dtype=np.int32))
+    return device.upload_shared(np.concatenate([layout, *architecture.links], dtype=np.int32))
