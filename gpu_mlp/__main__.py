@@ -46,6 +46,9 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     for solver in ("adam", "adaptive_gain", "igls"):
         result = train(network, X, Y, solver, batch_size=9, max_iter=2, random_state=0)
         yield f"{solver} epochs", result.loss_curve
+    large = Network([3, 90, 90, 2], dtype=dtype, device=device, random_state=0)
+    result = train(large, *few, "adam", batch_size=8, max_iter=1, random_state=0)
+    yield "a large network's batches", result.loss_curve
     yield "closed-loop LM steps", closed_loop_losses(network, X, Y)
 
 
