@@ -7,21 +7,27 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.linalg import lapack
 
-from tests.emulator.arrays import DeviceArray, on_device, to_device
+from tests.emulator.arrays import UFUNC_KEYWORDS, DeviceArray, on_device, to_device
 from tests.emulator.kernels import RawModule
 from tests.emulator.machine import MACHINE
 
-LIKE_NUMPY = [
-    "arange", "argsort", "bincount", "concatenate", "cumsum", "eye", "searchsorted", "stack",
-    "flatnonzero", "isfinite", "log", "maximum", "ones", "setdiff1d", "sqrt", "where", "zeros",
-    "exp", "minimum", "isnan", "tril",
+# Each function, with the keywords that it may be given.
+LIKE_NUMPY = {
+    **dict.fromkeys(["eye", "ones", "searchsorted", "tril", "where", "zeros"], ()),
+    **dict.fromkeys(["arange", "cumsum"], ("dtype",)),
+    **dict.fromkeys(["concatenate", "stack"], ("axis",)),
+    "argsort": ("kind",),
+}
+UFUNCS = [
+    "exp", "isfinite", "isnan", "log", "maximum", "minimum", "multiply", "not_equal", "remainder",
+    "sqrt",
 ]  # fmt: skip
-globals().update({name: on_device(getattr(np, name)) for name in LIKE_NUMPY})
+for name, keywords in (LIKE_NUMPY | dict.fromkeys(UFUNCS, UFUNC_KEYWORDS)).items():
+    globals()[name] = on_device(getattr(np, name), keywords)
 
 __all__ = ["RawModule", "asarray", "ascontiguousarray", "cuda", "empty", "from_dlpack", "linalg"]
-__all__ += ["get_default_memory_pool", *LIKE_NUMPY]
+__all__ += ["bincount", "flatnonzero", "get_default_memory_pool", *LIKE_NUMPY, *UFUNCS]
 
-linalg = SimpleNamespace(eigh=lambda matrix: tuple(map(to_device, np.linalg.eigh(matrix.memory))))
 ndarray = DeviceArray
 MEMORY_BYTES = 2**32
 
@@ -30,12 +36,34 @@ def empty(shape, dtype=float):
     return DeviceArray(MACHINE.allocate(shape, dtype))
 
 
-def asarray(values):
+def flatnonzero(array):
+    MACHINE.note("synchronisations")  # For the result's length.
+    return on_device(np.flatnonzero)(array)
+
+
+def bincount(labels):
+    """Without weights, which CuPy adds by atomics, in an order that changes from run to run."""
+    MACHINE.note("synchronisations", 2)
+    return on_device(np.bincount)(labels)
+
+
+def _eigh(matrix):
+    MACHINE.note("library calls")
+    values, vectors = np.linalg.eigh(matrix.memory)
+    return to_device(values), to_device(np.asfortranarray(vectors))
+
+
+linalg = SimpleNamespace(eigh=_eigh)
+
+
+def asarray(values, *, blocking=False):
     if isinstance(values, DeviceArray):
         return values
     MACHINE.note("bytes uploaded", np.asarray(values).nbytes)
     array = to_device(values)
-    if MACHINE.stream is not None:
+    if blocking:
+        MACHINE.note("synchronisations")
+    elif MACHINE.stream is not None:
         MACHINE.stream.delay(array)
     return array
 
@@ -90,7 +118,22 @@ class Stream:
 
     def end_capture(self):
         launches, MACHINE.captured = MACHINE.captured, None
-        return SimpleNamespace(launch=lambda: [launch() for launch in launches])
+
+        def replay():
+            MACHINE.note("graphs")
+            for launch in launches:
+                launch()
+
+        return SimpleNamespace(launch=replay)
+
+
+@contextlib.contextmanager
+def _device(index):
+    MACHINE.n_activations += 1
+    try:
+        yield
+    finally:
+        MACHINE.n_activations -= 1
 
 
 def _at(address, kind, *shape):
@@ -112,7 +155,7 @@ def _potrs(handle, upper, size, n_sides, factor, stride, sides, side_stride, sta
 
 
 cuda = SimpleNamespace(
-    Device=contextlib.nullcontext,
+    Device=_device,
     Stream=Stream,
     get_current_stream=lambda: MACHINE.stream or Stream(non_blocking=False),
     cusolver=SimpleNamespace(dpotrf=_potrf, dpotrs=_potrs, dpotrf_bufferSize=lambda *_: 1),

@@ -86,7 +86,6 @@ class Kernel:
         values = [self._pack(*each) for each in zip(arguments, self._parameters, strict=True)]
 
         def launch():
-            MACHINE.counts["launches"] += 1
             pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
             failure = self._scheduler.launch(
                 self._library.entry, pointers, (ctypes.c_uint * 3)(*grid), threads, MACHINE.reversed
@@ -94,10 +93,7 @@ class Kernel:
             if failure:
                 raise RuntimeError(f"{self._name}: {failure.decode()}")
 
-        if MACHINE.captured is None:
-            launch()
-        else:
-            MACHINE.captured.append(launch)
+        MACHINE.enqueue(launch)
 
     def _pack(self, argument, parameter):
         if argument is None and parameter.startswith("*"):

@@ -16,6 +16,7 @@ class Machine:
         self.counts = Counter()
         self.captured = None  # The launches of a graph being captured.
         self.stream = None  # The current one, unless that is the default.
+        self.n_activations = 0  # With none, CuPy works on GPU 0, wherever the arrays are.
 
     def note(self, event, amount=1):
         """Count something that CUDA does not allow in a graph."""
@@ -23,9 +24,23 @@ class Machine:
             raise RuntimeError(f"{event} during stream capture")
         self.counts[event] += amount
 
+    def enqueue(self, work):
+        """Run a kernel, or keep it for the graph that is being captured."""
+
+        def launch():
+            self.counts["launches"] += 1
+            work()
+
+        if self.captured is not None:
+            return self.captured.append(launch)
+        self.counts["launches outside a graph"] += 1
+        launch()
+
     def allocate(self, shape, dtype):
         """An array full of NaN, with one end against pages that fault."""
         self.note("allocations")
+        if not self.n_activations:
+            self.note("allocations with no device chosen")
         n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
         span = (n_bytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         pages = np.frombuffer(mmap.mmap(-1, span + 2 * GUARD_BYTES), np.uint8)

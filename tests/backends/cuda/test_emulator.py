@@ -1,5 +1,7 @@
 """The emulator catches what it is there to catch, and stands in for the real CuPy."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -60,8 +62,52 @@ def test_everything_in_the_stand_in_exists_in_cupy(machine):
 
     for name in stand_in.__all__:
         assert hasattr(cupy, name), name
-    for name in arrays.METHODS | arrays.PROPERTIES:
+    for name in [*arrays.METHODS, *arrays.PROPERTIES]:
         assert hasattr(cupy.ndarray, name), name
     for module in ("device", "runtime"):  # cuSOLVER's bindings load only beside that library.
         for name in vars(getattr(stand_in.cuda, module)):
             assert hasattr(getattr(cupy.cuda, module), name), name
+    for name in stand_in.UFUNCS:
+        assert isinstance(getattr(cupy, name), cupy.ufunc), name
+    for name, keywords in (stand_in.LIKE_NUMPY | {"asarray": ("blocking",)}).items():
+        assert set(keywords) <= set(inspect.signature(getattr(cupy, name)).parameters), name
+    for name, keywords in arrays.METHODS.items():
+        signature = getattr(cupy.ndarray, name).__doc__.partition("\n")[0]  # As Cython writes it.
+        assert all(f"{keyword}=" in signature for keyword in keywords), name
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda xp, x: x + np.ones(2),
+        lambda xp, x: x * [1, 2],
+        lambda xp, x: x.fill([1, 2]),
+        lambda xp, x: x.max(initial=0),
+        lambda xp, x: xp.log(x, where=x > 0),
+        lambda xp, x: xp.argsort(x, kind="quicksort"),
+        lambda xp, x: xp.asarray(np.ones(2, np.longdouble)),
+        lambda xp, x: list(x[0]),
+    ],
+)
+def test_the_stand_in_refuses_what_cupy_does(machine, misuse):
+    xp = dispatch.select_backend("cuda").xp
+    with pytest.raises((TypeError, ValueError)):
+        misuse(xp, xp.ones(2))
+
+
+def test_a_graph_replays_work_in_place_and_holds_nothing_else(machine):
+    backend = dispatch.select_backend("cuda")
+    xp, x = backend.xp, backend.xp.ones((2, 2))
+    double = backend.replayable(lambda: xp.multiply(x, 2, out=x))
+    for _ in range(3):
+        double()
+    assert (x.get() == 8).all()
+    for work in (
+        lambda: x + 1,
+        lambda: np.matmul(x, x, out=x),
+        lambda: x.fill(x[0]),
+        x.get,
+        double,
+    ):
+        with pytest.raises(RuntimeError, match="during stream capture"):
+            backend.replayable(work)()

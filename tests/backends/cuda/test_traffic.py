@@ -1,58 +1,163 @@
 """What decides a GPU's speed, counted under the emulator."""
 
+import time
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
-from gpu_mlp import MLPRegressor, Network, train, train_together
+from gpu_mlp import (
+    MLPClassifier,
+    MLPRegressor,
+    Monotonic,
+    Network,
+    Smoothness,
+    WeightElimination,
+    train,
+    train_together,
+)
+from gpu_mlp.backends.cuda import cholesky, trainer
 from gpu_mlp.backends.dispatch import select_backend
+from gpu_mlp.backends.feedback import TAP, Feedback
+from gpu_mlp.model.closed_loop import ClosedLoopProblem
+from gpu_mlp.model.evidence import PERIOD
+from gpu_mlp.model.problem import pose_problem
+from gpu_mlp.solvers import LM
+from gpu_mlp.training.loop import TrainingLoop
+from gpu_mlp.training.settings import TrainingSettings
+from gpu_mlp.training.train import train_posed
 from tests.reference import make_data
 
+POINTS = np.random.default_rng(1).normal(size=(4, 3))
+PENALTIES = [WeightElimination(), Smoothness(1, points=POINTS), Monotonic(0, points=POINTS)]
 
-def counts_of_a_run(machine, n_rows, n_networks=1, max_iter=1, **options):
-    networks = [Network([3, 4, 1], device="cuda", random_state=seed) for seed in range(n_networks)]
+
+def fit(n_rows, n_networks=1, n_outputs=1, max_iter=6, *, validated=True, **options):
+    networks = [
+        Network([3, 4, n_outputs], device="cuda", random_state=k) for k in range(n_networks)
+    ]
     X, Y = make_data(networks[0], n_rows, np.random.default_rng(0))
-    machine.counts.clear()
-    results = train_together(
-        networks, X, Y, max_iter=max_iter, X_val=X[:5], Y_val=Y[:5], n_iter_no_change=99, **options
+    held = {"X_val": X[:5], "Y_val": Y[:5], "n_iter_no_change": 99} if validated else {}
+    train_together(networks, X, Y, max_iter=max_iter, **held, **options)
+
+
+def fit_closed_loop(n_rows):
+    network, options = (
+        Network([3, 4, 1], device="cuda", random_state=0),
+        TrainingSettings(max_iter=4),
     )
-    return machine.counts.copy(), max(result.n_trials for result in results)
+    X, Y = make_data(network, n_rows, np.random.default_rng(0))
+    problem = pose_problem(select_backend("cuda"), network.architecture, X, Y, options)
+    feedback = Feedback(np.array([(0, 0, 1)], TAP), np.array([0, 9, n_rows]))
+    closed = ClosedLoopProblem.closing(problem, feedback)
+    train_posed([network], closed, None, LM(), options, time.perf_counter())
 
 
-def counts_of_a_tick(machine, *arguments, **options):
-    counts_of_a_run(machine, *arguments, **options)  # The plan is uploaded only once.
-    short, few = counts_of_a_run(machine, *arguments, max_iter=1, **options)
-    long, many = counts_of_a_run(machine, *arguments, max_iter=6, **options)
-    return {event: count / (many - few) for event, count in (long - short).items()}
+@pytest.fixture
+def later_ticks(machine, monkeypatch):
+    """Calls a function that trains, and gives the counts of each tick after the first."""
+    totals = []
+    monkeypatch.setattr(
+        TrainingLoop, "_apply_host_rules", lambda loop: totals.append(machine.counts.copy())
+    )
+
+    def count(function, *arguments, **options):
+        totals.clear()
+        function(*arguments, **options)
+        assert len(totals) > PERIOD
+        return [after - before for before, after in pairwise(totals)]
+
+    return count
+
+
+def assert_one_wait_and_no_allocation(ticks):
+    for tick in ticks:
+        assert tick["synchronisations"] == 1
+        assert tick["allocations"] == tick["bytes uploaded"] == 0
+        assert tick["bytes downloaded"] < 100
+
+
+def assert_one_graph(ticks):
+    for tick in ticks:
+        assert set(tick) == {"graphs", "launches", "synchronisations", "bytes downloaded"}
+        assert tick["graphs"] == 1
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"weight_decay": 0.01}, {"mask": np.arange(21) > 3}], ids=list
+    "options",
+    [
+        {},
+        {"validated": False},
+        {"weight_decay": 0.01},
+        {"mask": np.arange(21) > 3},
+        {"penalties": PENALTIES},
+        {"solver": LM(precision="mixed")},
+        {"solver": "rprop", "penalties": PENALTIES},
+    ],
+    ids=lambda options: ",".join(options),
 )
 @pytest.mark.parametrize("n_rows", [10, 40], ids=["dual", "primal"])
-def test_a_tick_waits_once_and_neither_allocates_nor_uploads(machine, n_rows, options):
-    tick = counts_of_a_tick(machine, n_rows, **options)
-    assert set(tick) == {"launches", "synchronisations", "bytes downloaded"}
-    assert tick["synchronisations"] == 1
-    assert tick["bytes downloaded"] < 100
+def test_a_tick_is_one_graph_and_one_wait(later_ticks, n_rows, options):
+    ticks = later_ticks(fit, n_rows, max_iter=4, **options)
+    assert_one_wait_and_no_allocation(ticks)
+    assert_one_graph(ticks)
 
 
-def test_evidence_adds_no_wait_to_a_tick(machine):
-    tick = counts_of_a_tick(machine, 40, evidence=True)
-    assert tick["synchronisations"] == 1
-    assert "bytes uploaded" not in tick
+def test_a_closed_loop_tick_is_one_graph_and_one_wait(later_ticks):
+    ticks = later_ticks(fit_closed_loop, 30)
+    assert_one_wait_and_no_allocation(ticks)
+    assert_one_graph(ticks)
 
 
-def test_launches_grow_with_neither_rows_nor_networks(machine):
+@pytest.mark.parametrize("n_outputs", [1, 2])
+@pytest.mark.parametrize("n_rows", [10, 40], ids=["dual", "primal"])
+def test_evidence_adds_no_wait_and_no_allocation(later_ticks, n_rows, n_outputs):
+    ticks = later_ticks(fit, n_rows, n_outputs=n_outputs, evidence=True)
+    assert_one_wait_and_no_allocation(ticks)
+    del ticks[PERIOD - 2]  # The first estimate, which is captured for the later ones.
+    assert_one_graph(ticks)
+
+
+def test_cusolver_adds_no_wait_and_estimates_only_when_due(later_ticks, monkeypatch):
+    monkeypatch.setitem(cholesky.LARGEST_TILED, True, 0)
+    plain, estimate, *ticks = later_ticks(fit, 40, evidence=True)
+    assert estimate["allocations"] == 1  # For the inverse.
+    assert_one_wait_and_no_allocation([plain, *ticks])
+    assert ticks[0]["library calls"] == plain["library calls"] < estimate["library calls"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"evidence": True, "n_outputs": 2, "penalties": PENALTIES}], ids=len
+)
+def test_launches_grow_with_neither_rows_nor_networks(later_ticks, options):
     launches = {
-        counts_of_a_tick(machine, *size)["launches"] for size in [(30, 1), (700, 1), (30, 7)]
+        tuple(tick["launches"] for tick in later_ticks(fit, *size, max_iter=4, **options)[:PERIOD])
+        for size in [(30, 1), (400, 1), (30, 5)]
     }
     assert len(launches) == 1
 
 
+def bytes_uploaded_per_row(machine, function):
+    counts = []
+    for n_rows in (50, 50, 70):  # The plan is uploaded only the first time.
+        machine.counts.clear()
+        function(n_rows)
+        counts.append(machine.counts["bytes uploaded"])
+    return (counts[2] - counts[1]) / 20
+
+
 def test_the_data_is_uploaded_once(machine):
-    counts_of_a_run(machine, 100)
-    few, many = (counts_of_a_run(machine, n_rows, max_iter=3)[0] for n_rows in (100, 600))
-    assert (many - few)["bytes uploaded"] == 500 * 4 * 8
+    assert bytes_uploaded_per_row(machine, lambda n_rows: fit(n_rows, max_iter=3)) == 4 * 8
+
+
+def test_the_default_fit_uploads_the_data_once(machine, rng):
+    def fit_estimator(n_rows):
+        X = rng.normal(size=(n_rows, 9))
+        model = MLPRegressor(1, max_iter=1, validation_fraction=0.4, device="cuda", random_state=0)
+        model.fit(X, X[:, 0])
+
+    # The inputs and the target; and each row's weight, unit and position.
+    assert bytes_uploaded_per_row(machine, fit_estimator) == 13 * 8
 
 
 @pytest.mark.parametrize("interface", ["engine", "estimator"])
@@ -68,8 +173,36 @@ def test_data_on_the_gpu_never_visits_the_host(machine, rng, interface):
     assert machine.counts["bytes downloaded"] < len(X)
 
 
-def test_an_epoch_is_one_launch_however_many_batches_it_has(machine):
-    few, many = (counts_of_a_tick(machine, 64, solver="adam", batch_size=size) for size in (32, 2))
+@pytest.mark.parametrize("kind", [MLPRegressor, MLPClassifier])
+def test_all_work_is_on_the_gpu_that_holds_the_data(machine, rng, kind):
+    X = select_backend("cuda").xp.asarray(rng.normal(size=(20, 2)))
+    y = X[:, 0] > 0
+    machine.counts.clear()
+
+    model = kind(2, max_iter=1).fit(X, y)
+    for method in ("predict", "predict_log_proba", "input_jacobian"):
+        getattr(model, method, len)(X)
+
+    assert "allocations with no device chosen" not in machine.counts
+
+
+def test_an_epoch_is_one_launch_however_many_batches_it_has(later_ticks):
+    few, many = (
+        later_ticks(fit, 60, max_iter=4, solver="adam", batch_size=size) for size in (32, 2)
+    )
     assert few == many
+    assert all(tick["synchronisations"] == 1 and "bytes uploaded" not in tick for tick in few)
+
+
+def test_a_large_networks_batch_is_one_graph_of_four_launches(later_ticks, monkeypatch):
+    monkeypatch.setattr(trainer, "STAGED_WEIGHTS", 0)
+    few, many = (
+        later_ticks(fit, 60, max_iter=4, solver="adam", batch_size=size)[0] for size in (32, 6)
+    )
     assert few["synchronisations"] == 1
-    assert "bytes uploaded" not in few
+    assert many - few == {"graphs": 8, "launches": 4 * 8}
+
+
+def test_penalties_add_no_wait_to_an_epoch(later_ticks):
+    ticks = later_ticks(fit, 30, max_iter=4, solver="adam", batch_size=15, penalties=PENALTIES)
+    assert all(tick["synchronisations"] == 1 for tick in ticks)
