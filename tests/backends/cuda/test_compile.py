@@ -2,12 +2,14 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from gpu_mlp.__main__ import exercise
-from gpu_mlp.backends.cuda import cholesky
+from gpu_mlp.backends.cuda import cholesky, stages
 from gpu_mlp.backends.cuda.products import pairs_program
 from gpu_mlp.backends.cuda.programs import OPTIONS, Program
 from gpu_mlp.backends.cuda.sweeper import LONG_BLOCK
@@ -21,6 +23,7 @@ nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC, from the
 KERNELS = Path(__file__).parents[3] / "kernels"
 
 
+@cache
 def compile_program(program, architecture):
     """The assembler's report, and the PTX."""
     _, handle = nvrtc.nvrtcCreateProgram(
@@ -52,7 +55,6 @@ def sweep_program(real, hidden, output="identity", loss=squared_error, chunks=1)
 def programs():
     """Those that fits launch, and those that only larger or other fits would."""
     found = {cholesky.WRITE_DAMPED, cholesky.ACCEPT_SOLUTIONS}
-    found |= {sweep_program(real, "tanh", chunks=LONG_BLOCK) for real in ("float", "double")}
     found.add(
         Program("vectors.cu", "apply_to_records<10, 10>", formulas=(("formula", judge_classic),))
     )
@@ -67,7 +69,48 @@ def programs():
         monkeypatch.setattr(cholesky.Device, "launch", record)
         for dtype in ("float64", "float32"):
             list(exercise("cuda", dtype))
+    for short, long in [
+        ("sweep_rows<1,", f"sweep_rows<{LONG_BLOCK},"),
+        ("pass_batch<1>", f"pass_batch<{stages.LONG_BLOCK}>"),
+    ]:
+        for one, other in ((short, long), (long, short)):
+            found |= {replace(each, kernel=each.kernel.replace(one, other)) for each in found}
     return list(found)
+
+
+@pytest.fixture(scope="module")
+def units(programs):
+    """Those that between them compile all: each builds every plain kernel in its file."""
+    by_source = {
+        (each.source(), each.kernel if "<" in each.kernel else ""): each for each in programs
+    }
+    templated = {source for source, kernel in by_source if kernel}
+    return [
+        each for (source, kernel), each in by_source.items() if kernel or source not in templated
+    ]
+
+
+def inner_loops(ptx):
+    """The text from a label to a branch back to it, where that holds no other such."""
+    for entry in ptx.split(".entry")[1:]:
+        spans = [
+            (start, branch.start())
+            for branch in re.finditer(r"bra(?:\.uni)?\s+(\S+);", entry)
+            if 0 <= (start := entry.find(f"{branch[1]}:")) < branch.start()
+        ]
+        for start, end in spans:
+            if not any(start < other and last < end for other, last in spans):
+                yield entry.partition("(")[0], entry[start:end]
+
+
+def check_inner_loops(ptx):
+    """A float32 product has no float64 beside it, and other float32 work only a running sum."""
+    for kernel, loop in inner_loops(ptx):
+        wide = set(re.findall(r"\b(add|sub|mul|fma|div|sqrt|mma|cvt)\.\S*f64", loop))
+        if re.search(r"\bmma\.\S*f32", loop):
+            assert not wide, kernel
+        elif re.search(r"\b(mul|fma)\.\S*f32", loop):
+            assert wide <= {"add", "cvt"}, kernel
 
 
 def test_no_kernel_escapes_this_gate(programs):
@@ -77,16 +120,16 @@ def test_no_kernel_escapes_this_gate(programs):
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
-def test_every_kernel_compiles_and_keeps_to_registers(programs, architecture):
+def test_every_kernel_compiles_and_keeps_to_registers(units, architecture):
     with ThreadPoolExecutor() as pool:
-        reports = list(
-            pool.map(lambda program: compile_program(program, architecture)[0], programs)
-        )
-    for program, report in zip(programs, reports, strict=True):
+        reports = list(pool.map(lambda program: compile_program(program, architecture)[0], units))
+    for program, report in zip(units, reports, strict=True):
         local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
         assert local_bytes, report
         if architecture in (86, 89, 90):
             assert set(local_bytes) == {"0"}, f"{program.kernel} in {program.real}:\n{report}"
+            if program.real == "float":
+                check_inner_loops(compile_program(program, architecture)[1])
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
