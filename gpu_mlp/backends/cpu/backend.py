@@ -82,6 +82,16 @@ class CpuBackend:
             for index, total in enumerate(_sums(formula(*[each[0] for each in operands]))):
                 out[index, 0] = out[index, 0] + total if add else total
 
+    def largest(self, vectors: Array, out: Array) -> None:
+        vectors.max(axis=1, out=out)
+
+    def sum_columns(self, tables: Array, out: Array, where: Array) -> None:
+        np.copyto(out, tables.sum(axis=1, dtype=np.float64), where=_chosen(where, 2))
+
+    def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
+        for network in factors.nonzero()[0]:
+            matrix[network] += factors[network] * (tables[network].T @ tables[network])
+
     def apply(self, formula: Formula, *tables: Array) -> None:
         n_networks = tables[0].shape[1]
         rows = [np.ascontiguousarray(table.T) for table in tables]  # For one network, a view.
