@@ -57,12 +57,12 @@ class Architecture:
     def n_outputs(self) -> int:
         return self.sizes[-1]
 
-    @property
+    @cached_property
     def n_units(self) -> int:
         """Hidden and output units."""
         return sum(self.sizes[1:])
 
-    @property
+    @cached_property
     def n_weights(self) -> int:
         last = self.links[-1]
         return last.weights + last.n_out * last.fan_in

@@ -5,15 +5,16 @@ import re
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from gpu_mlp.backends.cpu import tables as host_tables
 from gpu_mlp.backends.cpu.backend import CpuBackend
-from gpu_mlp.backends.cpu.jit import kernel as host_kernel
-from gpu_mlp.backends.cpu.single_row import RowFunction
+from gpu_mlp.backends.cpu.evaluation import ScaledNetwork
 from gpu_mlp.backends.cuda.backend import CudaBackend
 from gpu_mlp.backends.protocol import Backend
 
 # Work on the host's own data needs no choice of device, but must come through here too.
-__all__ = ["RowFunction", "host_kernel", "host_tables"]
+__all__ = ["ScaledNetwork", "host_tables"]
 
 CPU: Backend = CpuBackend()
 
@@ -42,7 +43,7 @@ def check_device(device: Any) -> None:
 
 def gpu_holding(array: Any) -> int | None:
     """The number of the GPU that holds `array`, or None for host data."""
-    if not hasattr(array, "__dlpack_device__"):
+    if type(array) is np.ndarray or not hasattr(array, "__dlpack_device__"):
         return None
     kind, index = array.__dlpack_device__()
     return index if kind == DLPACK_CUDA else None

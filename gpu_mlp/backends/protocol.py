@@ -91,17 +91,17 @@ class Sweep:
         curvature = (self.jacobian, self.input_jacobian, self.matrix, self.diagonal)
         sensitivities = self.keep or any(result is not None for result in curvature)
         deltas = self.gradient is not None
-        needed = {
-            Stage.FORWARD: forward,
-            Stage.SLOPES: sensitivities or deltas or self.direction is not None,
-            Stage.LOSS: forward and has_targets,
-            Stage.VELOCITY: self.direction is not None,
-            Stage.ACCELERATION: self.acceleration is not None,
-            Stage.READ: self.pull is not None,
-            Stage.SENSITIVITIES: sensitivities,
-            Stage.DELTAS: deltas,
-        }
-        return sum(stage for stage, wanted in needed.items() if wanted)
+        needed = (  # In the order of `Stage`, whose own arithmetic is slow.
+            forward,
+            sensitivities or deltas or self.direction is not None,
+            forward and has_targets,
+            self.direction is not None,
+            self.acceleration is not None,
+            self.pull is not None,
+            sensitivities,
+            deltas,
+        )
+        return sum([wanted << bit for bit, wanted in enumerate(needed)])
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Per-network scalars that live on the device, so that decisions need no round trip."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ class Records:
 
     def __init__(self, backend: Backend, records: Sequence[Any]) -> None:
         self._backend = backend
-        self._names = [field.name for field in fields(records[0])]
-        values = [[getattr(record, name) for record in records] for name in self._names]
-        self.table = backend.xp.asarray(np.array(values, np.float64))
+        self._names = list(vars(records[0]))
+        values = np.array([list(vars(record).values()) for record in records], np.float64)
+        self.table = backend.xp.asarray(values.T.copy())
 
     def __getitem__(self, name: str) -> Array:
         """A view of one field, as scalars."""

@@ -72,7 +72,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, of shape (n_rows, n_classes), in the order of `classes_`."""
         with select_backend("auto", data=X).activate():
-            return self._values(self._outputs(self._scaled_inputs(X)))
+            return self._values(self._respond(X)[0])
 
     @by_blocks
     def predict_log_proba(self, X: Any) -> Array:
@@ -119,18 +119,19 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _values(self, outputs: Array) -> Array:
         if self._has_offset_targets:
-            outputs = self.target_scaling_.invert(outputs).clip(LEAST_SHARE, 1 - LEAST_SHARE)
+            outputs = outputs.clip(LEAST_SHARE, 1 - LEAST_SHARE)
             outputs = outputs / outputs.sum(axis=1)[:, None] if self._is_exclusive else outputs
+        else:  # They add up to 1 only as nearly as the network's dtype can.
+            outputs = outputs.astype(self.networks_[0].architecture.dtype, copy=False)
         if self._is_binary:
             return namespace(outputs).concatenate([1 - outputs, outputs], axis=1)
         return outputs
 
     def _value_slopes(self, outputs: Array, slopes: Array) -> Array:
-        slopes = self.input_scaling_.chain(slopes, 1)
         if self._has_offset_targets:
-            shares = self.target_scaling_.invert(outputs)[:, :, None]
+            shares = outputs[:, :, None]
             kept = shares.clip(LEAST_SHARE, 1 - LEAST_SHARE)
-            slopes *= self.target_scaling_.scale[0] * (kept == shares)
+            slopes *= kept == shares
             if self._is_exclusive:
                 total = kept.sum(axis=1)[:, None]
                 slopes = (slopes - kept / total * slopes.sum(axis=1)[:, None]) / total

@@ -1,8 +1,6 @@
 """The fitted model: networks between two scalings."""
 
 from abc import ABC, abstractmethod
-from copy import copy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +12,8 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.estimators.folding import fold
 from gpu_mlp.estimators.function import ModelFunction
 from gpu_mlp.estimators.parameters import MLPParameters
+from gpu_mlp.estimators.response import respond
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.model.arrays import as_array, check_finite, unwrapped
 from gpu_mlp.model.blocks.opening import by_blocks, refuse_dask
 from gpu_mlp.model.blocks.table import Table, each_block
@@ -77,10 +75,7 @@ class FittedMLP(MLPParameters, ABC):
         They are those of a regressor's `predict`, or of a classifier's `predict_proba`.
         """
         with select_backend("auto", data=X).activate():
-            inputs = self._scaled_inputs(X)
-            linear = not (self.target_scaling_.log or self._has_offset_targets)
-            outputs = None if linear else self._outputs(inputs)
-            return self._value_slopes(outputs, self._output_slopes(inputs))
+            return self._value_slopes(*self._respond(X, with_slopes=True))
 
     def as_function(self) -> ModelFunction:
         """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
@@ -96,11 +91,11 @@ class FittedMLP(MLPParameters, ABC):
 
     @abstractmethod
     def _values(self, outputs: Array) -> Array:
-        """Predictions or probabilities, as a table, from the networks' outputs."""
+        """Predictions or probabilities, as a table, from the networks' unscaled outputs."""
 
     @abstractmethod
     def _value_slopes(self, outputs: Array, slopes: Array) -> Array:
-        """Their derivatives by the raw inputs, from the outputs' by the scaled ones."""
+        """Their derivatives, from those outputs and theirs."""
 
     def _check_loaded(self) -> None:
         (architecture,) = {network.architecture for network in self.networks_}
@@ -111,10 +106,12 @@ class FittedMLP(MLPParameters, ABC):
     def _read_inputs(self, X: Any, *, reset: bool, finite: bool = True) -> Array:
         if isinstance(X, Table):
             return self._read_table(X, reset=reset)
-        is_named = hasattr(self, "feature_names_in_")
-        if not (reset or is_named) and is_plain(X) and X.shape[1:] == (self.n_features_in_,):
+        is_simple = is_plain(X) and X.ndim == 2 and not hasattr(self, "feature_names_in_")
+        if is_simple and (reset or X.shape[1] == self.n_features_in_):
             if finite:
                 check_finite("X", X, CPU)
+            if reset:
+                self.n_features_in_ = X.shape[1]
             return X
         refuse_dask(X, f"This use of {type(self).__name__}")
         if gpu_holding(X) is None:
@@ -135,28 +132,12 @@ class FittedMLP(MLPParameters, ABC):
         validate_data(self, X if X.header is None else X.header, reset=reset, skip_check_array=True)
         return X.astype(dtype)
 
-    def _scaled_inputs(self, X: Any) -> Array:
+    def _respond(self, X: Any, *, with_slopes: bool = False) -> tuple[Array, Array]:
+        """The networks' unscaled outputs, and their derivatives, on X's active backend."""
         check_is_fitted(self)
-        inputs = self._read_inputs(X, reset=False, finite=False)  # The network checks that.
-        return self.input_scaling_.apply(inputs, self.networks_[0].architecture.dtype)
-
-    def _outputs(self, inputs: Array) -> Array:
-        """For scaled inputs. A committee goes member by member, since the merged one is sparse."""
-        first, *others = self.networks_
-        if not others:
-            return first.predict(inputs)
-        mean = sum(_linear(each).predict(inputs) for each in self.networks_) / len(self.networks_)
-        return _head(first).predict(mean)
-
-    def _output_slopes(self, inputs: Array) -> Array:
-        """The derivatives of `_outputs`, (n_rows, n_outputs, n_inputs)."""
-        first, *others = self.networks_
-        if not others:
-            return first.input_jacobian(inputs)
-        members, count = list(map(_linear, self.networks_)), len(self.networks_)
-        mean = sum(each.predict(inputs) for each in members) / count
-        slopes = sum(each.input_jacobian(inputs) for each in members) / count
-        return _head(first).input_jacobian(mean) @ slopes
+        inputs = self._read_inputs(X, reset=False, finite=False)  # The networks check that.
+        scalings = self.input_scaling_, self.target_scaling_
+        return respond(self.networks_, *scalings, inputs, with_slopes=with_slopes)
 
     def _folded(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         return fold(self.network_, self.input_scaling_, self._output_scaling())
@@ -169,23 +150,3 @@ class FittedMLP(MLPParameters, ABC):
 def is_plain(data: Any) -> bool:
     """Whether it needs none of scikit-learn's conversions, which outlast a small prediction."""
     return type(data) is np.ndarray and data.size > 0 and data.dtype in DTYPES
-
-
-def _linear(network: Network) -> Network:
-    """The network without its output activation."""
-    linear = copy(network)
-    linear.architecture = replace(network.architecture, output_activation=ACTIVATIONS["identity"])
-    return linear
-
-
-def _head(network: Network) -> Network:
-    """The network's output activation alone."""
-    architecture, size = network.architecture, network.architecture.n_outputs
-    head = Network(
-        [size, size],
-        output_activation=architecture.output_activation,
-        dtype=architecture.dtype,
-        device=network.device,
-    )
-    head.weights = np.append(np.eye(size), np.zeros(size))
-    return head

@@ -61,10 +61,11 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         `include_noise`, that of the curve itself. Dask data gives lazy Dask arrays.
         """
         with select_backend("auto", data=X).activate():
-            inputs = self._scaled_inputs(X)
-            predictions = self._values(self._outputs(inputs))
+            predictions = self._values(self._respond(X)[0])
             if not return_std:
                 return self._shaped(predictions)
+            dtype = self.networks_[0].architecture.dtype
+            inputs = self.input_scaling_.apply(self._read_inputs(X, reset=False), dtype)
             variances = self._finished_error_bars().variances(
                 self.networks_, inputs, include_noise=include_noise
             )
@@ -93,11 +94,10 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return self._error_bars
 
     def _values(self, outputs: Array) -> Array:
-        return self.target_scaling_.invert(outputs)
+        return namespace(outputs).exp(outputs) if self.target_scaling_.log else outputs
 
     def _value_slopes(self, outputs: Array, slopes: Array) -> Array:
-        predictions = self._values(outputs) if self.target_scaling_.log else slopes
-        return self.input_scaling_.chain(slopes, self._target_slopes(predictions)[..., None])
+        return slopes * self._values(outputs)[..., None] if self.target_scaling_.log else slopes
 
     def _forget_conclusions(self) -> None:
         self._error_bars: ErrorBars | None = None

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, host_tables
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import bands, move, namespace, sum_rows
+from gpu_mlp.model.arrays import bands, extremes, move, namespace, sum_rows
 from gpu_mlp.model.blocks.standardising import is_stored_as_floats, standardised
 from gpu_mlp.model.blocks.table import Table, rowwise
 from gpu_mlp.storage import Storable
@@ -46,21 +46,15 @@ class Scaling(Storable):
         """To weighted mean 0 and variance 1. A constant column is only centred."""
         xp = namespace(table)
         shares = weights / weights.sum(axis=0)
-        shares = shares[:, None] if shares.ndim == 1 else shares
         # Moments are taken of the columns mapped to [0, 1], where squares cannot overflow.
-        low, high = table.min(axis=0).astype(np.float64), table.max(axis=0).astype(np.float64)
+        low, high = extremes(table)
         varies = high - low > 4 * np.finfo(np.float64).eps * xp.maximum(abs(low), abs(high))
         span = xp.where(varies, high - low, 1.0)
-        mean = sum_rows(
-            lambda part, share: (share * ((part - low) / span)).sum(axis=0), table, shares
-        )
-        variance = sum_rows(
-            lambda part, share: (share * ((part - low) / span - mean) ** 2).sum(axis=0),
-            table,
-            shares,
-        )
-        scale = xp.where(varies, span * xp.sqrt(variance), xp.maximum(abs(low), 1.0))
-        return cls(move(low + span * mean, CPU), move(scale, CPU))
+        mean = low + span * _moments(table, shares, low, span)[0]
+        rounding, square = _moments(table, shares, mean, span)
+        deviation = span * xp.sqrt(xp.maximum(square - rounding * rounding, 0))
+        scale = xp.where(varies, deviation, xp.maximum(abs(low), 1.0))
+        return cls(move(mean, CPU), move(scale, CPU))
 
     @classmethod
     def whitening(cls, table: Array, weights: Array) -> "Scaling":
@@ -85,8 +79,7 @@ class Scaling(Storable):
                 return standardised(table, self.offset, self.scale, dtype)
             return rowwise(self.apply, table, dtype)
         if self.rotation is None and not self.log and host_tables.is_large_table(table):
-            out = np.empty(table.shape, dtype)
-            return host_tables.rescale(table, self.offset, self.scale, out, inverse=False)
+            return host_tables.rescale(table, self.offset, self.scale, dtype)
         xp = namespace(table)
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)
@@ -97,25 +90,30 @@ class Scaling(Storable):
             )
         return scaled
 
-    def chain(self, slopes: Array, factors: Array) -> Array:
-        """`factors` times derivatives by the scaled columns, as those by the raw ones.
-
-        It may overwrite `slopes`.
-        """
+    def chain(self, slopes: Array) -> Array:
+        """Derivatives by the scaled columns, as those by the raw ones."""
         xp = namespace(slopes)
         slopes = slopes if self.rotation is None else slopes @ xp.asarray(self.rotation.T.copy())
-        factors = factors / xp.asarray(self.scale)
-        if host_tables.is_large_table(slopes) and factors.ndim < 3:
-            row = np.broadcast_to(factors, slopes.shape[1:]).ravel()
-            out = slopes if slopes.dtype == np.float64 else np.empty(slopes.shape)
-            return host_tables.rescale(slopes, 0 * row, row, out, inverse=True)
-        return slopes * factors
+        return slopes / xp.asarray(self.scale)
+
+    def unscale(self, scaled: Array) -> Array:
+        """The raw values; or with `log`, their logarithms."""
+        xp = namespace(scaled)
+        return scaled * xp.asarray(self.scale) + xp.asarray(self.offset)
 
     def invert(self, scaled: Array) -> Array:
-        xp = namespace(scaled)
-        if host_tables.is_large_table(scaled):
-            out = np.empty(scaled.shape)
-            raw = host_tables.rescale(scaled, self.offset, self.scale, out, inverse=True)
-        else:
-            raw = scaled * xp.asarray(self.scale) + xp.asarray(self.offset)
-        return xp.exp(raw) if self.log else raw
+        unscaled = self.unscale(scaled)
+        return namespace(scaled).exp(unscaled) if self.log else unscaled
+
+
+def _moments(table: Array, shares: Array, origin: Array, span: Array) -> Array:
+    """Each column's weighted means of x and of x^2, where x = (table - origin) / span."""
+    if host_tables.is_large_table(table) and shares.ndim == 1:
+        return host_tables.moments(table, shares, origin, span)
+
+    def sums(part: Array, share: Array) -> Array:
+        x = (part - origin) / span
+        weighted = x * (share[:, None] if share.ndim == 1 else share)
+        return namespace(x).stack([weighted.sum(axis=0), (weighted * x).sum(axis=0)])
+
+    return sum_rows(sums, table, shares)

@@ -34,6 +34,14 @@ def _sum_bands(function: Callable[..., Array], *arrays: Array) -> Array:
     )
 
 
+def extremes(table: Array) -> Array:
+    """Each column's least value, and its greatest, in float64."""
+    if host_tables.is_large_table(table):
+        return host_tables.extremes(table).astype(np.float64)
+    low = table.min(axis=0)
+    return namespace(low).concatenate([low[None], table.max(axis=0)[None]]).astype(np.float64)
+
+
 def distinct(labels: Array) -> np.ndarray:
     """The different values, in order, on the host."""
     return fold(lambda block: np.unique(move(block, CPU)), np.union1d, labels)
@@ -61,6 +69,8 @@ def unwrapped(name: str, data: Any) -> Any:
 
 def as_array(name: str, data: Any) -> Array:
     """`data` as an array of real numbers, on the device where it already is."""
+    if type(data) is np.ndarray and data.dtype.char in "fd":
+        return data
     data = unwrapped(name, data)
     if isinstance(data, Table):
         array: Array = data

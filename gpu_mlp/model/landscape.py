@@ -23,10 +23,13 @@ class Landscape:
         self._objective, self.xp = objective, objective.backend.xp
         self._total = float(objective.problem.total_weights[0])
         self._loss, self._always = self.xp.empty(1), self.xp.ones(1)
+        self._weights, self._gradient = objective.new_vectors(), objective.new_vectors()
 
     def at(self, weights: Array) -> Point:
-        gradient = self._objective.new_vectors()
-        self._objective.evaluate(weights[None], loss=self._loss, gradient=gradient)
+        gradient, self._weights[0] = self._gradient, weights  # The same arrays need no preparing.
+        self._objective.evaluate(
+            self._weights, loss=self._loss, gradient=gradient, where=self._always
+        )
         return Point(weights, float(self._loss[0]) / (2 * self._total), gradient[0] / self._total)
 
     def hessian_product(self, weights: Array, direction: Array) -> Array:

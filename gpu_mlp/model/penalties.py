@@ -9,7 +9,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_number
-from gpu_mlp.model.arrays import as_table, move, place
+from gpu_mlp.model.arrays import as_table, extremes, move, place
 from gpu_mlp.model.blocks.table import evenly_spaced
 from gpu_mlp.model.memory import require_memory
 from gpu_mlp.storage import Storable
@@ -149,4 +149,4 @@ def some_rows(table: Array, most: int) -> np.ndarray:
 
 def input_range(table: Array) -> np.ndarray:
     """Each column's least value, and its greatest, in float64 on the host."""
-    return np.array([move(table.min(axis=0), CPU), move(table.max(axis=0), CPU)], np.float64)
+    return move(extremes(table), CPU)

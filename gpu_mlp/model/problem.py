@@ -248,7 +248,7 @@ def _check_probabilities(name: str, rows: Rows, softmax: bool) -> None:
 
 def _strengths(name: str, given: Any, n_networks: int) -> np.ndarray:
     decays = as_array(name, given)
-    if decays.shape not in ((), (n_networks,)) or not np.all((decays >= 0) & (decays < np.inf)):
+    if decays.shape not in ((), (n_networks,)) or not 0 <= decays.min() <= decays.max() < np.inf:
         raise ValueError(
             f"{name} must be a finite number of at least 0, or one for each network, not {given!r}."
         )

@@ -12,7 +12,9 @@ from functools import partial
 
 import numpy as np
 
+from gpu_mlp.backends.dispatch import host_tables
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.formulas.hashing import mix
 from gpu_mlp.model.arrays import bands, distinct, namespace
 from gpu_mlp.model.blocks.table import Table, fold, rowwise, stored
 
@@ -64,13 +66,15 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
         targets = xp.concatenate([targets, sample.known], axis=1)
     input_hashes = _hash_rows(inputs, seed)
     unit_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
-    row_hashes = _mix(input_hashes + _hash_rows(targets, seed + 1))
+    row_hashes = mix(input_hashes + _hash_rows(targets, seed + 1))
     keys = (unit_hashes >> HALF << HALF) | (row_hashes >> HALF)
     kept = xp.flatnonzero(weights)
-    order = kept[xp.argsort(keys[kept], kind="stable")]
+    order = kept[xp.argsort(unsorted := keys[kept])]
     keys = keys[order]
 
     suspects = xp.flatnonzero(keys[1:] == keys[:-1]) + 1
+    if len(suspects):  # Only ties need the stable sort, which takes three times as long.
+        order = kept[xp.argsort(unsorted, kind="stable")]
     these, previous = order[suspects], order[suspects - 1]
     is_new = xp.ones(len(order), bool)
     is_new[suspects] = (inputs[these] != inputs[previous]).any(axis=1) | (
@@ -80,7 +84,12 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     order, unit_hashes = order[is_new], keys[is_new] >> HALF
     units = xp.zeros(len(order), np.int64)
     units[1:] = xp.cumsum(unit_hashes[1:] != unit_hashes[:-1])
-    return replace(sample[order], weights=merged_weights, units=units)
+    rows = {
+        name: None if column is None else column.take(order, axis=0)  # Quicker than indexing.
+        for name, column in vars(sample).items()
+        if name not in ("weights", "units")
+    }
+    return Sample(**rows, weights=merged_weights, units=units)
 
 
 def _sum_runs(values: Array, runs: Array) -> Array:
@@ -138,15 +147,10 @@ def _hash_rows(table: Array, seed: int) -> Array:
     salts = xp.asarray(
         np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64)
     )
+    if host_tables.is_large_table(table):
+        return host_tables.hash_rows(table, salts)
     hashes = xp.empty(len(table), np.uint64)
     for band in bands(table):
         values = table[band].astype(np.float64, order="C") + 0.0  # Adding 0 turns -0 into 0.
-        hashes[band] = _mix(values.view(np.uint64) ^ salts).sum(axis=1)
+        hashes[band] = mix(values.view(np.uint64) ^ salts).sum(axis=1)
     return hashes
-
-
-def _mix(bits: Array) -> Array:
-    """SplitMix64's finaliser: every input bit reaches every output bit."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

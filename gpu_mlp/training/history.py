@@ -90,7 +90,8 @@ def collect_results(
         np.array([report[name] for report in reports]).T
         for name in ("loss", "validation_loss", "weight_decay", "n_iter", "running")
     )
-    accepted, clock = np.diff(n_iter, prepend=0) > 0, np.array(times)
+    accepted, clock = n_iter > 0, np.array(times)
+    accepted[:, 1:] = n_iter[:, 1:] > n_iter[:, :-1]
     return [
         TrainingResult(
             loss_curve=losses[k, steps],

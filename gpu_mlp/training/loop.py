@@ -233,7 +233,8 @@ class TrainingLoop:
     def _states(self) -> list[SolverState]:
         weights, settings = self._backend.download(self._weights), self._method
         memories = save_memories(self._run, len(weights))
-        unfinished = np.isin(self._reports[-1]["stop_reason"], (MAX_ITER, MAX_TIME, CALLBACK))
+        reasons = self._reports[-1]["stop_reason"].tolist()
+        unfinished = [each in (MAX_ITER, MAX_TIME, CALLBACK) for each in reasons]
         return [
             SolverState(settings, weights[k], self._masks[k], memories[k], not unfinished[k])
             for k in range(len(weights))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_mlp.backends.architecture import Link
+from gpu_mlp.backends.architecture import Architecture, Link
 from gpu_mlp.backends.cpu.jit import view
 from gpu_mlp.backends.cpu.loops import activation_loop, compile_loop, loss_loop, value_loop
 from gpu_mlp.backends.cpu.tiles import link_tiles
@@ -34,25 +34,26 @@ class Data(NamedTuple):
     output_weights: np.ndarray
 
 
-def bind_links(setup: SweepSetup) -> np.ndarray:
-    return _as_records(setup.architecture.links)
+@lru_cache(maxsize=32)
+def bind_links(architecture: Architecture) -> np.ndarray:
+    return np.array(list(architecture.links), LINK)
 
 
 @lru_cache(maxsize=32)
-def _as_records(links: tuple[Link, ...]) -> np.ndarray:
-    return np.array(list(links), LINK)
+def bind_activations(architecture: Architecture) -> tuple[int, int, int]:
+    """The first three of the `Loops`."""
+    link_tiles(dtype := architecture.dtype)
+    hidden, output = architecture.activation.formula, architecture.output_activation.formula
+    return (
+        compile_loop(value_loop, hidden, dtype).address,
+        compile_loop(activation_loop, hidden, dtype).address,
+        compile_loop(activation_loop, output, dtype).address,
+    )
 
 
 def bind_loops(setup: SweepSetup) -> Loops:
-    architecture = setup.architecture
-    link_tiles(architecture.dtype)
-    loops = (
-        (value_loop, architecture.activation.formula),
-        (activation_loop, architecture.activation.formula),
-        (activation_loop, architecture.output_activation.formula),
-        (loss_loop, setup.loss.formula),
-    )
-    return Loops(*(compile_loop(*loop, architecture.dtype).address for loop in loops))
+    loss = compile_loop(loss_loop, setup.loss.formula, setup.architecture.dtype)
+    return Loops(*bind_activations(setup.architecture), loss.address)
 
 
 def bind_rows(setup: SweepSetup) -> Data:

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import NO_BIASES
 from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data, unsigned
 from gpu_mlp.backends.cpu.counters import fetch_and_add, wait_until
-from gpu_mlp.backends.cpu.instructions import prefetch
+from gpu_mlp.backends.cpu.instructions import copy_row, prefetch
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
 from gpu_mlp.backends.cpu.least_squares import (
     BoundLeastSquares,
@@ -24,7 +24,7 @@ from gpu_mlp.backends.cpu.passes import (
     units,
 )
 from gpu_mlp.backends.cpu.products import dot_rows
-from gpu_mlp.backends.cpu.sweep import apply_loss
+from gpu_mlp.backends.cpu.sweep import apply_loss, transpose_in
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.updates import Updater, own_updater, update
 
@@ -37,7 +37,7 @@ class Workspace(NamedTuple):
 
     tape: np.ndarray
     sides: np.ndarray  # (2, n_outputs, block_rows)
-    block: Data  # A block's targets and weights.
+    block: Data  # A block's rows.
 
 
 class Sums(NamedTuple):
@@ -137,17 +137,14 @@ def gather(
             prefetch(data.inputs.ctypes.data + later * data.inputs.strides[0] + byte)
         prefetch(data.targets.ctypes.data + later * data.targets.strides[0])
         prefetch(data.row_weights.ctypes.data + later * data.row_weights.itemsize)
-        for i in range(data.inputs.shape[1]):
-            tape[i, row] = data.inputs[n, i]
+        copy_row(data.inputs[n], block.inputs[row])
         for m in range(data.targets.shape[1]):
             block.targets[row, m] = data.targets[n, m]
         weight = data.row_weights[n] if len(data.row_weights) else 1.0
         block.row_weights[row] = weight * factors[start + row] if len(factors) else weight
         for m in range(data.output_weights.shape[1]):
             block.output_weights[row, m] = own(data.output_weights, order[start + row])[m]
-    for row in range(n_rows, tape.shape[1]):
-        for i in range(data.inputs.shape[1]):
-            tape[i, row] = 0
+    transpose_in(block.inputs, n_rows, tape[: data.inputs.shape[1]])
 
 
 @summing_subroutine

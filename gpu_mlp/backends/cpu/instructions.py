@@ -161,6 +161,20 @@ def _prefetch(builder: Any, pointer: Any) -> None:
 
 
 @intrinsic
+def copy_row(typing_context: Any, source: Any, out: Any) -> Any:
+    """Between contiguous arrays. Numba's own loop is vectorised only for long ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        given, wanted = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, values, strict=True)
+        )
+        cgutils.raw_memcpy(builder, wanted.data, given.data, given.nitems, given.itemsize)
+
+    return types.void(source, out), generate
+
+
+@intrinsic
 def fused_multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     """a b + c with one rounding, on any processor."""
     return a(a, a, a), lambda context, builder, _signature, values: builder.fma(*values)

@@ -186,6 +186,15 @@ def sensitivities(tape: Any, layout: Any, links: Any, weights: Any) -> None:
 
 
 @subroutine
+def input_slopes(tape: Any, layout: Any, links: Any, weights: Any, output: int, out: Any) -> None:
+    """Take an output's sensitivities one step further back, through the links from the inputs."""
+    for index in range(0, layout.n_links, layout.n_layers):
+        link = links[index]
+        z = units(tape, layout, SENSITIVITY + output, link.target, link.n_out)
+        apply_link(weights, link, TRANSPOSED, z, out, index > 0)
+
+
+@subroutine
 def blend_sensitivities(tape: Any, layout: Any) -> None:
     """Leave in the delta plane what `propagate_back` would, without a product of matrices."""
     u, n_hidden = output_units(tape, layout, DELTA), layout.n_units - layout.n_outputs

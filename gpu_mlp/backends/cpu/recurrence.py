@@ -29,7 +29,7 @@ class CpuRecurrence:
     def __init__(self, setup: SweepSetup, feedback: Feedback) -> None:
         self._setup, self._feedback = setup, feedback
         self._layout = layout = TapeLayout.of(setup.architecture, curvature=setup.curvature)
-        self._links, self._loops = bind_links(setup), bind_loops(setup)
+        self._links, self._loops = bind_links(setup.architecture), bind_loops(setup)
         self._rows = bind_rows(setup)
 
         size = layout.n_weights + 1 if setup.curvature else 0

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import NO_BIASES
 from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
-from gpu_mlp.backends.cpu.native import TRANSPOSED, call_loop
+from gpu_mlp.backends.cpu.native import call_loop
 from gpu_mlp.backends.cpu.pairs import multiply_pairs, scatter_tiles
 from gpu_mlp.backends.cpu.passes import (
     BEND,
@@ -15,9 +15,9 @@ from gpu_mlp.backends.cpu.passes import (
     SENSITIVITY,
     SLOPE,
     VALUE,
-    apply_link,
     blend_sensitivities,
     forward,
+    input_slopes,
     output_units,
     propagate_back,
     propagate_hessian,
@@ -224,11 +224,7 @@ def write_jacobian(tape: Any, layout: Any, links: Any, n_rows: int, jacobian: An
 def write_input_jacobian(
     tape: Any, layout: Any, links: Any, weights: Any, n_rows: int, scratch: Any, jacobian: Any
 ) -> None:
-    """Take the sensitivities one step further back, through the links that read the inputs."""
     slopes = scratch[: layout.n_inputs]
     for output in range(layout.n_outputs):
-        for index in range(0, layout.n_links, layout.n_layers):
-            link = links[index]
-            z = units(tape, layout, SENSITIVITY + output, link.target, link.n_out)
-            apply_link(weights, link, TRANSPOSED, z, slopes, index > 0)
+        input_slopes(tape, layout, links, weights, output, slopes)
         transpose(slopes, jacobian[output :: layout.n_outputs], n_rows, layout.n_inputs)

@@ -52,7 +52,7 @@ class CpuSweeper:
         self._setup = setup
         architecture, dtype = setup.architecture, setup.architecture.dtype
         self._layout = layout = TapeLayout.of(architecture, curvature=setup.curvature)
-        self._links, self._everyone = bind_links(setup), np.arange(setup.n_networks)
+        self._links, self._everyone = bind_links(setup.architecture), np.arange(setup.n_networks)
 
         n_rows, row_bytes = len(setup.rows.inputs), layout.n_features * dtype.itemsize
         affordable = setup.tape_bytes // (THREADS.count * row_bytes)

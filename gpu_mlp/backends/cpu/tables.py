@@ -1,78 +1,161 @@
-"""Passes over a large table of users' data, which NumPy makes slowly along rows this short."""
+"""Passes over a large table of users' data, which NumPy makes several times as slowly."""
 
 from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import read_only, unsigned
+from gpu_mlp.backends.cpu.binding import read_only
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.threads import THREADS
+from gpu_mlp.formulas.hashing import mix
 
-LEAST_ENTRIES = 2**15  # Fewer do not repay compiling.
-BAND_ENTRIES = 2**11  # In one task's inner loop, with their offsets and scales still in cache.
-BANDS_PER_TASK = 16
+LEAST_ENTRIES = 2**17  # Fewer do not repay compiling.
+MOST_PARTS = 64  # They depend on the shape alone, and so do sums over them.
+ENTRY_COST = 8  # In multiply-adds.
+
+subroutine(mix)
 
 
 def is_large_table(array: Any) -> bool:
-    is_table = (
-        type(array) is np.ndarray and array.size >= LEAST_ENTRIES and array.flags.c_contiguous
-    )
-    return is_table and array.dtype in (np.float32, np.float64)
-
-
-def rescale(
-    table: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray, *, inverse: bool
-) -> np.ndarray:
-    """Write (table - offset) / scale, or its `inverse`, worked out in float64, column by column."""
-    n_rows = -(-BAND_ENTRIES // len(offset))
-    offsets, scales = (np.tile(each.astype(np.float64), n_rows) for each in (offset, scale))
-    job = read_only(table.reshape(-1)), offsets, scales, out.reshape(-1), inverse
-    with THREADS.borrowed_from_blas():
-        n_tasks = -(-table.size // (BANDS_PER_TASK * len(offsets)))
-        _rescale(THREADS.board, job, n_tasks, THREADS.for_work(4 * table.size))
-    return out
+    is_table = type(array) is np.ndarray and array.ndim == 2 and array.flags.c_contiguous
+    return is_table and array.size >= LEAST_ENTRIES and array.dtype in (np.float32, np.float64)
 
 
 def all_finite(table: np.ndarray) -> bool:
+    faults = np.empty(_n_parts(table))
+    _run(_check, table.reshape(-1), faults)
+    return not faults.any()
+
+
+def extremes(table: np.ndarray) -> np.ndarray:
+    """Each column's least and greatest values, for a finite table."""
+    found = np.empty((_n_parts(table), 2, table.shape[1]), table.dtype)
+    _run(_bound, table, found)
+    return np.array([found[:, 0].min(axis=0), found[:, 1].max(axis=0)])
+
+
+def moments(
+    table: np.ndarray, shares: np.ndarray, origin: np.ndarray, span: np.ndarray
+) -> np.ndarray:
+    """The sums of x and of x^2, where x = (table - origin) / span, times the rows' `shares`."""
+    sums = np.zeros((_n_parts(table), 2, table.shape[1]))
+    _run(_sum_powers, table, shares, origin, span, sums)
+    return sums.sum(axis=0)
+
+
+def hash_rows(table: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    hashes = np.empty(len(table), np.uint64)
+    _run(_hash, table, salts, hashes)
+    return hashes
+
+
+def rescale(table: np.ndarray, offset: Any, scale: Any, dtype: np.dtype) -> np.ndarray:
+    """(table - offset) / scale, worked out in float64."""
+    out = np.empty(table.shape, dtype)
+    _run(_rescale, table, offset, scale, out)
+    return out
+
+
+def _n_parts(table: np.ndarray) -> int:
+    return min(4 * table.size // LEAST_ENTRIES, MOST_PARTS, len(table))
+
+
+def _run(function: Any, table: np.ndarray, *arguments: np.ndarray) -> None:
     with THREADS.borrowed_from_blas():
-        checks = np.empty(THREADS.for_work(table.size))
-        _check(THREADS.board, read_only(table.reshape(-1)), checks)
-    return not checks.any()
-
-
-@kernel
-def _rescale(board: Any, job: Any, n_tasks: int, n_threads: int) -> None:
-    share(board, _rescale_bands, job, n_tasks, n_threads)
+        job = read_only(table), _n_parts(table), *arguments
+        function(THREADS.board, job, THREADS.for_work(ENTRY_COST * table.size))
 
 
 @subroutine
-def _rescale_bands(job: Any, task: int, worker: int) -> None:
-    values, offsets, scales, out, inverse = job
-    results = np.empty(len(offsets))  # A loop whose arrays may be the same would not vectorise.
-    for band in range(task * BANDS_PER_TASK, (task + 1) * BANDS_PER_TASK):
-        first = band * len(offsets)
-        length = min(len(offsets), len(values) - first)
-        for i in range(length if inverse else 0):
-            results[i] = values[unsigned(first + i)] * scales[i] + offsets[i]
-        for i in range(0 if inverse else length):
-            results[i] = (values[unsigned(first + i)] - offsets[i]) / scales[i]
-        for i in range(length):
-            out[unsigned(first + i)] = results[i]
+def _rows_of(job: Any, part: int) -> tuple[int, int]:
+    return part * len(job[0]) // job[1], (part + 1) * len(job[0]) // job[1]
 
 
 @kernel
-def _check(board: Any, values: Any, checks: Any) -> None:
-    share(board, _check_part, (values, checks), len(checks), len(checks))
+def _check(board: Any, job: Any, n_threads: int) -> None:
+    share(board, _check_part, job, job[1], n_threads)
 
 
 @subroutine
-def _check_part(job: Any, task: int, worker: int) -> None:
-    values, checks = job
-    part, count = (
-        values[task * len(values) // len(checks) : (task + 1) * len(values) // len(checks)],
-        0,
-    )
-    for i in range(len(part)):
-        count += not abs(part[i]) < np.inf
-    checks[task] = count
+def _check_part(job: Any, part: int, worker: int) -> None:
+    begin, end = _rows_of(job, part)
+    values, fault = job[0][begin:end], 0
+    for i in range(len(values)):
+        fault |= not abs(values[i]) < np.inf
+    job[2][part] = fault
+
+
+@kernel
+def _bound(board: Any, job: Any, n_threads: int) -> None:
+    share(board, _bound_part, job, job[1], n_threads)
+
+
+@subroutine
+def _bound_part(job: Any, part: int, worker: int) -> None:
+    (begin, end), low, high = _rows_of(job, part), job[2][part, 0], job[2][part, 1]
+    for i in range(len(low)):
+        low[i] = high[i] = job[0][begin, i]
+    for index in range(begin, end):
+        row = job[0][index]
+        for i in range(len(row)):
+            low[i], high[i] = min(low[i], row[i]), max(high[i], row[i])
+
+
+@kernel
+def _sum_powers(board: Any, job: Any, n_threads: int) -> None:
+    share(board, _sum_part, job, job[1], n_threads)
+
+
+@subroutine
+def _sum_part(job: Any, part: int, worker: int) -> None:
+    table, _, shares, origin, span, sums = job
+    (begin, end), firsts, seconds = _rows_of(job, part), sums[part, 0], sums[part, 1]
+    for index in range(begin, end):
+        row, weight = table[index], shares[index]
+        for i in range(len(row)):
+            x = (row[i] - origin[i]) / span[i]
+            firsts[i] += weight * x
+            seconds[i] += weight * x * x
+
+
+@kernel
+def _hash(board: Any, job: Any, n_threads: int) -> None:
+    share(board, _hash_part, job, job[1], n_threads)
+
+
+@subroutine
+def _hash_part(job: Any, part: int, worker: int) -> None:
+    table, _, salts, hashes = job
+    begin, end = _rows_of(job, part)
+    for index in range(begin, end):
+        row, total = table[index], np.uint64(0)
+        for i in range(len(row)):
+            total += mix(np.float64(row[i] + 0.0).view(np.uint64) ^ salts[i])
+        hashes[index] = total
+
+
+@kernel
+def _rescale(board: Any, job: Any, n_threads: int) -> None:
+    share(board, _rescale_part, job, job[1], n_threads)
+
+
+@subroutine
+def _rescale_part(job: Any, part: int, worker: int) -> None:
+    table, _, offset, scale, out = job
+    begin, end = _rows_of(job, part)
+    for index in range(begin, end):
+        _rescale_row(table[index], offset, scale, out[index])
+
+
+@kernel
+def rescale_rows(table: Any, kept: Any, offset: Any, scale: Any, out: Any) -> None:
+    """`rescale` for the `kept` rows of any array of floats, on this thread."""
+    for index in range(len(kept)):
+        _rescale_row(table[kept[index]], offset, scale, out[index])
+
+
+@subroutine
+def _rescale_row(row: Any, offset: Any, scale: Any, out: Any) -> None:
+    for i in range(len(row)):
+        out[i] = (row[i] - offset[i]) / scale[i]

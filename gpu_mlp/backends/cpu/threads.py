@@ -6,6 +6,7 @@ with its size. We take as many threads as it was allowed, so `threadpoolctl`, jo
 """
 
 import atexit
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from threadpoolctl import ThreadpoolController
 from gpu_mlp.backends.cpu.team import CLOSED, new_board, serve
 
 WORTH_A_THREAD = 2e5  # Multiply-adds. Handing a job over costs about a tenth of this.
+N_CORES = os.cpu_count() or 1
 CALL_WORK = 5e9  # For each thread, in one compiled call, during which Ctrl-C must wait.
 
 
@@ -64,7 +66,7 @@ class Threads:
         with self._lock:
             if self._n_users == 0:
                 allowed = [(library, library.get_num_threads()) for library in _blas()]
-                self.count = min((count for _, count in allowed), default=os.cpu_count() or 1)
+                self.count = min((count for _, count in allowed), default=N_CORES)
                 self._hire()
                 self._borrowed = [(library, count) for library, count in allowed if count > 1]
                 for library, _ in self._borrowed:
@@ -98,7 +100,8 @@ class Threads:
         most = CALL_WORK * self.count
         if len(networks) * work <= most:
             return [(networks, 0, 1)] if len(networks) else []
-        group_size, n_pieces = max(int(most // work), 1), min(int(work // most) + 1, most_pieces)
+        group_size = max(int(most // work), min(len(networks), self.count))  # Work for all.
+        n_pieces = min(math.ceil(group_size * work / most), most_pieces)
         groups = (networks[k : k + group_size] for k in range(0, len(networks), group_size))
         return [(group, piece, n_pieces) for group in groups for piece in range(n_pieces)]
 

@@ -1,5 +1,7 @@
 """Shares an epoch's networks, and the rows of large batches, among the threads."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpu_mlp.backends.cpu.binding import (
@@ -34,7 +36,7 @@ class CpuTrainer:
         self._layout = layout = TapeLayout.of(
             setup.architecture, curvature=learner.least_squares is not None
         )
-        self._network = layout, bind_links(setup), bind_loops(setup)
+        self._network = layout, bind_links(setup.architecture), bind_loops(setup)
         self._rows, self._updaters = bind_rows(setup), self._bind_learner()
         self._squares = self._least_squares()
         worthwhile = learner.batch_size * layout.n_weights // LEAST_PART_WORK
@@ -43,14 +45,12 @@ class CpuTrainer:
         )
         self._n_parts = 1 if learner.least_squares else max(n_parts, 1)
         self._gradients = np.empty((setup.n_networks, self._n_parts, layout.n_weights), self._dtype)
-        self._workspaces = self._new_workspaces(
-            min(THREADS.count, setup.n_networks * self._n_parts)
-        )
+        self._n_workers = min(THREADS.count, setup.n_networks * self._n_parts)
 
     def run_epoch(
         self, order: np.ndarray, factors: np.ndarray | None, loss: np.ndarray, where: np.ndarray
     ) -> None:
-        learner, networks, n_workers = self._learner, where.nonzero()[0], len(self._workspaces.tape)
+        learner, networks, n_workers = self._learner, where.nonzero()[0], self._n_workers
         row_work = ROW_COST * self._layout.n_weights * max(len(networks) // n_workers, 1)
         if self._squares is not None:
             row_work += ROW_COST * len(self._squares.covariances) * self._layout.n_outputs
@@ -94,7 +94,7 @@ class CpuTrainer:
             empty = or_nothing(None, self._dtype, 2)
             return BoundRule(0, empty, empty, or_nothing(None, self._dtype, 3), empty)
         loop = compile_loop(rule_loop, rule.formula, self._dtype).address
-        numbers = np.tile(rule.numbers, (len(rule.values), 1))
+        numbers = rule.numbers[None].repeat(len(rule.values), axis=0)
         return BoundRule(loop, numbers, rule.values, rule.memory, np.empty_like(rule.values))
 
     def _least_squares(self) -> BoundLeastSquares | None:
@@ -104,7 +104,8 @@ class CpuTrainer:
         scratch = np.empty(n), *np.empty((2, n, len(members))), np.empty((n, n))
         return BoundLeastSquares(members[:, 0], squares.covariances, squares.numbers, *scratch)
 
-    def _new_workspaces(self, count: int) -> Workspace:
+    @cached_property
+    def _workspaces(self) -> Workspace:
         layout, part_rows = self._layout, -(-self._learner.batch_size // self._n_parts)
         n_blocks = 1 if self._squares else -(-part_rows // BLOCK_ROWS)
         lanes = VECTOR_BYTES // self._dtype.itemsize if part_rows > 2 else 1
@@ -112,10 +113,10 @@ class CpuTrainer:
         weighted_rows = 0 if self._setup.rows.output_weights is None else n_rows
 
         def empty(*shape: int) -> np.ndarray:
-            return aligned_empty((count, *shape), self._dtype)
+            return aligned_empty((self._n_workers, *shape), self._dtype)
 
         block = Data(
-            empty(0, 0),
+            empty(n_rows, layout.n_inputs),
             empty(n_rows, layout.n_outputs),
             empty(n_rows),
             empty(weighted_rows, layout.n_outputs),

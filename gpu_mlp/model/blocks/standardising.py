@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import host_kernel
+from gpu_mlp.backends.dispatch import host_tables
 from gpu_mlp.model.blocks.recipes import Gather, Source
 from gpu_mlp.model.blocks.table import Table
 
@@ -26,13 +26,5 @@ def standardised(table: Table, offset: np.ndarray, scale: np.ndarray, dtype: np.
 
 def _standardise(array: Any, kept: Any, offset: Any, scale: Any, dtype: np.dtype) -> np.ndarray:
     out = np.empty((len(kept), len(offset)), dtype)
-    _standardise_rows(array, kept, offset, scale, out)
+    host_tables.rescale_rows(array, kept, offset, scale, out)
     return out
-
-
-@host_kernel
-def _standardise_rows(array: Any, kept: Any, offset: Any, scale: Any, out: Any) -> None:
-    for index, row in enumerate(kept):
-        source, target = array[row], out[index]
-        for column in range(len(offset)):
-            target[column] = (source[column] - offset[column]) / scale[column]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import njit
 
-from gpu_mlp.backends.cpu import instructions, products
+from gpu_mlp.backends.cpu import instructions, products, tiles
 from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED
 from tests.reference import assert_close
 
@@ -26,7 +26,7 @@ def test_products_match_numpy(height, depth, n_rows, flags):
     a, b, c, combined, dotted = (rng.normal(size=shape).astype(dtype) for shape in shapes)
     starts = rng.normal(size=height).astype(dtype)
     expected = a @ b + add * combined + has_starts * starts[:, None], b @ c.T + add * dotted
-    products.link_products()
+    tiles.link_tiles(np.dtype(dtype))
 
     given_a, form = (a.T.copy(), TRANSPOSED) if transposed else (a, PLAIN)
     both_products(given_a, form, b, c, combined, dotted, starts[: height * has_starts], add)
@@ -35,15 +35,31 @@ def test_products_match_numpy(height, depth, n_rows, flags):
     assert_close(dotted, expected[1], 100 * np.finfo(dtype).eps)
 
 
+transpose = njit(lambda a, out, n, m: products.transpose(a, out, n, m))
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 20), st.integers(0, 20), st.sampled_from([np.float32, np.float64]))
+def test_a_corner_is_transposed_and_the_rest_is_left(n_rows, n_columns, dtype):
+    a, out = np.arange(21 * 23, dtype=dtype).reshape(21, 23), np.full((22, 25), -1, dtype)
+    expected = out.copy()
+    expected[:n_rows, :n_columns] = a.T[:n_rows, :n_columns]
+    tiles.link_tiles(np.dtype(dtype))
+
+    transpose(a, out, n_rows, n_columns)
+
+    np.testing.assert_array_equal(out, expected)
+
+
 @pytest.mark.parametrize("vector_bytes", [16, 64])
 def test_other_processors_vector_widths(monkeypatch, rng, vector_bytes):
     monkeypatch.setattr(instructions, "VECTOR_BYTES", vector_bytes)
-    multiply = njit(lambda dot, size, operands: products._dispatch(dot, size, operands))
+    multiply = njit(lambda out, job, operands: tiles._dispatch(out.ctypes, job, operands))
     for dtype in (np.float32, np.float64):
         a, b, c = (rng.normal(size=shape).astype(dtype) for shape in ((5, 11), (11, 80), (5, 80)))
-        for dot, (left, right, expected) in enumerate([(a, b, a @ b), (c, b, c @ b.T)]):
+        for job, (left, right, expected) in enumerate([(a, b, a @ b), (c, b, c @ b.T)]):
             out = np.empty_like(expected)
-            rows = right.ctypes.data, right.strides[0], out.ctypes.data, out.strides[0]
+            matrices = left.ctypes.data, *left.strides, right.ctypes.data, right.strides[0]
             extents = *out.shape, left.shape[1]
-            multiply(dot, out.itemsize, (left.ctypes.data, *left.strides, *rows, *extents, 0, 0))
+            multiply(out, job, (out.strides[0], *matrices, *extents, 0, 0))
             assert_close(out, expected, 100 * np.finfo(dtype).eps)
