@@ -7,7 +7,13 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture, Link
 from gpu_mlp.backends.cpu.jit import view
-from gpu_mlp.backends.cpu.loops import activation_loop, compile_loop, loss_loop, value_loop
+from gpu_mlp.backends.cpu.loops import (
+    activation_loop,
+    compile_loop,
+    loss_loop,
+    slope_loop,
+    value_loop,
+)
 from gpu_mlp.backends.cpu.tiles import link_tiles
 from gpu_mlp.backends.protocol import SweepSetup
 
@@ -40,20 +46,20 @@ def bind_links(architecture: Architecture) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def bind_activations(architecture: Architecture) -> tuple[int, int, int]:
-    """The first three of the `Loops`."""
+def bind_activations(architecture: Architecture, *, bends: bool) -> tuple[int, int, int]:
+    """The first three of the `Loops`. Without `bends`, hidden units give no second derivatives."""
     link_tiles(dtype := architecture.dtype)
     hidden, output = architecture.activation.formula, architecture.output_activation.formula
     return (
         compile_loop(value_loop, hidden, dtype).address,
-        compile_loop(activation_loop, hidden, dtype).address,
+        compile_loop(activation_loop if bends else slope_loop, hidden, dtype).address,
         compile_loop(activation_loop, output, dtype).address,
     )
 
 
-def bind_loops(setup: SweepSetup) -> Loops:
+def bind_loops(setup: SweepSetup, *, bends: bool = True) -> Loops:
     loss = compile_loop(loss_loop, setup.loss.formula, setup.architecture.dtype)
-    return Loops(*bind_activations(setup.architecture), loss.address)
+    return Loops(*bind_activations(setup.architecture, bends=bends), loss.address)
 
 
 def bind_rows(setup: SweepSetup) -> Data:

@@ -7,13 +7,14 @@ import numpy as np
 from gpu_mlp.backends.architecture import NO_BIASES
 from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data, unsigned
 from gpu_mlp.backends.cpu.counters import fetch_and_add, wait_until
-from gpu_mlp.backends.cpu.instructions import copy_row, prefetch
-from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
+from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES, copy_row, prefetch
+from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.least_squares import (
     BoundLeastSquares,
     read_residuals,
     update_least_squares,
 )
+from gpu_mlp.backends.cpu.native import PLAIN, matrix_at
 from gpu_mlp.backends.cpu.passes import (
     DELTA,
     VALUE,
@@ -23,13 +24,15 @@ from gpu_mlp.backends.cpu.passes import (
     sensitivities,
     units,
 )
-from gpu_mlp.backends.cpu.products import dot_rows
+from gpu_mlp.backends.cpu.products import combine, dot_rows, transpose
 from gpu_mlp.backends.cpu.sweep import apply_loss, transpose_in
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.updates import Updater, own_updater, update
 
 DRAWN, SUMMED, UPDATED = 0, 16, 32  # Counters, a cache line or more apart.
 AHEAD, MOST_FETCHED = 32, 256  # Rows, and bytes of each.
+# Adding up the lanes of one sum takes as long as transposing this many rows of an input.
+ROWS_PER_SUM, LEAST_TURNED = 6, 8
 
 
 class Workspace(NamedTuple):
@@ -37,6 +40,7 @@ class Workspace(NamedTuple):
 
     tape: np.ndarray
     sides: np.ndarray  # (2, n_outputs, block_rows)
+    turned: np.ndarray  # (block_rows, the widest layer): scratch.
     block: Data  # A block's rows.
 
 
@@ -72,7 +76,7 @@ def run_epoch(job: Any, task: int, worker: int) -> None:
     run_batches(
         network[0], network[1], network[2], own_data(rows, k), order, factors,
         own_updater(updaters, k), squares,
-        Workspace(spaces.tape[worker], spaces.sides[worker], block),
+        Workspace(spaces.tape[worker], spaces.sides[worker], spaces.turned[worker], block),
         Sums(sums.gradients[k], sums.losses[k], sums.counters[k]), batch_size, mean_weights[k],
         counts[k],
     )  # fmt: skip
@@ -112,7 +116,7 @@ def run_batches(
                 read_residuals(tape, layout, n_rows, squares)
                 sensitivities(tape, layout, links, weights)
             propagate_back(tape, layout, links, weights, DELTA)
-            sum_gradient(tape, layout, links, sums.gradients[part], start > begin)
+            sum_gradient(tape, layout, links, work.turned, sums.gradients[part], start > begin)
             if squares is not None:
                 update_least_squares(tape, layout, n_rows, squares, weights)
         if (fetch_and_add(sums.counters, SUMMED, 1) + 1) % n_parts == 0:
@@ -131,12 +135,16 @@ def gather(
     data: Data, order: Any, factors: Any, start: int, n_rows: int, tape: Any, block: Data
 ) -> None:
     """The rows lie all over memory, so those a little further on are sent for meanwhile."""
+    stride = data.inputs.strides[0]
     for row in range(n_rows):
         n, later = unsigned(order[start + row]), order[min(start + row + AHEAD, len(order) - 1)]
-        for byte in range(0, min(data.inputs.strides[0] + 63, MOST_FETCHED), 64):
-            prefetch(data.inputs.ctypes.data + later * data.inputs.strides[0] + byte)
+        address, n_bytes = data.inputs.ctypes.data + later * stride, min(stride, MOST_FETCHED)
+        for byte in range(n_bytes - 1, 0, -64):
+            prefetch(address + byte)
+        prefetch(address)
         prefetch(data.targets.ctypes.data + later * data.targets.strides[0])
-        prefetch(data.row_weights.ctypes.data + later * data.row_weights.itemsize)
+        if len(data.row_weights):
+            prefetch(data.row_weights.ctypes.data + later * data.row_weights.itemsize)
         copy_row(data.inputs[n], block.inputs[row])
         for m in range(data.targets.shape[1]):
             block.targets[row, m] = data.targets[n, m]
@@ -147,15 +155,33 @@ def gather(
     transpose_in(block.inputs, n_rows, tape[: data.inputs.shape[1]])
 
 
-@summing_subroutine
-def sum_gradient(tape: Any, layout: Any, links: Any, gradient: Any, add: bool) -> None:
+@subroutine
+def sum_gradient(
+    tape: Any, layout: Any, links: Any, scratch: Any, gradient: Any, add: bool
+) -> None:
     """Write or `add` the gradient over a block's rows: for each link, deltas times inputs."""
     for link in links:
         deltas = units(tape, layout, DELTA, link.target, link.n_out)
         inputs = units(tape, layout, VALUE, link.source, link.n_in)
-        dot_rows(deltas, inputs, link_matrix(gradient, link), add)
-        for j in range(0 if link.biases == NO_BIASES else link.n_out):
-            total = gradient[link.biases + j] if add else gradient.dtype.type(0)
-            for row in range(deltas.shape[1]):
-                total += deltas[j, row]
-            gradient[link.biases + j] = total
+        n_rows, out = tape.shape[1], link_matrix(gradient, link)
+        if (
+            LEAST_TURNED <= n_rows <= ROWS_PER_SUM * link.n_out
+            and out.strides[0] % VECTOR_BYTES == 0
+        ):
+            turned = matrix_at(scratch, 0, n_rows, link.n_in)
+            transpose(inputs, turned, n_rows, link.n_in)
+            combine(deltas, PLAIN, turned, out, gradient[:0], add)
+        else:
+            dot_rows(deltas, inputs, out, add)
+        if link.biases != NO_BIASES:
+            biases = matrix_at(gradient, link.biases, 1, link.n_out)
+            sum_rows(deltas, tape[layout.n_features - 1 :], biases, add)
+
+
+@subroutine
+def sum_rows(features: Any, ones: Any, out: Any, add: bool) -> None:
+    if features.shape[1] > 1:
+        dot_rows(ones, features, out, add)
+        return
+    for j in range(len(features)):
+        out[0, j] = out[0, j] + features[j, 0] if add else features[j, 0]

@@ -86,9 +86,10 @@ class ScaledNetwork:
         self._layout = TapeLayout.of(architecture, curvature=with_slopes)
         self._n_wide = max(architecture.n_inputs * with_slopes, architecture.n_outputs)
         link_tiles(FLOAT64)
+        loops = *bind_activations(architecture, bends=False), 0
         self._model = (
-            tuple(self._layout), bind_links(architecture), (*bind_activations(architecture), 0),
-            weights, np.array([inward[0], 1 / inward[1]], FLOAT64), np.array(outward, FLOAT64),
+            tuple(self._layout), bind_links(architecture), loops, weights,
+            np.array([inward[0], 1 / inward[1]], FLOAT64), np.array(outward, FLOAT64),
         )  # fmt: skip
 
     def at_row(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,7 +129,7 @@ class ScaledNetwork:
         return np.empty((n_rows, n_outputs)), slopes
 
     def _new_scratch(self, empty: Any, dtype: np.dtype, count: int, length: int) -> Any:
-        """Each thread's tape, raw inputs, float64 results, and flag for an input that is not finite."""
+        """Each thread's tape, raw inputs, float64 results, and flag for a bad input."""
         return (
             empty((count, self._layout.n_features, length), self._architecture.dtype),
             empty((count, self._layout.n_inputs, length), dtype),

@@ -37,8 +37,17 @@ def activation_loop(length: int, v: Any, value: Any, slope: Any, bend: Any) -> N
     interleave(write_derivatives, length, (v, value, slope, bend))
 
 
+def slope_loop(length: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
+    """Like `activation_loop`, for passes that never read the second derivative."""
+    interleave(write_slope, length, (v, value, slope))
+
+
 def write_value(i: int, value: Any) -> None:
     value[i] = formula(value[i])[0]
+
+
+def write_slope(i: int, v: Any, value: Any, slope: Any) -> None:
+    value[i], slope[i], _ = formula(v[i])
 
 
 def write_derivatives(i: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
@@ -96,7 +105,7 @@ def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
     """Compile `loop` around a formula. The result's `address` is for `native.call_loop`."""
     compiled, source = _specialise(scalar_formula, dtype)
     scope = {**globals(), "formula": compiled, "N_MEMORIES": n_memories(scalar_formula)}
-    for body in (write_value, write_derivatives):
+    for body in (write_value, write_slope, write_derivatives):
         scope[body.__name__] = inlined(FunctionType(body.__code__, scope))
     copy = FunctionType(loop.__code__, scope)
     copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, dtype.name)}"

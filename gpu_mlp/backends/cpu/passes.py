@@ -38,11 +38,17 @@ def apply_link(parameters: Any, link: Any, form: int, source: Any, out: Any, add
     combine(link_matrix(parameters, link), form, source, out, parameters[:0], add)
 
 
+@view
+def flat(features: Any) -> Any:
+    """One long loop is quicker than many short ones."""
+    return matrix_at(features, 0, 1, features.size)[0]
+
+
 @subroutine
 def scale(values: Any, factors: Any) -> None:
-    for j in range(values.shape[0]):
-        for row in range(values.shape[1]):
-            values[j, row] *= factors[j, row]
+    entries, multipliers = flat(values), flat(factors)
+    for i in range(len(entries)):
+        entries[i] *= multipliers[i]
 
 
 @subroutine
@@ -121,17 +127,11 @@ def push_forward(
             if second_order:
                 ddy = units(tape, layout, ACCELERATION, link.source, link.n_in)
                 apply_link(direction, link, PLAIN, dy, ddv, False)
-                for j in range(link.n_out):
-                    for row in range(ddv.shape[1]):
-                        ddv[j, row] += ddv[j, row]
+                doubled = flat(ddv)
+                for i in range(len(doubled)):
+                    doubled[i] += doubled[i]
                 apply_link(weights, link, PLAIN, ddy, ddv, True)
-        for j in range(link.n_out):
-            for row in range(dv.shape[1]):
-                if second_order:
-                    curved = bend[j, row] * dv[j, row] * dv[j, row]
-                    ddv[j, row] = curved + slope[j, row] * ddv[j, row] if layer > 0 else curved
-                else:
-                    ddv[j, row] = bend[j, row] * dv[j, row]
+        bend_along(flat(dv), flat(ddv), flat(slope), flat(bend), second_order, layer > 0)
         if not last:
             scale(dv, slope)
             continue
@@ -147,6 +147,17 @@ def push_forward(
                     mean += y[m, row] * dv[m, row]
                 for m in range(link.n_out):
                     u[m, row] -= slope[m, row] * mean
+
+
+@subroutine
+def bend_along(dv: Any, ddv: Any, slope: Any, bend: Any, second_order: bool, has_ddv: bool) -> None:
+    """Replace v'' by y'', or for the first order by f'' v'."""
+    for i in range(len(dv)):
+        turn = bend[i] * dv[i]
+        if second_order:
+            ddv[i] = turn * dv[i] + slope[i] * ddv[i] if has_ddv else turn * dv[i]
+        else:
+            ddv[i] = turn
 
 
 @subroutine

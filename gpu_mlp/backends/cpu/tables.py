@@ -10,7 +10,8 @@ from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.formulas.hashing import mix
 
-LEAST_ENTRIES = 2**17  # Fewer do not repay compiling.
+LEAST_ENTRIES = 2**14  # Fewer do not repay compiling.
+PART_ENTRIES = 2**13
 MOST_PARTS = 64  # They depend on the shape alone, and so do sums over them.
 ENTRY_COST = 8  # In multiply-adds.
 
@@ -58,7 +59,7 @@ def rescale(table: np.ndarray, offset: Any, scale: Any, dtype: np.dtype) -> np.n
 
 
 def _n_parts(table: np.ndarray) -> int:
-    return min(4 * table.size // LEAST_ENTRIES, MOST_PARTS, len(table))
+    return min(table.size // PART_ENTRIES, MOST_PARTS, len(table))
 
 
 def _run(function: Any, table: np.ndarray, *arguments: np.ndarray) -> None:

@@ -36,7 +36,7 @@ class CpuTrainer:
         self._layout = layout = TapeLayout.of(
             setup.architecture, curvature=learner.least_squares is not None
         )
-        self._network = layout, bind_links(setup.architecture), bind_loops(setup)
+        self._network = layout, bind_links(setup.architecture), bind_loops(setup, bends=False)
         self._rows, self._updaters = bind_rows(setup), self._bind_learner()
         self._squares = self._least_squares()
         worthwhile = learner.batch_size * layout.n_weights // LEAST_PART_WORK
@@ -121,6 +121,7 @@ class CpuTrainer:
             empty(n_rows),
             empty(weighted_rows, layout.n_outputs),
         )
+        turned = empty(n_rows, max(self._setup.architecture.sizes))
         return Workspace(
-            empty(layout.n_features, n_rows), empty(2, layout.n_outputs, n_rows), block
+            empty(layout.n_features, n_rows), empty(2, layout.n_outputs, n_rows), turned, block
         )
