@@ -1,22 +1,25 @@
 """Mini-batch Adam in float32. Our time includes shuffling; the peers are handed an order."""
 
+import shutil
+from functools import partial
+from importlib.util import find_spec
 from statistics import median
 
 import numpy as np
 import pytest
 
 from bench import jax_peer, torch_graph_peer
+from bench.adam_cases import GPU_SHAPES, SHAPES
 from bench.cases import Case
 from bench.measuring import ceiling, warm_seconds
 from gpu_mlp import train
 
-SHAPES = {  # With their targets on the CPU.
-    ((8, 32, 32, 1), 1): 2.5,
-    ((8, 32, 32, 1), 32): 2.5,
-    ((16, 64, 64, 1), 256): 1.6,
-    ((32, 256, 256, 1), 256): 1.05,
+PEERS = {
+    jax_peer.NAME: jax_peer.make_adam_epoch,
+    torch_graph_peer.NAME: torch_graph_peer.make_adam_epoch,
 }
-GPU_SHAPES = [((16, 64, 64, 1), 4096), ((32, 128, 128, 1), 65_536)]
+if find_spec("triton") and shutil.which("gcc"):  # What torch.compile needs on a GPU.
+    PEERS[torch_graph_peer.COMPILED_NAME] = partial(torch_graph_peer.make_adam_epoch, compiled=True)
 
 
 @pytest.mark.parametrize(
@@ -37,11 +40,11 @@ def test_adam(benchmark, report, device, sizes, batch_size):
     expected = fit(max_iter=1, shuffle=False).loss_curve[0]
     ours = median(np.diff(benchmark.pedantic(lambda: fit(max_iter=6)).times))
     peers = {}
-    for peer in [jax_peer, torch_graph_peer][: 2 if device == "cuda" else 1]:
-        epoch, place = peer.make_adam_epoch(case.network(device), X, Y, batch_size)
+    for name in PEERS if device == "cuda" else [jax_peer.NAME]:
+        epoch, place = PEERS[name](case.network(device), X, Y, batch_size)
         assert epoch(place(np.arange(len(X)))) == pytest.approx(expected, rel=0.02)
         order = place(np.random.default_rng(0).permutation(len(X)))
-        peers[peer.NAME] = warm_seconds(lambda epoch=epoch, order=order: epoch(order))
+        peers[name] = warm_seconds(lambda epoch=epoch, order=order: epoch(order))
     report(
         "Adam, million rows a second",
         {
