@@ -29,8 +29,18 @@ def fit(device, sizes, n_rows, dtype="float64", n_networks=1, **options):
         ([32, 256, 256, 1], 1001, {"weight_decay": 1e-4}),
         ([8, 20, 1], 1030, {"n_networks": 70}),
         ([70, 60, 1], 4507, {}),
+        ([32, 128, 128, 1], 20_011, {"solver": "sgd", "batch_size": 8192, "random_state": 0}),
+        ([32, 256, 256, 1], 1001, {"solver": "sgd", "batch_size": 256, "random_state": 0}),
     ],
-    ids=["deep", "several passes", "dual", "many networks", "cusolver"],
+    ids=[
+        "deep",
+        "several passes",
+        "dual",
+        "many networks",
+        "cusolver",
+        "long stages",
+        "short stages",
+    ],
 )
 def test_large_fits_match_the_cpu_and_repeat_bit_for_bit(sizes, n_rows, options, dtype):
     weights = fit("cuda", sizes, n_rows, dtype, **options)
