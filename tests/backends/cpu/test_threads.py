@@ -71,3 +71,12 @@ def test_far_more_threads_than_cores_give_the_same_bits_every_time():
 def test_joblibs_workers_share_the_cores():
     (description,) = Parallel(cpu_count() + 1)([delayed(CPU.describe)()])
     assert description.endswith(" 1 threads")
+
+
+def test_long_work_is_cut_into_short_calls_with_a_network_for_each_thread(monkeypatch):
+    monkeypatch.setattr(THREADS, "count", 4)
+
+    calls = THREADS.calls(np.arange(8), 10 * CALL_WORK, 1000)
+
+    assert all(len(group) == 4 and n_pieces == 10 for group, _, n_pieces in calls)
+    assert len({(k, piece) for group, piece, _ in calls for k in group}) == 80 == 4 * len(calls)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from sklearn.preprocessing import StandardScaler
+
+from gpu_mlp.backends.cpu import tables
+from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.model.arrays import extremes
+from gpu_mlp.selection.splitting import Sample, canonical_sample
+
+
+@pytest.fixture(params=[(6001, 3, "float64"), (3, 6001, "float32")], ids=str)
+def table(request, rng):
+    *shape, dtype = request.param
+    table = (100 + rng.normal(size=shape) * rng.uniform(1, 9, shape[1])).astype(dtype)
+    assert tables.is_large_table(table)
+    return table
+
+
+def test_the_scaling_is_scikit_learns(table, rng):
+    weights, exact = rng.uniform(0.5, 2, len(table)), table.astype(float)
+    expected = StandardScaler().fit(exact, sample_weight=weights).transform(exact)
+
+    scaled = Scaling.standardising(table, weights).apply(table, np.dtype(float))
+
+    np.testing.assert_allclose(scaled, expected, atol=1e-9)
+    np.testing.assert_array_equal(extremes(table), [table.min(axis=0), table.max(axis=0)])
+
+
+def test_a_bad_entry_is_found_at_either_end(table):
+    assert tables.all_finite(table)
+    for index, value in ((0, np.nan), (-1, -np.inf)):
+        spoiled = table.copy()
+        spoiled[index, index] = value
+        assert not tables.all_finite(spoiled)
+
+
+def test_rows_are_ordered_as_they_are_by_numpy(table):
+    table[:2], table[1, 0], table[0, 0] = table[0], -0.0, 0.0
+    rows = np.arange(len(table))
+
+    compiled, plain = (
+        canonical_sample(Sample(each, each[:, :1], 1.0 + rows, rows, rows), None, 7)
+        for each in (table, np.asfortranarray(table))
+    )
+
+    assert len(compiled.weights) == len(table) - 1
+    np.testing.assert_array_equal(compiled.positions, plain.positions)
+    np.testing.assert_array_equal(compiled.weights, plain.weights)
