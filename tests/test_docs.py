@@ -30,7 +30,7 @@ def run_example(name):
     return runpy.run_path(ROOT / "examples" / f"{name}.py")
 
 
-@pytest.mark.parametrize("page", filter(snippets_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(snippets_of, PAGES)), ids=lambda page: page.name)
 def test_snippets(page):
     if "import torch" in snippets_of(page):
         pytest.importorskip("torch")

@@ -23,7 +23,16 @@ X = np.random.default_rng(0).normal(size=(40, 2))
 y = X.prod(axis=1)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background jobs start with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     ("module", "kernel", "solver"), [(sweeper, "sweep_wave", "lm"), (trainer, "run_epochs", "adam")]
 )
