@@ -1,5 +1,7 @@
 """What holds for all the solvers alike."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -158,11 +160,11 @@ def test_by_name_alone_it_beats_a_linear_fit_on_raw_yacht(reference_data, name):
 def test_by_name_alone_it_learns_xor(name):
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     loss = "squared_error" if name in ("lrls", "igls") else "auto"
-    scores = [
-        MLPClassifier(solver=name, loss=loss, random_state=seed).fit(X, y).score(X, y)
+    successes = (
+        MLPClassifier(solver=name, loss=loss, random_state=seed).fit(X, y).score(X, y) == 1
         for seed in range(10)
-    ]
-    assert scores.count(1) >= 8
+    )
+    assert 8 in accumulate(successes)
 
 
 @pytest.mark.parametrize("loss", ["huber", "cauchy"])
