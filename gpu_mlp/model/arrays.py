@@ -51,12 +51,18 @@ def unwrapped(name: str, data: Any) -> Any:
             f"{name} has masked entries. Drop them, or fill them with {name}.filled()."
         )
     kinds = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", None)]
-    if any(getattr(each, "kind", None) in ("M", "m") for each in kinds):
+    if any(map(_is_temporal, kinds)):
         raise ValueError(
             f"{name} holds dates or durations, whose numbers depend on their resolution. "
             "Convert them to one unit, such as seconds since a start."
         )
     return data.detach() if hasattr(data, "detach") else data
+
+
+def _is_temporal(dtype: Any) -> bool:
+    if hasattr(dtype, "is_temporal"):  # Polars.
+        return dtype.is_temporal()
+    return getattr(dtype, "kind", None) in ("M", "m")
 
 
 def as_array(name: str, data: Any) -> Array:
