@@ -44,6 +44,12 @@ def test_grid_search_over_a_pipeline_in_two_processes(kind, load, least_score):
     assert np.array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
 
 
+def test_a_notebook_can_show_an_estimator_before_and_after_fitting():
+    model = MLPClassifier(2, max_iter=1, early_stopping=False)
+    assert "MLPClassifier" in model._repr_html_()
+    assert "classes_" in model.fit(*load_iris(return_X_y=True))._repr_html_()
+
+
 def test_what_programs_read_from_scikit_learns_mlp_is_there(capsys):
     X, y = load_iris(return_X_y=True)
     options = {"hidden_layer_sizes": [5, 4], "solver": "adam", "max_iter": 3, "random_state": 0}
