@@ -1,13 +1,12 @@
 """The fitted model: networks between two scalings."""
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
+from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.estimators.folding import fold
 from gpu_mlp.estimators.function import ModelFunction
@@ -21,6 +20,7 @@ from gpu_mlp.model.network import Network
 from gpu_mlp.model.surgery import merge
 
 DTYPES = [np.float64, np.float32]  # Any other becomes the first.
+CONVERSION = {"dtype": DTYPES, "ensure_all_finite": False}  # `check_finite` names the entry.
 
 
 class FittedMLP(MLPParameters, ABC):
@@ -106,29 +106,33 @@ class FittedMLP(MLPParameters, ABC):
     def _read_inputs(self, X: Any, *, reset: bool, finite: bool = True) -> Array:
         if isinstance(X, Table):
             return self._read_table(X, reset=reset)
+        home = select_backend("auto", data=X)
         is_simple = is_plain(X) and X.ndim == 2 and not hasattr(self, "feature_names_in_")
         if is_simple and (reset or X.shape[1] == self.n_features_in_):
-            if finite:
-                check_finite("X", X, CPU)
+            inputs = X
             if reset:
                 self.n_features_in_ = X.shape[1]
-            return X
-        refuse_dask(X, f"This use of {type(self).__name__}")
-        if gpu_holding(X) is None:
-            return validate_data(
-                self, unwrapped("X", X), reset=reset, dtype=DTYPES, ensure_all_finite=finite
-            )
-        inputs = as_array("X", X)
-        if inputs.ndim != 2 or inputs.size == 0:
-            raise ValueError(
-                f"X has shape {inputs.shape}. Pass at least one row of (n_rows, n_features)."
-            )
-        check_finite("X", inputs, select_backend("auto", data=X))
-        return validate_data(self, inputs, reset=reset, skip_check_array=True)
+        elif home is CPU:
+            refuse_dask(X, f"This use of {type(self).__name__}")
+            inputs = validate_data(self, unwrapped("X", X), reset=reset, **CONVERSION)
+        else:
+            inputs = as_array("X", X)
+            if inputs.ndim != 2 or inputs.size == 0:
+                raise ValueError(
+                    f"X has shape {inputs.shape}. Pass at least one row of (n_rows, n_features)."
+                )
+            validate_data(self, inputs, reset=reset, skip_check_array=True)
+        if finite:
+            check_finite("X", inputs, home)
+        return inputs
 
     def _read_table(self, X: Table, *, reset: bool) -> Table:
-        check = partial(check_array, dtype=DTYPES, input_name="X", estimator=type(self).__name__)
-        dtype, *_ = each_block(lambda block: check(block).dtype, X)
+        def check(block: Any, rows: np.ndarray) -> np.dtype:
+            inputs = check_array(block, input_name="X", **CONVERSION)
+            check_finite("X", inputs, CPU, rows[0])
+            return inputs.dtype
+
+        dtype, *_ = each_block(check, X, X.positions)
         validate_data(self, X if X.header is None else X.header, reset=reset, skip_check_array=True)
         return X.astype(dtype)
 

@@ -1,32 +1,40 @@
-"""Noticing outliers that are too gross for a robust loss."""
+"""Scaling targets for a robust loss, where outliers would set the standard deviation."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
+from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.model.arrays import move
+from gpu_mlp.model.blocks.table import each_block
 
-TRIM_AT, N_TRIMS = 3, 3  # Standard deviations; that reaches a tenth of the rows.
+MOST_ROWS = 10**5  # That are read for the deciles.
 MOST_SWELLING = 10
+NORMAL_RANGE = 2.563  # From the first decile to the last, in standard deviations.
 
 
-def warn_if_swamped(targets: Array, weights: Array, scaling: Scaling) -> None:
-    """Outliers that set the targets' scale leave the rest too small to fit.
+def without_outliers(scaling: Scaling, targets: Array, weights: Array, loss: str) -> Scaling:
+    """The scaling, but by the middle 80% of any output whose tails swell it tenfold."""
+    step = len(targets) // MOST_ROWS + 1
 
-    They may also be true peaks, so it is for the user to drop them.
-    """
-    weights = weights[:, None] if weights.ndim == 1 else weights
-    scaled, rest = scaling.apply(targets, np.dtype(float)), Scaling.identity(targets.shape[1])
-    for _ in range(N_TRIMS):
-        weights = weights * (abs(rest.apply(scaled, np.dtype(float))) <= TRIM_AT)
-        rest = Scaling.standardising(scaled, weights)
-    if len(swamped := np.flatnonzero(MOST_SWELLING * rest.scale < 1)):
-        output = swamped[0]
+    def some(values: Array, shares: Array) -> np.ndarray:
+        values, shares = move(values[::step], CPU), move(shares[::step], CPU)
+        return np.where(shares.reshape(len(values), -1) > 0, values, np.nan)
+
+    rows = np.concatenate(each_block(some, targets, weights))
+    low, median, high = np.nanquantile(rows, [0.1, 0.5, 0.9], axis=0)
+    spread = (high - low) / NORMAL_RANGE
+    swamped = (spread > 0) & (MOST_SWELLING * spread < scaling.scale)
+    if swamped.any() and loss == "huber":
+        output = swamped.argmax()
         warnings.warn(
             f"A few targets of output {output} make its standard deviation "
-            f"{scaling.scale[output]:.3g}, where that of the rest is "
-            f"{scaling.scale[output] * rest.scale[output]:.3g}. No loss is robust to so much: if "
-            "they are errors, drop them, or clip y to its plausible range.",
+            f"{scaling.scale[output]:.3g}, where that of the rest is {spread[output]:.3g}. Huber's "
+            "loss counts them as noise in all the rows. If they are errors, use loss='cauchy'.",
             stacklevel=2,
         )
+    offset, scale = np.where(swamped, [median, spread], [scaling.offset, scaling.scale])
+    return replace(scaling, offset=offset, scale=scale)

@@ -14,7 +14,7 @@ from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.fitted import is_plain
-from gpu_mlp.estimators.outliers import warn_if_swamped
+from gpu_mlp.estimators.outliers import without_outliers
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.scoring import r_squared
 from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place, unwrapped
@@ -173,7 +173,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         values = namespace(weights).log(sample.targets) if log else sample.targets
         scaling = Scaling.fitted(bool(self.scaling), values, weights)
         if self.scaling and self.loss in ("huber", "cauchy"):
-            warn_if_swamped(values, weights, scaling)
+            scaling = without_outliers(scaling, values, weights, self.loss)
         return replace(scaling, log=log)
 
     def _error(self, network: Network, sample: Sample) -> float:

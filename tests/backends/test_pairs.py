@@ -39,6 +39,24 @@ def test_every_grouping_gives_the_explicit_product(
 
 
 @pytest.mark.parametrize(
+    ("sizes", "dtype", "n_rows"),
+    [
+        ([11, 29, 1], "float64", 701),
+        ([7, 13, 11, 3], "float32", 701),
+        ([7, 13, 11, 3], "float64", 5),
+    ],
+)
+def test_the_cpus_long_tiles_give_the_explicit_product(rng, sizes, dtype, n_rows):
+    network = Network(sizes, shortcut=True, dtype=dtype, device="cpu", random_state=0)
+    X, Y = make_data(network, n_rows, rng)
+    jacobian = network.jacobian(X).astype(float)
+
+    matrix, _ = network.normal_equations(X, Y)
+
+    assert_close(matrix, jacobian.T @ jacobian, 100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
     ("sizes", "most"), [([20, 50, 1], 0.3), ([8, 32, 32, 1], 0.36), ([14, 32, 32, 8], 0.05)]
 )
 def test_the_plan_needs_a_fraction_of_the_explicit_arithmetic(sizes, most):

@@ -170,11 +170,20 @@ def test_delta_bar_delta_refuses_evidence_on_any_number_of_rows(data):
         train(Network([2, 1]), *data, "delta_bar_delta", evidence=True)
 
 
-def test_outliers_that_swamp_the_scaling_are_announced(data, device):
+def test_outliers_too_gross_for_huber_are_announced(data, device):
     X, y = data[0][:30], np.append(data[1][:29], -9999)
     arrays = map(select_backend(device).xp.asarray, (X, y))
-    with pytest.warns(UserWarning, match="drop them, or clip"):
+    with pytest.warns(UserWarning, match="use loss='cauchy'"):
         MLPRegressor(1, loss="huber", alpha=0, max_iter=1, early_stopping=False).fit(*arrays)
+
+
+@pytest.mark.parametrize("code", [-9999, 1e20])
+def test_cauchy_ignores_codes_for_missing_values(rng, code):
+    X = rng.uniform(-2, 2, (300, 1))
+    y = np.sin(2 * X[:, 0]) + 0.05 * rng.normal(size=300)
+    y[:15] = code
+    model = MLPRegressor(5, loss="cauchy", random_state=0).fit(X, y)
+    assert np.abs(model.predict(X) - np.sin(2 * X[:, 0])).mean() < 0.03
 
 
 def test_divergence_is_announced(data):

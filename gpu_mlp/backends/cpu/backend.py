@@ -142,4 +142,5 @@ def _record_arrays(formula: Formula, length: int) -> list[Any]:
     members = [
         [(each.name, ctypes.c_double) for each in fields(kind)] for kind in _record_types(formula)
     ]
-    return [type("Record", (ctypes.Structure,), {"_fields_": each}) * length for each in members]
+    kinds: list[Any] = [type("Record", (ctypes.Structure,), {"_fields_": each}) for each in members]
+    return [kind * length for kind in kinds]

@@ -63,7 +63,8 @@ def _dispatch(typing_context: Any, out: Any, job: Any, operands: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
         out_down, a, a_down, a_along, b, b_down, *rest = cgutils.unpack_tuple(builder, values[2])
         size = cgutils.intp_t(out.dtype.bitwidth // 8)
-        for index, write_loops in enumerate((_write_combine, _write_dot, _write_transpose)):
+        writers: list[Any] = [_write_combine, _write_dot, _write_transpose]
+        for index, write_loops in enumerate(writers):
             with builder.if_then(builder.icmp_signed("==", values[1], cgutils.intp_t(index))):
                 write_loops(
                     Emitter(builder, out.dtype),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba import njit
+from numba import cfunc, from_dtype, njit, types
 
 from gpu_mlp.backends.cpu import instructions, products, tiles
 from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED
@@ -54,12 +54,13 @@ def test_a_corner_is_transposed_and_the_rest_is_left(n_rows, n_columns, dtype):
 @pytest.mark.parametrize("vector_bytes", [16, 64])
 def test_other_processors_vector_widths(monkeypatch, rng, vector_bytes):
     monkeypatch.setattr(instructions, "VECTOR_BYTES", vector_bytes)
-    multiply = njit(lambda out, job, operands: tiles._dispatch(out.ctypes, job, operands))
     for dtype in (np.float32, np.float64):
+        pointer = types.CPointer(from_dtype(dtype))
+        multiply = cfunc(types.void(pointer, *[types.intp] * 12))(tiles._tiles).ctypes
         a, b, c = (rng.normal(size=shape).astype(dtype) for shape in ((5, 11), (11, 80), (5, 80)))
         for job, (left, right, expected) in enumerate([(a, b, a @ b), (c, b, c @ b.T)]):
             out = np.empty_like(expected)
             matrices = left.ctypes.data, *left.strides, right.ctypes.data, right.strides[0]
-            extents = *out.shape, left.shape[1]
-            multiply(out, job, (out.strides[0], *matrices, *extents, 0, 0))
+            target = out.ctypes.data_as(multiply.argtypes[0]), job, out.strides[0], *out.shape
+            multiply(*target, *matrices, left.shape[1], 0, 0)
             assert_close(out, expected, 100 * np.finfo(dtype).eps)

@@ -74,9 +74,9 @@ def test_joblibs_workers_share_the_cores():
 
 
 def test_long_work_is_cut_into_short_calls_with_a_network_for_each_thread(monkeypatch):
-    monkeypatch.setattr(THREADS, "count", 4)
+    monkeypatch.setattr(threads.THREADS, "count", 4)
 
-    calls = THREADS.calls(np.arange(8), 10 * CALL_WORK, 1000)
+    calls = threads.THREADS.calls(np.arange(8), 10 * threads.CALL_WORK, 1000)
 
     assert all(len(group) == 4 and n_pieces == 10 for group, _, n_pieces in calls)
     assert len({(k, piece) for group, piece, _ in calls for k in group}) == 80 == 4 * len(calls)
