@@ -74,10 +74,12 @@ def test_a_fit_on_the_gpu_matches_the_cpus(cuda, dtype, tolerance):
 
 def test_a_series_with_no_inputs():
     y = [0.3, 0.2]
-    for _ in range(405):  # The Henon map.
+    for _ in range(800):  # The Henon map.
         y.append(1 - 1.4 * y[-1] ** 2 + 0.3 * y[-2])
     model = quick(hidden_layer_sizes=5, max_iter=60, windows=(3,)).fit(None, y[:400])
-    assert_allclose(model.forecast(y[:400], 4), y[400:404], atol=0.02)
+    assert np.std(model.predict(None, y[400:])[2:] - y[402:]) < 0.02
+    model.set_params(estimator__alpha=0).fit(None, y[:400])
+    assert_allclose(model.forecast(y[:400], 4), y[400:404], atol=1e-3)
 
 
 def test_with_no_output_lags_there_is_no_loop_to_close(rng):
