@@ -115,11 +115,11 @@ class Threads:
             self._alarms.append(alarm)
 
     def _help(self, alarm: threading.Event, worker: int) -> None:
-        while alarm.wait() and not self.board[CLOSED]:
-            serve(self.board, worker)
-            alarm.clear()
+        while alarm.wait():
+            alarm.clear()  # First, or a call that came just as the helper gave up would be lost.
             if self.board[CLOSED]:
                 return
+            serve(self.board, worker)
 
     def _close(self) -> None:
         """Helpers must be out of compiled code before the interpreter frees it."""

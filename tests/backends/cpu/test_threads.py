@@ -1,5 +1,6 @@
 import multiprocessing
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -80,3 +81,20 @@ def test_long_work_is_cut_into_short_calls_with_a_network_for_each_thread(monkey
 
     assert all(len(group) == 4 and n_pieces == 10 for group, _, n_pieces in calls)
     assert len({(k, piece) for group, piece, _ in calls for k in group}) == 80 == 4 * len(calls)
+
+
+def test_a_call_that_comes_as_a_helper_gives_up_is_not_lost(monkeypatch):
+    team, alarm, visits = threads.Threads(), threading.Event(), []
+
+    def serve(board, worker):
+        visits.append(worker)
+        board[threads.CLOSED] = len(visits) == 2
+        alarm.set()
+
+    monkeypatch.setattr(threads, "serve", serve)
+    alarm.set()
+    helper = threading.Thread(target=team._help, args=(alarm, 1), daemon=True)
+    helper.start()
+    helper.join(5)
+
+    assert visits == [1, 1]
