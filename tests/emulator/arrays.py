@@ -9,9 +9,9 @@ from tests.emulator.machine import MACHINE
 
 # Each method, with the keywords that it may be given. CuPy has fewer than NumPy.
 METHODS = {
-    **dict.fromkeys(["all", "any", "argmax", "max", "min"], ("axis",)),
+    **dict.fromkeys(["all", "any", "argmax", "max", "min", "take"], ("axis",)),
     **dict.fromkeys(["copy", "diagonal", "reshape", "transpose", "view"], ()),
-    "astype": ("order",),
+    "astype": ("order", "copy"),
     "clip": ("out",),
     "sum": ("axis", "dtype"),
 }

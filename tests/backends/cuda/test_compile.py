@@ -2,7 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from gpu_mlp.backends.cuda.programs import OPTIONS, Program
 from gpu_mlp.backends.cuda.sweeper import LONG_BLOCK
 from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.formulas.losses import CROSS_ENTROPIES, squared_error
-from gpu_mlp.solvers.levenberg_marquardt import judge_classic
+from gpu_mlp.solvers.base import Progress
+from gpu_mlp.solvers.levenberg_marquardt import State, judge_classic
 from tests.conftest import emulate
 from tests.formulas.test_parsing import everything
 
@@ -56,9 +57,8 @@ def sweep_program(real, hidden, output="identity", loss=squared_error, chunks=1)
 def programs():
     """Those that fits launch, and those that only larger or other fits would."""
     found = {cholesky.WRITE_DAMPED, cholesky.ACCEPT_SOLUTIONS}
-    found.add(
-        Program("vectors.cu", "apply_to_records<10, 10>", formulas=(("formula", judge_classic),))
-    )
+    judging = f"apply_to_records<{len(fields(State))}, {len(fields(Progress))}>"
+    found.add(Program("vectors.cu", judging, formulas=(("formula", judge_classic),)))
     with pytest.MonkeyPatch.context() as monkeypatch:
         emulate(monkeypatch)
         launch = cholesky.Device.launch
