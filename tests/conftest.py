@@ -31,10 +31,29 @@ def emulated_backend():
     return dispatch.CudaBackend(cupy, 0)
 
 
+def require_compiler(what):
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip(f"{what} needs Linux and g++")
+
+
+def pytest_collection_modifyitems(items):
+    if os.environ.get("GPU_MLP_FENCE"):
+        for item in items:
+            item.fixturenames.insert(0, "fence")
+
+
+@pytest.fixture
+def fence():
+    require_compiler("the fence")
+    from tests.fence import fenced
+
+    with fenced():
+        yield
+
+
 def emulate(monkeypatch, *, reverse=False):
     """Put the emulator in the place of GPU 0."""
-    if sys.platform != "linux" or not shutil.which("g++"):
-        pytest.skip("the CUDA emulator needs Linux and g++")
+    require_compiler("the CUDA emulator")
     from tests.emulator.machine import MACHINE
 
     monkeypatch.setattr(MACHINE, "reversed", reverse)

@@ -93,5 +93,8 @@ class TrainingSettings(LossSettings):
                 check_number(name, getattr(self, name), positive=True)
         if (self.X_val is None) != (self.Y_val is None):
             raise ValueError("Validation needs both inputs and targets, but only one was given.")
+        for name in ("sample_weight_val", "output_weight_val"):
+            if self.X_val is None and getattr(self, name) is not None:
+                raise ValueError(f"{name} weights the validation rows. Pass X_val and Y_val too.")
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be a function of one Iteration, not {self.callback!r}.")

@@ -104,6 +104,7 @@ def with_entry(value):
         ({"weight_decay": -1}, "weight_decay must be"),
         ({"X_val": with_entry(np.nan), "Y_val": [0] * 4}, "X_val contains NaN"),
         ({"X_val": TABLE}, "both inputs and targets"),
+        ({"sample_weight_val": [1] * 4}, "Pass X_val and Y_val too"),
         ({"max_iter": 0}, "max_iter must be a positive integer"),
     ],
 )

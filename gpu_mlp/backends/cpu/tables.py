@@ -24,8 +24,9 @@ def is_large_table(array: Any) -> bool:
 
 
 def all_finite(table: np.ndarray) -> bool:
-    faults = np.empty(_n_parts(table))
-    _run(_check, table.reshape(-1), faults)
+    entries = table.reshape(-1)
+    faults = np.empty(_n_parts(entries))
+    _run(_check, entries, faults)
     return not faults.any()
 
 

@@ -8,7 +8,7 @@ from gpu_mlp.model.arrays import extremes
 from gpu_mlp.selection.splitting import Sample, canonical_sample
 
 
-@pytest.fixture(params=[(6001, 3, "float64"), (3, 6001, "float32")], ids=str)
+@pytest.fixture(params=[(6001, 3, "float64"), (3, 60001, "float32")], ids=str)
 def table(request, rng):
     *shape, dtype = request.param
     table = (100 + rng.normal(size=shape) * rng.uniform(1, 9, shape[1])).astype(dtype)
