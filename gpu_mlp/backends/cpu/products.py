@@ -47,7 +47,15 @@ def combine(a: Any, form: int, b: Any, out: Any, starts: Any, add: bool) -> None
     for j in range(len(starts)):
         for row in range(out.shape[1]):
             out[j, row] = out[j, row] + starts[j] if add else starts[j]
-    multiply(a, form, b, PLAIN, out, 1.0, 1.0 if add or len(starts) else 0.0)
+    add = add or len(starts) > 0
+    if out.strides[0] == b.strides[0] == size and a.shape[1] * size % VECTOR_BYTES == 0:
+        # A tape of one row. The transposed product runs along the rows of `a`.
+        run_tiles(out, (
+            DOT if form == PLAIN else COMBINE, 0, 1, len(out), b.ctypes.data, 0, size,
+            a.ctypes.data, a.strides[0], depth, 0, add,
+        ))  # fmt: skip
+    else:
+        multiply(a, form, b, PLAIN, out, 1.0, 1.0 if add else 0.0)
 
 
 @subroutine
@@ -57,6 +65,11 @@ def dot_rows(a: Any, b: Any, out: Any, add: bool) -> None:
         run_tiles(out, (
             DOT, out.strides[0], out.shape[0], out.shape[1], a.ctypes.data, a.strides[0], 0,
             b.ctypes.data, b.strides[0], a.shape[1], 0, add,
+        ))  # fmt: skip
+    elif b.strides[0] == out.itemsize and out.shape[1] * out.itemsize % VECTOR_BYTES == 0:
+        run_tiles(out, (  # A tape of one row, on which b^T is contiguous too.
+            COMBINE, out.strides[0], out.shape[0], out.shape[1], a.ctypes.data, a.strides[0], 0,
+            b.ctypes.data, 0, 1, 0, add,
         ))  # fmt: skip
     else:
         multiply(a, PLAIN, b, TRANSPOSED, out, 1.0, 1.0 if add else 0.0)

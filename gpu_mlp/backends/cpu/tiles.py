@@ -13,11 +13,12 @@ from numba import cfunc, from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpu_mlp.backends.cpu.instructions import Emitter, Matrix
+from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES, Emitter, Matrix
 from gpu_mlp.backends.cpu.jit import CACHE, SOURCE_DIGEST, UNCOUNTED
 
 COMBINE, DOT, TRANSPOSE = range(3)
 TALL, WIDE = 3, 4  # A tile of 12 sums and its operands just fit 16 registers.
+TALLER = (2 * TALL,) if VECTOR_BYTES == 64 else ()  # AVX-512 has 32 registers.
 LONG = 8  # The height of a tile one vector wide, in which fewer sums would each wait for the last.
 SQUARE_BYTES = 32  # A row of a tile that is transposed.
 
@@ -104,7 +105,7 @@ def _write_combine(
         )
 
     def strip(column: Any, width: int) -> None:
-        heights = (TALL, 2, 1) if width > 1 else (LONG, TALL, 1)
+        heights = (*TALLER, TALL, 2, 1) if width > 1 else (LONG, TALL, 1)
         emit.tiles(n_rows, heights, 1, partial(tile, column, width))
 
     emit.tiles(n_columns, (WIDE, 1), emit.lanes, strip)
@@ -127,7 +128,7 @@ def _write_dot(
         )
 
     def strip(column: Any, width: int) -> None:
-        heights = (TALL, 1) if width > 1 else (LONG, TALL, 1)
+        heights = (*TALLER, TALL, 1) if width > 1 else (LONG, TALL, 1)
         emit.tiles(n_rows, heights, 1, partial(tile, column, width))
 
     emit.tiles(n_columns, (WIDE, 3, 1), 1, strip)

@@ -8,7 +8,7 @@ from gpu_mlp.backends.cpu import instructions, products, tiles
 from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED
 from tests.reference import assert_close
 
-sizes = st.integers(1, 14)
+sizes = st.integers(1, 17) | st.sampled_from([16, 80])
 
 
 @njit
