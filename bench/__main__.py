@@ -14,6 +14,10 @@ import psutil
 
 from gpu_mlp.backends.dispatch import is_usable
 
+# On a GPU no benchmark starts later. That leaves the last one, and the profile, a minute and a half
+# of eight.
+GPU_SECONDS = 390
+
 
 def main(folder, publish):
     folder.mkdir(parents=True, exist_ok=True)
@@ -29,9 +33,11 @@ def main(folder, publish):
     }  # fmt: skip
     if device == "cuda":
         steps["profile"] = ["bench.profile"]
-    failed = False
+    failed, began = False, time.perf_counter()
     for name, arguments in steps.items():
         start, log = time.perf_counter(), folder / f"{name}.log"
+        if name == "benchmarks" and device == "cuda":
+            arguments.append(f"--seconds={GPU_SECONDS - (start - began)}")
         with log.open("w") as output:
             command = [sys.executable, "-u", "-m", *arguments]
             status = subprocess.run(command, stdout=output, stderr=subprocess.STDOUT).returncode

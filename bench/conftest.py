@@ -1,5 +1,7 @@
 """Options, and the tables of results, which are written to a file as they grow."""
 
+import math
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,12 +12,24 @@ from bench.publishing import publish, table
 from gpu_mlp.backends.dispatch import select_backend
 
 TABLES = defaultdict(list)
+FIRST = "test_iteration", "test_time_to_loss", "test_crossover"  # If time is short, these matter.
+STARTED = time.monotonic()
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
     parser.addoption("--results", default="results", type=Path, help="a folder for benchmarks.md")
     parser.addoption("--publish", action="store_true", help="rewrite docs/performance.md's tables")
+    parser.addoption("--seconds", default=math.inf, type=float, help="then skip what is left")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in FIRST)
+
+
+def pytest_runtest_setup(item):
+    if time.monotonic() - STARTED > item.config.getoption("seconds"):
+        pytest.skip("out of time; run it by name")
 
 
 def pytest_generate_tests(metafunc):

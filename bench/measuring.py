@@ -28,7 +28,7 @@ def ceiling(device, dtype):
     """The FLOP/s of a large matrix product by the device's BLAS, at its best."""
     xp, size = select_backend(device).xp, 2048 if device == "cpu" else 8192
     matrix = xp.ones((size, size), dtype)
-    return 2 * size**3 / min(timed(lambda: float((matrix @ matrix)[0, 0]))[0] for _ in range(5))
+    return 2 * size**3 / min(timed(lambda: float((matrix @ matrix)[0, 0]))[0] for _ in range(20))
 
 
 def peak_bytes(work, device):

@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from bench.cases import Case
 from bench.measuring import timed
 from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, prune, train
+from gpu_mlp.backends.dispatch import is_usable
 from gpu_mlp.solvers import SOLVERS
 
 USUAL = 8, 16, 1
@@ -194,7 +195,10 @@ def estimators_share():
 
 @pytest.fixture(scope="module", autouse=True)
 def compiled(request):
+    """A process pays once for compiling, and for looking for a GPU."""
+    is_usable("cuda")
     for dtype in DTYPES * (request.config.getoption("device") == "cpu"):
+        MLPRegressor(2, max_iter=2).fit(*data(USUAL, 10**5, dtype))
         X, Y = data(USUAL, 100, dtype)
         for solver in ("lm", "adam", "sgd"):
             MLPRegressor(

@@ -84,6 +84,7 @@ class BaseMLP(ReadingMLP):
                 if not model.shuffle and not isinstance(sample.inputs, Table):
                     sample = sample[home.xp.argsort(sample.positions)]
                 task = model._task(sample, model.solver).with_run(checkpoint=checkpoints)
+                del given, sample  # Training needs only the scaled copy.
                 held = model._read_held(home, model._open(X_val), y_val)
                 task = stack.enter_context(task.uploaded(model.networks_))
                 try:
