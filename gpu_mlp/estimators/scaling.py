@@ -49,7 +49,7 @@ class Scaling(Storable):
         # Moments are taken of the columns mapped to [0, 1], where squares cannot overflow.
         low, high = extremes(table)
         varies = high - low > 4 * np.finfo(np.float64).eps * xp.maximum(abs(low), abs(high))
-        span = xp.where(varies, high - low, 1.0)
+        span = xp.where(varies, xp.maximum(high - low, 1e-300), 1.0)  # Its inverse is finite.
         mean = low + span * _moments(table, shares, low, span)[0]
         rounding, square = _moments(table, shares, mean, span)
         deviation = span * xp.sqrt(xp.maximum(square - rounding * rounding, 0))

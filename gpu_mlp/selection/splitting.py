@@ -68,28 +68,46 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     unit_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
     row_hashes = mix(input_hashes + _hash_rows(targets, seed + 1))
     keys = (unit_hashes >> HALF << HALF) | (row_hashes >> HALF)
-    kept = xp.flatnonzero(weights)
-    order = kept[xp.argsort(unsorted := keys[kept])]
-    keys = keys[order]
+    order, keys = _sorted(keys)
+    weights = weights[order].astype(np.float64, copy=False)
+    if not weights.all():
+        order, keys, weights = (each[weights > 0] for each in (order, keys, weights))
 
-    suspects = xp.flatnonzero(keys[1:] == keys[:-1]) + 1
-    if len(suspects):  # Only ties need the stable sort, which takes three times as long.
-        order = kept[xp.argsort(unsorted, kind="stable")]
-    these, previous = order[suspects], order[suspects - 1]
-    is_new = xp.ones(len(order), bool)
-    is_new[suspects] = (inputs[these] != inputs[previous]).any(axis=1) | (
-        targets[these] != targets[previous]
-    ).any(axis=1)
-    merged_weights = _sum_runs(weights[order].astype(np.float64), xp.cumsum(is_new))[is_new]
-    order, unit_hashes = order[is_new], keys[is_new] >> HALF
-    units = xp.zeros(len(order), np.int64)
+    if len(suspects := xp.flatnonzero(keys[1:] == keys[:-1]) + 1):
+        these, previous = order[suspects], order[suspects - 1]
+        is_new = xp.ones(len(order), bool)
+        is_new[suspects] = (inputs[these] != inputs[previous]).any(axis=1) | (
+            targets[these] != targets[previous]
+        ).any(axis=1)
+        weights = _sum_runs(weights, xp.cumsum(is_new))[is_new]
+        order, keys = order[is_new], keys[is_new]
+    unit_hashes, units = keys >> HALF, xp.zeros(len(order), np.int64)
     units[1:] = xp.cumsum(unit_hashes[1:] != unit_hashes[:-1])
     rows = {
-        name: None if column is None else column.take(order, axis=0)  # Quicker than indexing.
+        name: None if column is None else _take(column, order)
         for name, column in vars(sample).items()
         if name not in ("weights", "units")
     }
-    return Sample(**rows, weights=merged_weights, units=units)
+    return Sample(**rows, weights=weights, units=units)
+
+
+def _sorted(keys: Array) -> tuple[Array, Array]:
+    """The stable order, and the keys in it.
+
+    Sorting values is several times as quick as `argsort`, so each key's last bits first carry its
+    place. The stable sort then has almost nothing to do.
+    """
+    xp, n_bits = namespace(keys), np.uint64(len(keys).bit_length())
+    packed = xp.sort(keys >> n_bits << n_bits | xp.arange(len(keys)).view(np.uint64))
+    rough = (packed - (packed >> n_bits << n_bits)).view(np.int64)
+    keys = keys[rough]
+    exact = xp.argsort(keys, kind="stable")
+    return rough[exact], keys[exact]
+
+
+def _take(column: Array, rows: Array) -> Array:
+    is_large = host_tables.is_large_table(column)
+    return host_tables.take(column, rows) if is_large else column.take(rows, axis=0)
 
 
 def _sum_runs(values: Array, runs: Array) -> Array:

@@ -13,7 +13,7 @@ from tests.emulator.machine import MACHINE
 
 # Each function, with the keywords that it may be given.
 LIKE_NUMPY = {
-    **dict.fromkeys(["eye", "ones", "searchsorted", "tril", "where", "zeros"], ()),
+    **dict.fromkeys(["eye", "ones", "searchsorted", "sort", "tril", "where", "zeros"], ()),
     **dict.fromkeys(["arange", "cumsum"], ("dtype",)),
     **dict.fromkeys(["concatenate", "stack"], ("axis",)),
     "argsort": ("kind",),

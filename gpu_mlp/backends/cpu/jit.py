@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from numba import njit
 from numba.extending import register_jitable
 
+from gpu_mlp.backends.cpu.linking import LinkOnly
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS = {
@@ -17,6 +19,7 @@ OPTIONS = {
 # Kernels allocate nothing, so they need not count references. That is slow to compile and to call,
 # and threads would fight over the counts.
 UNCOUNTED = OPTIONS | {"_nrt": False}
+LINKED = UNCOUNTED | {"no_cfunc_wrapper": True, "pipeline_class": LinkOnly}
 
 
 def digest(*sources: str) -> str:
@@ -53,15 +56,14 @@ def kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return register_jitable(no_cfunc_wrapper=True, **UNCOUNTED)(function)
+    return register_jitable(**LINKED)(function)
 
 
 def view(function: Function) -> Function:
     """A subroutine that returns parts of arrays, which Numba allows only if it may count them."""
-    return register_jitable(no_cfunc_wrapper=True, _nrt=True, **OPTIONS)(function)
+    return register_jitable(**LINKED | {"_nrt": True})(function)
 
 
 def summing_subroutine(function: Function) -> Function:
     """A subroutine whose sums may be reordered, so that they vectorise."""
-    options = UNCOUNTED | {"fastmath": {"contract", "reassoc"}}
-    return register_jitable(no_cfunc_wrapper=True, **options)(function)
+    return register_jitable(**LINKED | {"fastmath": {"contract", "reassoc"}})(function)

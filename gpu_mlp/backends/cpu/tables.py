@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.cpu.binding import read_only
+from gpu_mlp.backends.cpu.instructions import copy_row, prefetch
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.threads import THREADS
@@ -13,7 +14,9 @@ from gpu_mlp.formulas.hashing import mix
 LEAST_ENTRIES = 2**14  # Fewer do not repay compiling.
 PART_ENTRIES = 2**13
 MOST_PARTS = 64  # They depend on the shape alone, and so do sums over them.
+BLOCK_ROWS = 32  # Of a column, taken in registers. Row by row, each would wait for the last.
 ENTRY_COST = 8  # In multiply-adds.
+AHEAD = 32  # Rows that are sent for early.
 
 subroutine(mix)
 
@@ -59,6 +62,13 @@ def rescale(table: np.ndarray, offset: Any, scale: Any, dtype: np.dtype) -> np.n
     return out
 
 
+def take(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """table[rows], for rows that are in range and not negative."""
+    out = np.empty((len(rows), table.shape[1]), table.dtype)
+    _run(_take, table, rows, out)
+    return out
+
+
 def _n_parts(table: np.ndarray) -> int:
     return min(table.size // PART_ENTRIES, MOST_PARTS, len(table))
 
@@ -98,10 +108,13 @@ def _bound_part(job: Any, part: int, worker: int) -> None:
     (begin, end), low, high = _rows_of(job, part), job[2][part, 0], job[2][part, 1]
     for i in range(len(low)):
         low[i] = high[i] = job[0][begin, i]
-    for index in range(begin, end):
-        row = job[0][index]
-        for i in range(len(row)):
-            low[i], high[i] = min(low[i], row[i]), max(high[i], row[i])
+    for first in range(begin, end, BLOCK_ROWS):
+        block = job[0][first : min(first + BLOCK_ROWS, end)]
+        for i in range(len(low)):
+            least, most = low[i], high[i]
+            for row in range(len(block)):
+                least, most = min(least, block[row, i]), max(most, block[row, i])
+            low[i], high[i] = least, most
 
 
 @kernel
@@ -112,13 +125,17 @@ def _sum_powers(board: Any, job: Any, n_threads: int) -> None:
 @subroutine
 def _sum_part(job: Any, part: int, worker: int) -> None:
     table, _, shares, origin, span, sums = job
-    (begin, end), firsts, seconds = _rows_of(job, part), sums[part, 0], sums[part, 1]
-    for index in range(begin, end):
-        row, weight = table[index], shares[index]
-        for i in range(len(row)):
-            x = (row[i] - origin[i]) / span[i]
-            firsts[i] += weight * x
-            seconds[i] += weight * x * x
+    begin, end = _rows_of(job, part)
+    for first in range(begin, end, BLOCK_ROWS):
+        block, weights = table[first : min(first + BLOCK_ROWS, end)], shares[first:]
+        for i in range(block.shape[1]):
+            start, factor, total, squares = origin[i], 1 / span[i], 0.0, 0.0
+            for row in range(len(block)):
+                x = (block[row, i] - start) * factor
+                total += weights[row] * x
+                squares += weights[row] * x * x
+            sums[part, 0, i] += total
+            sums[part, 1, i] += squares
 
 
 @kernel
@@ -135,6 +152,19 @@ def _hash_part(job: Any, part: int, worker: int) -> None:
         for i in range(len(row)):
             total += mix(np.float64(row[i] + 0.0).view(np.uint64) ^ salts[i])
         hashes[index] = total
+
+
+@kernel
+def _take(board: Any, job: Any, n_threads: int) -> None:
+    share(board, _take_part, job, job[1], n_threads)
+
+
+@subroutine
+def _take_part(job: Any, part: int, worker: int) -> None:
+    table, n_parts, rows, out = job
+    for index in range(part * len(rows) // n_parts, (part + 1) * len(rows) // n_parts):
+        prefetch(table.ctypes.data + rows[min(index + AHEAD, len(rows) - 1)] * table.strides[0])
+        copy_row(table[rows[index]], out[index])
 
 
 @kernel

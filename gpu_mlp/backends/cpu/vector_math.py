@@ -11,11 +11,11 @@ from numba import njit
 from scipy import special
 
 from gpu_mlp.backends.cpu.instructions import fused_multiply_add as fma
-from gpu_mlp.backends.cpu.jit import OPTIONS
+from gpu_mlp.backends.cpu.jit import LINKED
 
 Function = Callable[..., Any]
 
-inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+inlined = njit(forceinline=True, no_cpython_wrapper=True, **LINKED)
 
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
 LN2_HIGH, LN2_LOW = 0.693145751953125, 1.4286068203094173e-6

@@ -5,7 +5,7 @@ from sklearn.preprocessing import StandardScaler
 from gpu_mlp.backends.cpu import tables
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.model.arrays import extremes
-from gpu_mlp.selection.splitting import Sample, canonical_sample
+from gpu_mlp.selection.splitting import Sample, _sorted, canonical_sample
 
 
 @pytest.fixture(params=[(6001, 3, "float64"), (3, 60001, "float32")], ids=str)
@@ -46,3 +46,12 @@ def test_rows_are_ordered_as_they_are_by_numpy(table):
     assert len(compiled.weights) == len(table) - 1
     np.testing.assert_array_equal(compiled.positions, plain.positions)
     np.testing.assert_array_equal(compiled.weights, plain.weights)
+    np.testing.assert_array_equal(compiled.inputs, table[compiled.positions])
+
+
+@pytest.mark.parametrize("n_bits", [3, 14, 64])
+def test_the_quick_sort_is_the_stable_one(rng, n_bits):
+    keys = rng.integers(2**n_bits, size=4096, dtype=np.uint64)
+    order, ordered = _sorted(keys)
+    np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))
+    np.testing.assert_array_equal(ordered, np.sort(keys))
