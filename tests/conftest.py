@@ -97,6 +97,14 @@ def backend(device):
         yield selected
 
 
+@pytest.fixture(autouse=True)
+def close_figures():
+    """Pages and examples open them too, and the tests of plots count them."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

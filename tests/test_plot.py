@@ -28,12 +28,6 @@ class Plane(BaseEstimator):
         return (mean, np.full(len(X), 0.5 if include_noise else 0.1)) if return_std else mean
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 @pytest.fixture(scope="module")
 def model():
     return MLPRegressor(3, max_iter=4, early_stopping=False, alpha=0, random_state=0).fit(X, Y)
