@@ -71,7 +71,8 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
     order, keys = _sorted(keys)
     weights = weights[order].astype(np.float64, copy=False)
     if not weights.all():
-        order, keys, weights = (each[weights > 0] for each in (order, keys, weights))
+        kept = weights > 0
+        order, keys, weights = order[kept], keys[kept], weights[kept]
 
     if len(suspects := xp.flatnonzero(keys[1:] == keys[:-1]) + 1):
         these, previous = order[suspects], order[suspects - 1]

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import NO_BIASES
 from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data, unsigned
 from gpu_mlp.backends.cpu.counters import fetch_and_add, wait_until
-from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES, copy_row, prefetch
+from gpu_mlp.backends.cpu.instructions import AHEAD, VECTOR_BYTES, copy_row, prefetch
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.least_squares import (
     BoundLeastSquares,
@@ -30,7 +30,7 @@ from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.updates import Updater, own_updater, update
 
 DRAWN, SUMMED, UPDATED = 0, 16, 32  # Counters, a cache line or more apart.
-AHEAD, MOST_FETCHED = 32, 256  # Rows, and bytes of each.
+MOST_FETCHED = 256  # Bytes of a row.
 # Adding up the lanes of one sum takes as long as transposing this many rows of an input.
 ROWS_PER_SUM, LEAST_TURNED = 6, 8
 

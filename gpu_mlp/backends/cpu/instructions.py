@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 INTERLEAVED = 4
+AHEAD = 32  # How many rows early a loop over scattered rows should `prefetch`.
 
 
 class Matrix(NamedTuple):

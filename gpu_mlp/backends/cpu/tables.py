@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.cpu.binding import read_only
-from gpu_mlp.backends.cpu.instructions import copy_row, prefetch
+from gpu_mlp.backends.cpu.instructions import AHEAD, copy_row, prefetch
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.threads import THREADS
@@ -16,7 +16,6 @@ PART_ENTRIES = 2**13
 MOST_PARTS = 64  # They depend on the shape alone, and so do sums over them.
 BLOCK_ROWS = 32  # Of a column, taken in registers. Row by row, each would wait for the last.
 ENTRY_COST = 8  # In multiply-adds.
-AHEAD = 32  # Rows that are sent for early.
 
 subroutine(mix)
 
@@ -162,7 +161,8 @@ def _take(board: Any, job: Any, n_threads: int) -> None:
 @subroutine
 def _take_part(job: Any, part: int, worker: int) -> None:
     table, n_parts, rows, out = job
-    for index in range(part * len(rows) // n_parts, (part + 1) * len(rows) // n_parts):
+    begin, end = _rows_of((rows, n_parts), part)
+    for index in range(begin, end):
         prefetch(table.ctypes.data + rows[min(index + AHEAD, len(rows) - 1)] * table.strides[0])
         copy_row(table[rows[index]], out[index])
 

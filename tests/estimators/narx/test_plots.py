@@ -11,13 +11,7 @@ from tests.estimators.narx.plants import (
     simple_plant,
 )
 
-pyplot = pytest.importorskip("matplotlib.pyplot")
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
+pytest.importorskip("matplotlib.pyplot")
 
 
 def test_the_free_run_of_each_output():
