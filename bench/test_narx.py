@@ -12,8 +12,8 @@ from bench.narx_peers import make_jax_trial, make_pyrenn_trial
 from gpu_mlp import MLPRegressor, NARXRegressor, Network
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
-from gpu_mlp.model.closed_loop import ClosedLoopProblem
-from gpu_mlp.model.problem import pose_problem
+from gpu_mlp.objective.closed_loop import ClosedLoopProblem
+from gpu_mlp.objective.problem import pose_problem
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.settings import TrainingSettings
 from gpu_mlp.training.train import train_posed

@@ -10,10 +10,10 @@ from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
 from gpu_mlp.estimators.saving import load
 from gpu_mlp.formulas.activations import Activation
-from gpu_mlp.model.hints import Invariant, Monotonic, Odd, Range
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.penalties import Smoothness, WeightElimination
-from gpu_mlp.model.problem import EvidenceSettings
+from gpu_mlp.network.network import Network
+from gpu_mlp.objective.hints import Invariant, Monotonic, Odd, Range
+from gpu_mlp.objective.penalties import Smoothness, WeightElimination
+from gpu_mlp.objective.problem import EvidenceSettings
 from gpu_mlp.selection.criteria import information_criteria, rows_needed
 from gpu_mlp.storage import FormatError
 from gpu_mlp.training.history import Iteration, TrainingResult

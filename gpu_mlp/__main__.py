@@ -10,10 +10,10 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
-from gpu_mlp.model.closed_loop import ClosedLoopProblem
-from gpu_mlp.model.hints import Monotonic
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.problem import pose_problem
+from gpu_mlp.network.network import Network
+from gpu_mlp.objective.closed_loop import ClosedLoopProblem
+from gpu_mlp.objective.hints import Monotonic
+from gpu_mlp.objective.problem import pose_problem
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.settings import TrainingSettings
 from gpu_mlp.training.train import train, train_posed

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpu_mlp import MLPRegressor, MLPRegressorCV, NARXRegressor, Network, diagnose, plot
-from gpu_mlp.model.surgery import merge
+from gpu_mlp.network.surgery import merge
 
 X = np.arange(20.0)
 

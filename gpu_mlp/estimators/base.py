@@ -14,16 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Backend
+from gpu_mlp.data.memory import require_memory
+from gpu_mlp.data.streaming.table import Table
 from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.reading import ReadingMLP
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.tasks import new_task
 from gpu_mlp.estimators.warm_start import refuse_changes
 from gpu_mlp.formulas.activations import find_activation
-from gpu_mlp.model.blocks.table import Table
-from gpu_mlp.model.memory import require_memory
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.penalties import input_range
+from gpu_mlp.network.network import Network
+from gpu_mlp.objective.penalties import input_range
 from gpu_mlp.selection.criteria import optimal_validation_share
 from gpu_mlp.selection.guard import fit_guarded
 from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with_stop

@@ -16,14 +16,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice, check_number
+from gpu_mlp.data.arrays import as_array, distinct, move, namespace, sum_rows
+from gpu_mlp.data.memory import require_memory
+from gpu_mlp.data.streaming.opening import by_blocks
+from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.scoring import accuracy, off_gpu
-from gpu_mlp.model.arrays import as_array, distinct, move, namespace, sum_rows
-from gpu_mlp.model.blocks.opening import by_blocks
-from gpu_mlp.model.blocks.table import Table, each_block, rowwise, stored
-from gpu_mlp.model.memory import require_memory
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 from gpu_mlp.selection.splitting import Sample
 
 LEAST_SHARE = 1e-6

@@ -11,12 +11,12 @@ from sklearn.model_selection import check_cv
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_number
+from gpu_mlp.data.arrays import move, namespace
+from gpu_mlp.data.memory import require_memory
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.model.arrays import move, namespace
-from gpu_mlp.model.memory import require_memory
 from gpu_mlp.selection.cross_validation import cross_validate
 from gpu_mlp.selection.recipe import Fit, fit_plainly
 from gpu_mlp.selection.splitting import Sample

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.checks import check_kind
+from gpu_mlp.data.arrays import move
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.model.arrays import move
 from gpu_mlp.selection.criteria import rows_needed
 from gpu_mlp.selection.curvature import Curvature, criteria_of
 

@@ -8,16 +8,16 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import as_array, check_finite, unwrapped
+from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
+from gpu_mlp.data.streaming.table import Table, each_block
 from gpu_mlp.estimators.folding import fold
 from gpu_mlp.estimators.function import ModelFunction
 from gpu_mlp.estimators.parameters import MLPParameters
 from gpu_mlp.estimators.response import respond
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.arrays import as_array, check_finite, unwrapped
-from gpu_mlp.model.blocks.opening import by_blocks, refuse_dask
-from gpu_mlp.model.blocks.table import Table, each_block
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.surgery import merge
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import merge
 
 DTYPES = [np.float64, np.float32]  # Any other becomes the first.
 CONVERSION = {"dtype": DTYPES, "ensure_all_finite": False}  # `check_finite` names the entry.

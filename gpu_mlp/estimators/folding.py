@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 
 
 def fold(

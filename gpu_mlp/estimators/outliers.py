@@ -7,9 +7,9 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import move
+from gpu_mlp.data.streaming.table import each_block
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.arrays import move
-from gpu_mlp.model.blocks.table import each_block
 
 MOST_ROWS = 10**5  # That are read for the deciles.
 MOST_SWELLING = 10

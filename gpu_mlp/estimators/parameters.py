@@ -11,7 +11,7 @@ from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.checks import check_choice, check_count, check_fraction, check_number
 from gpu_mlp.estimators.saving import StorableEstimator
 from gpu_mlp.formulas.activations import Activation
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
 

@@ -9,11 +9,11 @@ from sklearn.utils import check_consistent_length, check_random_state
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding
 from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.data.arrays import as_array, as_weights, distinct, move
+from gpu_mlp.data.streaming.layout import is_dask
+from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows
+from gpu_mlp.data.streaming.table import Table, rowwise, stored
 from gpu_mlp.estimators.fitted import FittedMLP
-from gpu_mlp.model.arrays import as_array, as_weights, distinct, move
-from gpu_mlp.model.blocks.layout import is_dask
-from gpu_mlp.model.blocks.opening import alongside, open_table, outgrows
-from gpu_mlp.model.blocks.table import Table, rowwise, stored
 from gpu_mlp.selection.splitting import Sample, canonical_sample
 from gpu_mlp.training.choice import is_full_batch
 

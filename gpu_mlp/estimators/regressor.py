@@ -12,15 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice
+from gpu_mlp.data.arrays import as_array, as_table, move, namespace, place, unwrapped
+from gpu_mlp.data.streaming.opening import by_blocks
+from gpu_mlp.data.streaming.table import Table, rowwise
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.fitted import is_plain
 from gpu_mlp.estimators.outliers import without_outliers
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.scoring import r_squared
-from gpu_mlp.model.arrays import as_array, as_table, move, namespace, place, unwrapped
-from gpu_mlp.model.blocks.opening import by_blocks
-from gpu_mlp.model.blocks.table import Table, rowwise
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 from gpu_mlp.selection.error_bars import ErrorBars, is_worth_curvature
 from gpu_mlp.selection.recipe import Fit
 from gpu_mlp.selection.splitting import Sample

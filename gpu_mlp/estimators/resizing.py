@@ -10,8 +10,8 @@ from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.checks import check_choice, check_count, check_kind, check_number
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.cross_validated import CrossValidated
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.surgery import remove_idle_units, silence_dead_units
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import remove_idle_units, silence_dead_units
 from gpu_mlp.selection.growing import Grower
 from gpu_mlp.selection.pruning import METHODS, Pruner
 from gpu_mlp.selection.recipe import Fit

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, ScaledNetwork, select_backend
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import namespace
+from gpu_mlp.data.memory import require_memory
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.formulas.activations import ACTIVATIONS
-from gpu_mlp.model.arrays import namespace
-from gpu_mlp.model.memory import require_memory
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 
 
 def respond(

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, host_tables
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import bands, extremes, move, namespace, sum_rows
-from gpu_mlp.model.blocks.standardising import is_stored_as_floats, standardised
-from gpu_mlp.model.blocks.table import Table, rowwise
+from gpu_mlp.data.arrays import bands, extremes, move, namespace, sum_rows
+from gpu_mlp.data.streaming.standardising import is_stored_as_floats, standardised
+from gpu_mlp.data.streaming.table import Table, rowwise
 from gpu_mlp.storage import Storable
 
 

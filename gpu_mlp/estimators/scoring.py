@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_consistent_length
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding
-from gpu_mlp.model.arrays import as_array, as_table, move, unwrapped
+from gpu_mlp.data.arrays import as_array, as_table, move, unwrapped
 
 
 def off_gpu(name: str, data: Any) -> Any:

@@ -10,18 +10,18 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
+from gpu_mlp.data.arrays import as_weights
+from gpu_mlp.data.streaming.table import Table
 from gpu_mlp.estimators.fitted import FittedMLP
-from gpu_mlp.model.arrays import as_weights
-from gpu_mlp.model.blocks.table import Table
-from gpu_mlp.model.hints import Hint, Monotonic, Odd
-from gpu_mlp.model.penalties import (
+from gpu_mlp.objective.hints import Hint, Monotonic, Odd
+from gpu_mlp.objective.penalties import (
     OutputPenalty,
     Penalty,
     Smoothness,
     WeightElimination,
     as_penalties,
 )
-from gpu_mlp.model.problem import EvidenceSettings
+from gpu_mlp.objective.problem import EvidenceSettings
 from gpu_mlp.selection.guard import cautious_evidence
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpu_mlp.model.network import check_dtype
+from gpu_mlp.network.network import check_dtype
 
 
 def refuse_changes(model: Any, way_out: str = "call fit with warm_start=False") -> None:

@@ -15,7 +15,7 @@ from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation, Derivatives, exponential
 from gpu_mlp.formulas.arithmetic import clip
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 
 Model = MLPRegressor | MLPClassifier | Network
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 
 Estimator = MLPRegressor | MLPClassifier
 

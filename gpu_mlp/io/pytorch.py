@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gpu_mlp.data.arrays import as_array
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.io.foreign import Dense, Estimator, Foreign, as_estimator
-from gpu_mlp.model.arrays import as_array
 
 # From here on, the straight line that PyTorch's Softplus switches to is within 2e-9 of it.
 SOFTPLUS_THRESHOLD = 20

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.checks import check_kind
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 from gpu_mlp.plot.canvas import VERBATIM, axes_or_new, input_names
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from sklearn.base import is_classifier
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.checks import check_choice
-from gpu_mlp.model.arrays import as_array, as_table, move
-from gpu_mlp.model.network import Network
+from gpu_mlp.data.arrays import as_array, as_table, move
+from gpu_mlp.network.network import Network
 from gpu_mlp.plot.canvas import VERBATIM, axes_or_new, input_names
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import namespace
-from gpu_mlp.model.network import Network
+from gpu_mlp.data.arrays import namespace
+from gpu_mlp.network.network import Network
 from gpu_mlp.selection.task import Task
 
 

@@ -8,9 +8,9 @@ from scipy.linalg import lapack
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import BAND_ENTRIES, move, namespace
 from gpu_mlp.formulas.losses import find_loss
-from gpu_mlp.model.arrays import BAND_ENTRIES, move, namespace
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 from gpu_mlp.selection.criteria import information_criteria
 from gpu_mlp.selection.task import Task
 from gpu_mlp.storage import Storable

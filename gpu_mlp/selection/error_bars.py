@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import namespace
-from gpu_mlp.model.network import Network
+from gpu_mlp.data.arrays import namespace
+from gpu_mlp.network.network import Network
 from gpu_mlp.selection.curvature import Curvature
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
 from gpu_mlp.solvers import LM

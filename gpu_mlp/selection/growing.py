@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.surgery import add_layer, add_unit
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import add_layer, add_unit
 from gpu_mlp.selection.curvature import Curvature, criteria_of
 from gpu_mlp.selection.recipe import Fit
 from gpu_mlp.selection.splitting import Sample

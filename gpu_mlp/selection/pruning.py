@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.surgery import silence_dead_units
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import silence_dead_units
 from gpu_mlp.selection.curvature import inverse_root, penalised_matrix
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import LM

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 from gpu_mlp.selection.curvature import criteria_of
 from gpu_mlp.selection.splitting import Sample, held_rows, split_off
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors

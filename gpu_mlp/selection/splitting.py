@@ -14,9 +14,9 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import host_tables
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import bands, distinct, namespace
+from gpu_mlp.data.streaming.table import Table, fold, rowwise, stored
 from gpu_mlp.formulas.hashing import mix
-from gpu_mlp.model.arrays import bands, distinct, namespace
-from gpu_mlp.model.blocks.table import Table, fold, rowwise, stored
 
 HALF = np.uint64(32)
 MOST_COUNTED = 2**20  # Units in blocks. From so many of the least hashes, the rest are estimated.

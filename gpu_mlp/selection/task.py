@@ -9,12 +9,12 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import move, namespace, sum_rows
-from gpu_mlp.model.blocks.table import Table
-from gpu_mlp.model.memory import available_bytes
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.penalties import Penalty
-from gpu_mlp.model.problem import EvidenceSettings
+from gpu_mlp.data.arrays import move, namespace, sum_rows
+from gpu_mlp.data.memory import available_bytes
+from gpu_mlp.data.streaming.table import Table
+from gpu_mlp.network.network import Network
+from gpu_mlp.objective.penalties import Penalty
+from gpu_mlp.objective.problem import EvidenceSettings
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.choice import gpu_work

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gpu_mlp.checks import check_fraction, check_number
-from gpu_mlp.model.landscape import Landscape, Point
 from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver
+from gpu_mlp.steps.landscape import Landscape, Point
 
 
 @dataclass(eq=False, repr=False)

@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
-from gpu_mlp.model.batching import Batching
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import Problem
+from gpu_mlp.steps.batching import Batching
 from gpu_mlp.storage import Storable
 
 ONLINE, MINI_BATCH, FULL_BATCH = "online", "mini-batch", "full-batch"

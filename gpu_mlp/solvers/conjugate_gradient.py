@@ -5,10 +5,10 @@ from math import isfinite
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
-from gpu_mlp.model.landscape import Landscape, Point, hessian_objection
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers.line_search import LineSearchSolver
 from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver, dot
+from gpu_mlp.steps.landscape import Landscape, Point, hessian_objection
 
 
 def ratio(numerator: float, denominator: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from gpu_mlp.backends.learner import Learner
 from gpu_mlp.checks import check_fraction, check_number
 from gpu_mlp.formulas.arithmetic import clip
-from gpu_mlp.model.objective import Objective
+from gpu_mlp.objective.objective import Objective
 from gpu_mlp.solvers.momentum import SGD, scheduled
 
 MOST_GAIN = 20

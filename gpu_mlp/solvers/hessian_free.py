@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_count, check_fraction
-from gpu_mlp.model.damped_step import DampedStep
-from gpu_mlp.model.iterative_step import IterativeStep
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers.base import Solver
 from gpu_mlp.solvers.levenberg_marquardt import LM
+from gpu_mlp.steps.damped_step import DampedStep
+from gpu_mlp.steps.iterative_step import IterativeStep
 
 
 @dataclass(eq=False, repr=False)

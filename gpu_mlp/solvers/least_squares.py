@@ -9,8 +9,8 @@ from gpu_mlp.backends.architecture import Architecture, Link
 from gpu_mlp.backends.learner import MEMBER, Learner, LeastSquares
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.checks import check_choice, check_number
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers.momentum import SGD
 from gpu_mlp.solvers.per_weight import EpochSolver
 

@@ -9,13 +9,13 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.formulas.arithmetic import clip, unchanged
-from gpu_mlp.model.batching import Batching
-from gpu_mlp.model.damped_step import DampedStep, damped_step, step_bytes
-from gpu_mlp.model.evidence import Evidence
-from gpu_mlp.model.mixed_step import MixedStep, can_mix
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers.base import Progress, Run, Solver
+from gpu_mlp.steps.batching import Batching
+from gpu_mlp.steps.damped_step import DampedStep, damped_step, step_bytes
+from gpu_mlp.steps.evidence import Evidence
+from gpu_mlp.steps.mixed_step import MixedStep, can_mix
 
 FIRST_DAMPING = 1e-3
 GENTLE_DAMPING = 10  # Per unit of row weight.

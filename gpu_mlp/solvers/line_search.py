@@ -5,8 +5,8 @@ from math import copysign, inf, sqrt
 from typing import ClassVar, NamedTuple
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.landscape import Landscape, Point
 from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver, dot, norm
+from gpu_mlp.steps.landscape import Landscape, Point
 
 SUFFICIENT_FALL = 1e-4
 MOST_TRIALS = 25

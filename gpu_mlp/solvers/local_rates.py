@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.formulas.arithmetic import clip, signum
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers.base import FULL_BATCH
 from gpu_mlp.solvers.per_weight import PerWeightSolver
 

@@ -6,11 +6,11 @@ from math import inf, isfinite
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_fraction
-from gpu_mlp.model.landscape import Landscape, Point, hessian_objection
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers.base import Solver
 from gpu_mlp.solvers.line_search import LineSearchSolver, Trial, falls_enough
 from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver, dot
+from gpu_mlp.steps.landscape import Landscape, Point, hessian_objection
 
 MOST_HALVINGS = 30
 

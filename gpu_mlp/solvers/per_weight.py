@@ -16,9 +16,9 @@ from gpu_mlp.checks import check_fraction, check_number
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.formulas.parsing import Formula
 from gpu_mlp.formulas.rules import MOST_NUMBERS, SUPPLIED, n_memories, number_names
-from gpu_mlp.model.batching import Batching, epoch_order
-from gpu_mlp.model.objective import Objective
+from gpu_mlp.objective.objective import Objective
 from gpu_mlp.solvers.base import FULL_BATCH, MINI_BATCH, ONLINE, Progress, Run, Solver
+from gpu_mlp.steps.batching import Batching, epoch_order
 
 UNKNOWN = sys.float_info.max  # As a gradient's length, it never stops a run.
 

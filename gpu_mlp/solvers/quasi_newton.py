@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_count
-from gpu_mlp.model.landscape import Landscape, Point
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers.line_search import LineSearchSolver
 from gpu_mlp.solvers.stepwise import Memory, dot, norm
+from gpu_mlp.steps.landscape import Landscape, Point
 
 
 def secant_pair(memory: Memory) -> tuple[Array, Array, float] | None:

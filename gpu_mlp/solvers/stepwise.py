@@ -6,10 +6,10 @@ from typing import Any
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
-from gpu_mlp.model.batching import Batching
-from gpu_mlp.model.landscape import Landscape, Point
-from gpu_mlp.model.objective import Objective
+from gpu_mlp.objective.objective import Objective
 from gpu_mlp.solvers.base import Run, Solver
+from gpu_mlp.steps.batching import Batching
+from gpu_mlp.steps.landscape import Landscape, Point
 
 Memory = dict[str, Any]  # Numbers and device arrays. Steps replace them, and never change them.
 

@@ -3,7 +3,7 @@
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_choice
 from gpu_mlp.formulas.losses import CROSS_ENTROPIES
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers import LBFGS, LM, SOLVERS, Adam, HessianFree, Solver
 
 # "auto" takes LM while an iteration costs at most this many multiply-adds: seconds on a CPU.

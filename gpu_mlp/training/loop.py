@@ -10,10 +10,10 @@ from tqdm.auto import tqdm
 
 from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
-from gpu_mlp.model.batching import Batching
-from gpu_mlp.model.evidence import Balance
-from gpu_mlp.model.objective import Objective
+from gpu_mlp.objective.objective import Objective
 from gpu_mlp.solvers.base import Progress, Solver
+from gpu_mlp.steps.batching import Batching
+from gpu_mlp.steps.evidence import Balance
 from gpu_mlp.training.checkpoints import Checkpoints, Snapshot
 from gpu_mlp.training.history import Iteration, TrainingResult, collect_results
 from gpu_mlp.training.resuming import SolverState, restore_memory, save_memories, settings_of

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding
 from gpu_mlp.backends.protocol import Backend
-from gpu_mlp.model.arrays import move
+from gpu_mlp.data.arrays import move
 from gpu_mlp.solvers.base import Run, Solver
 from gpu_mlp.storage import Storable
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpu_mlp.checks import check_choice, check_count, check_number
-from gpu_mlp.model.batching import SHUFFLES
-from gpu_mlp.model.problem import EvidenceSettings, LossSettings
+from gpu_mlp.objective.problem import EvidenceSettings, LossSettings
+from gpu_mlp.steps.batching import SHUFFLES
 from gpu_mlp.training.history import Iteration
 
 

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.model.batching import Batching
-from gpu_mlp.model.blocks.problem import (
+from gpu_mlp.data.memory import available_bytes, require_memory, tape_budget
+from gpu_mlp.data.streaming.table import Table
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import remove_idle_units
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import EvidenceSettings, LossSettings, Problem
+from gpu_mlp.objective.streamed import (
     backend_for,
     pose_anywhere,
     read_inputs,
     streamed_if_large,
 )
-from gpu_mlp.model.blocks.sweeper import Placement
-from gpu_mlp.model.blocks.table import Table
-from gpu_mlp.model.evidence import with_evidence
-from gpu_mlp.model.memory import available_bytes, require_memory, tape_budget
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import EvidenceSettings, LossSettings, Problem
-from gpu_mlp.model.surgery import remove_idle_units
+from gpu_mlp.objective.streamed_sweeper import Placement
 from gpu_mlp.solvers import Solver
+from gpu_mlp.steps.batching import Batching
+from gpu_mlp.steps.evidence import with_evidence
 from gpu_mlp.training.checkpoints import checkpointing
 from gpu_mlp.training.choice import find_solver, gpu_work, is_full_batch, resolve_batch_size
 from gpu_mlp.training.history import TrainingResult
@@ -48,7 +48,7 @@ def train(
     solver : str or Solver, default="lm"
         A name in `gpu_mlp.solvers.SOLVERS`, "auto", or an object with that method's own settings.
     **settings
-        The loss (`gpu_mlp.model.problem.LossSettings`): ``loss``, ``sample_weight``,
+        The loss (`gpu_mlp.objective.problem.LossSettings`): ``loss``, ``sample_weight``,
         ``output_weight``, ``weight_decay``, ``penalties`` and ``mask``. The run
         (`gpu_mlp.training.settings.TrainingSettings`): ``max_iter``, ``batch_size``, ``tol``,
         ``evidence``, ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``resume`` and more.

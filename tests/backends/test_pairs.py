@@ -73,7 +73,7 @@ def test_however_the_gpu_shares_out_the_rows(cuda, rng, monkeypatch, fresh_plans
     if way == "many splits":
         monkeypatch.setattr(products.Products, "_choose_splits", lambda *_: 35)
     else:
-        monkeypatch.setattr("gpu_mlp.model.network.tape_budget", lambda free: 2**16)
+        monkeypatch.setattr("gpu_mlp.network.network.tape_budget", lambda free: 2**16)
     network = Network([2, 21, 2], device=cuda, random_state=0)
     X, Y = make_data(network, 99, rng)
     jacobian = network.jacobian(X)

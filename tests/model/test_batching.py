@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 from gpu_mlp import Network, solvers, train
-from gpu_mlp.model.batching import epoch_order, permutation
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import LossSettings, pose_problem
+from gpu_mlp.steps.batching import epoch_order, permutation
 from tests.reference import assert_close, make_data
 
 

@@ -14,9 +14,10 @@ from gpu_mlp.backends.cpu import recurrence, threads
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.backends.protocol import Sweep
-from gpu_mlp.model.closed_loop import ClosedLoopProblem, run_freely, total_derivatives
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.network.free_run import run_freely, total_derivatives
+from gpu_mlp.objective.closed_loop import ClosedLoopProblem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import LossSettings, pose_problem
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.settings import TrainingSettings
 from gpu_mlp.training.train import train_posed

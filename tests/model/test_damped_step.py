@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gpu_mlp import Network
-from gpu_mlp.model.damped_step import DualStep, PrimalStep, damped_step
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import LossSettings, pose_problem
+from gpu_mlp.steps.damped_step import DualStep, PrimalStep, damped_step
 from tests import reference
 from tests.reference import assert_close, make_data
 

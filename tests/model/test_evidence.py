@@ -3,12 +3,12 @@ import pytest
 from sklearn.linear_model import BayesianRidge
 
 from gpu_mlp import Network, train, train_together
-from gpu_mlp.model.damped_step import DualStep, PrimalStep
-from gpu_mlp.model.evidence import PERIOD
-from gpu_mlp.model.iterative_step import IterativeStep
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import LossSettings, pose_problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import LossSettings, pose_problem
 from gpu_mlp.solvers import LM
+from gpu_mlp.steps.damped_step import DualStep, PrimalStep
+from gpu_mlp.steps.evidence import PERIOD
+from gpu_mlp.steps.iterative_step import IterativeStep
 from tests import reference
 from tests.reference import assert_close, make_data
 

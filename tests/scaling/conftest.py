@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from gpu_mlp.model.blocks import layout, opening
+from gpu_mlp.data.streaming import layout, opening
 
 
 @pytest.fixture

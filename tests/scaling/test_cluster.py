@@ -140,7 +140,7 @@ def test_a_step_sends_one_triangle_from_each_worker_whatever_the_rows(client):
 
 
 def test_sums_climb_a_tree_of_threads_and_workers(data, monkeypatch):
-    monkeypatch.setattr("gpu_mlp.model.blocks.cluster.FAN_IN", 2)
+    monkeypatch.setattr("gpu_mlp.data.streaming.cluster.FAN_IN", 2)
     with local_cluster(3, 2, processes=False) as threads, distributed.Client(threads):
         actual = network().normal_equations(*chunked(*data))
     for pair in zip(actual, network().normal_equations(*data), strict=True):

@@ -19,9 +19,9 @@ from gpu_mlp import (
     train,
     train_together,
 )
-from gpu_mlp.model.blocks import layout, opening
-from gpu_mlp.model.blocks.opening import alongside, open_table
-from gpu_mlp.model.blocks.table import evenly_spaced
+from gpu_mlp.data.streaming import layout, opening
+from gpu_mlp.data.streaming.opening import alongside, open_table
+from gpu_mlp.data.streaming.table import evenly_spaced
 from gpu_mlp.selection import splitting
 from gpu_mlp.selection.splitting import Sample, canonical_sample, held_rows
 from gpu_mlp.solvers import SOLVERS

@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 
 from bench.accuracy import MONKS, pruned_monk
 from gpu_mlp import MLPClassifier, MLPRegressor, Network, grow, prune
-from gpu_mlp.model import surgery
+from gpu_mlp.network import surgery
 from gpu_mlp.selection.curvature import inverse_root
 from gpu_mlp.selection.pruning import remove_weight, saliencies
 from tests.reference import assert_close, make_data

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from gpu_mlp import Network, solvers, train
-from gpu_mlp.model.landscape import Point
 from gpu_mlp.solvers import line_search
+from gpu_mlp.steps.landscape import Point
 from tests import reference
 from tests.reference import assert_close, make_data
 

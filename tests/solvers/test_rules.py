@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from gpu_mlp import Activation, Network, solvers, train
-from gpu_mlp.model.surgery import remove_idle_units
+from gpu_mlp.network.surgery import remove_idle_units
 from tests.reference import assert_close, make_data
 
 

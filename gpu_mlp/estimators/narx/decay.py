@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.surgery import merge
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import merge
 
 DECAY_PER_NOISE = 200
 CLOSED_LOOP_FACTOR = 5  # A free run's errors are larger than one step's, and still more alike.

@@ -9,9 +9,9 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.feedback import TAP, Feedback
+from gpu_mlp.data.memory import require_memory
 from gpu_mlp.estimators.narx.series import Experiment
 from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.model.memory import require_memory
 
 MOST_LAGS = 100_000
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.arrays import as_array, move
-from gpu_mlp.model.blocks.opening import refuse_dask
+from gpu_mlp.data.arrays import as_array, move
+from gpu_mlp.data.streaming.opening import refuse_dask
 from gpu_mlp.storage import Storable
 
 

@@ -16,10 +16,11 @@ from gpu_mlp.estimators.narx.decay import Decay, find_decays
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.parameters import is_auto
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.model.closed_loop import ClosedLoopProblem, run_freely
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.problem import pose_problem
-from gpu_mlp.model.surgery import merge
+from gpu_mlp.network.free_run import run_freely
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import merge
+from gpu_mlp.objective.closed_loop import ClosedLoopProblem
+from gpu_mlp.objective.problem import pose_problem
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.history import TrainingResult

@@ -3,11 +3,11 @@
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.data.memory import require_memory
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.model.closed_loop import run_freely, total_derivatives
-from gpu_mlp.model.memory import require_memory
+from gpu_mlp.network.free_run import run_freely, total_derivatives
 
 PIECE_ENTRIES = 2**18  # Regressors built at a time.
 RUNAWAY = 1000  # An output this many times its range outside that range has diverged.

@@ -16,7 +16,7 @@ from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.warm_start import refuse_changes
-from gpu_mlp.model.network import Network
+from gpu_mlp.network.network import Network
 
 DEFAULT_UNITS = 10
 DEFAULT_COMMITTEE = 5  # Single networks sometimes diverge on new inputs.

@@ -21,7 +21,7 @@ from gpu_mlp.io.c.interface import (
 from gpu_mlp.io.c.program import Program
 from gpu_mlp.io.c.rounding import probe_rows, rounding_error
 from gpu_mlp.io.chain import Interface, Model, describe
-from gpu_mlp.model.network import check_dtype
+from gpu_mlp.network.network import check_dtype
 from gpu_mlp.storage import replacing
 
 # On the include path, a header with one of these names would hide the C library's.

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse, special
 
 from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.data.arrays import as_table, place
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.formulas.tracing import Term, trace, translator
 from gpu_mlp.io.chain import Chain
-from gpu_mlp.model.arrays import as_table, place
 
 N_PROBES = 512
 NOTABLE_ERROR = 1e-3  # Of an output's range.

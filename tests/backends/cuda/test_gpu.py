@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpu_mlp import MLPRegressor, Network, train, train_together
-from gpu_mlp.model.arrays import as_array
+from gpu_mlp.data.arrays import as_array
 from tests.conftest import HAS_GPU
 from tests.reference import assert_close, make_data
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpu_mlp import Network, Smoothness
-from gpu_mlp.model import terms
+from gpu_mlp.objective import terms
 from tests.reference import assert_close, make_data
 
 

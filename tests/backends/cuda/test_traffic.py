@@ -19,10 +19,10 @@ from gpu_mlp import (
 from gpu_mlp.backends.cuda import cholesky, trainer
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
-from gpu_mlp.model.closed_loop import ClosedLoopProblem
-from gpu_mlp.model.evidence import PERIOD
-from gpu_mlp.model.problem import pose_problem
+from gpu_mlp.objective.closed_loop import ClosedLoopProblem
+from gpu_mlp.objective.problem import pose_problem
 from gpu_mlp.solvers import LM
+from gpu_mlp.steps.evidence import PERIOD
 from gpu_mlp.training.loop import TrainingLoop
 from gpu_mlp.training.settings import TrainingSettings
 from gpu_mlp.training.train import train_posed

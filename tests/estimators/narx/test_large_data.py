@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpu_mlp.model.blocks import opening
+from gpu_mlp.data.streaming import opening
 from tests.estimators.narx.plants import quick, simple_plant
 
 

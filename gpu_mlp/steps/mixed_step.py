@@ -6,9 +6,9 @@ import numpy as np
 
 from gpu_mlp.backends.protocol import Array, Rows, Sweep
 from gpu_mlp.formulas.arithmetic import difference
-from gpu_mlp.model.damped_step import PrimalStep, is_dual
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import Problem
+from gpu_mlp.steps.damped_step import PrimalStep, is_dual
 
 ROUNDING = 1e-6  # Of a float32 matrix, relative to its largest entry, with a margin.
 

@@ -16,10 +16,10 @@ import dask.array as da
 import numpy as np
 from distributed import Client, Future, futures_of, get_client
 
+from gpu_mlp.data.streaming.layout import Layout, Result, Store, is_dask, on_host
+from gpu_mlp.data.streaming.order import Order
+from gpu_mlp.data.streaming.recipes import Pieces, Spans, divide
 from gpu_mlp.formulas.activations import Activation
-from gpu_mlp.model.blocks.layout import Layout, Result, Store, is_dask, on_host
-from gpu_mlp.model.blocks.order import Order
-from gpu_mlp.model.blocks.recipes import Pieces, Spans, divide
 
 FAN_IN = 4  # Partial sums that one task adds up.
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from gpu_mlp.backends.dispatch import gpu_holding
+from gpu_mlp.data.streaming.recipes import Spans
 from gpu_mlp.formulas.activations import Activation
-from gpu_mlp.model.blocks.recipes import Spans
 
 BLOCK_BYTES = 2**24  # Long enough to hide each block's fixed costs, on a GPU too.
 BLOCKS_IN_LIMIT = 16  # Several are under way at once, each with temporaries, beside the tapes.

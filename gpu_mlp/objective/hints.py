@@ -15,8 +15,8 @@ from scipy.stats import qmc
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
-from gpu_mlp.model.arrays import as_table, place
-from gpu_mlp.model.penalties import MOST_POINTS, OutputPenalty, Stencil, input_range, some_rows
+from gpu_mlp.data.arrays import as_table, place
+from gpu_mlp.objective.penalties import MOST_POINTS, OutputPenalty, Stencil, input_range, some_rows
 
 MONOTONIC_STEP = 0.02  # Of the input's range.
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Backend
-from gpu_mlp.model.blocks.layout import Layout, is_dask
-from gpu_mlp.model.blocks.recipes import divide
-from gpu_mlp.model.blocks.table import Selection, Table
+from gpu_mlp.data.streaming.layout import Layout, is_dask
+from gpu_mlp.data.streaming.recipes import divide
+from gpu_mlp.data.streaming.table import Selection, Table
 
 LARGE_BYTES = 2**28  # A smaller array is simply copied, as are the maps that joblib makes.
 TALL = 100  # Rows for each column. With fewer, LM may need its dual form, and so all rows at once.
@@ -48,7 +48,7 @@ def outgrows(
 def open_table(data: Any, memory_limit: int | None) -> Table:
     """A table of a Dask collection, or of a host array."""
     if is_dask(data):
-        from gpu_mlp.model.blocks.cluster import lay_out
+        from gpu_mlp.data.streaming.cluster import lay_out
 
         layout, store, empty = lay_out(data, memory_limit)
     else:
@@ -71,7 +71,7 @@ def by_blocks(method: Method) -> Method:
     @wraps(method)
     def call(self: Any, X: Any, *arguments: Any, **keywords: Any) -> Any:
         if is_dask(X):
-            from gpu_mlp.model.blocks.cluster import map_chunks
+            from gpu_mlp.data.streaming.cluster import map_chunks
 
             # The result is lazy, and must not change if the model is fitted again.
             bound = getattr(deepcopy(self), method.__name__)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, host_tables, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.model.blocks.table import Table, each_block, fold
+from gpu_mlp.data.streaming.table import Table, each_block, fold
 
 BAND_ENTRIES = 2**20
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array, Cholesky, Sweep, Sweeper
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import Problem
 
 
 class Point(NamedTuple):

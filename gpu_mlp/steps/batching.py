@@ -6,7 +6,7 @@ from types import ModuleType
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.model.objective import Objective
+from gpu_mlp.objective.objective import Objective
 
 SHUFFLES = (True, False, "unlike", "emphasis", "unbiased_emphasis")
 EMPHASIS = 0.5  # The share of the draws that goes by loss; the rest is uniform.

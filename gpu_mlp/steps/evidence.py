@@ -15,11 +15,11 @@ import numpy as np
 
 from gpu_mlp.backends.protocol import Array, Rows
 from gpu_mlp.backends.records import Records
+from gpu_mlp.data.arrays import namespace
 from gpu_mlp.formulas.arithmetic import clip, product, total, unchanged
-from gpu_mlp.model.arrays import namespace
-from gpu_mlp.model.damped_step import DampedStep
-from gpu_mlp.model.objective import Objective, penalty
-from gpu_mlp.model.problem import EvidenceSettings, Problem
+from gpu_mlp.objective.objective import Objective, penalty
+from gpu_mlp.objective.problem import EvidenceSettings, Problem
+from gpu_mlp.steps.damped_step import DampedStep
 
 FIRST_RIDGE = {False: 0.01, True: 1.0}  # By whether the loss is cross-entropy.
 PERIOD = 3  # Trial steps. An estimate costs two factorisations, and moves little in one step.

@@ -9,9 +9,9 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_number
-from gpu_mlp.model.arrays import as_table, extremes, move, place
-from gpu_mlp.model.blocks.table import evenly_spaced
-from gpu_mlp.model.memory import require_memory
+from gpu_mlp.data.arrays import as_table, extremes, move, place
+from gpu_mlp.data.memory import require_memory
+from gpu_mlp.data.streaming.table import evenly_spaced
 from gpu_mlp.storage import Storable
 
 MOST_POINTS = 1024  # Taken from the training rows.

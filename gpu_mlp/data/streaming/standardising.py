@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.dispatch import host_tables
-from gpu_mlp.model.blocks.recipes import Gather, Source
-from gpu_mlp.model.blocks.table import Table
+from gpu_mlp.data.streaming.recipes import Gather, Source
+from gpu_mlp.data.streaming.table import Table
 
 
 def is_stored_as_floats(table: Table) -> bool:

@@ -11,9 +11,9 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
 from gpu_mlp.checks import check_number
+from gpu_mlp.data.arrays import as_array, as_table, as_weights, move, place
 from gpu_mlp.formulas.losses import Loss, find_loss
-from gpu_mlp.model.arrays import as_array, as_table, as_weights, move, place
-from gpu_mlp.model.penalties import (
+from gpu_mlp.objective.penalties import (
     OutputPenalty,
     Penalty,
     Smoothness,

@@ -12,12 +12,12 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
-from gpu_mlp.model.arrays import as_table, move
-from gpu_mlp.model.blocks.layout import Store, is_dask
-from gpu_mlp.model.blocks.opening import alongside, open_table, outgrows
-from gpu_mlp.model.blocks.sweeper import BlockSweeper, KeptRows, Placement, weighted
-from gpu_mlp.model.blocks.table import Table, fold, rowwise
-from gpu_mlp.model.problem import LossSettings, Problem, pose_problem
+from gpu_mlp.data.arrays import as_table, move
+from gpu_mlp.data.streaming.layout import Store, is_dask
+from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows
+from gpu_mlp.data.streaming.table import Table, fold, rowwise
+from gpu_mlp.objective.problem import LossSettings, Problem, pose_problem
+from gpu_mlp.objective.streamed_sweeper import BlockSweeper, KeptRows, Placement, weighted
 
 MOST_SHARE = 0.75  # Of a device's free memory, for a copy of the inputs.
 

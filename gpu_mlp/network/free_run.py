@@ -1,40 +1,17 @@
-"""A network that is fed its own earlier outputs: its free run, and the objective on its errors.
+"""A network that is fed its own earlier outputs: its free run, and that run's derivatives.
 
-Rows are steps in time, and hold the measured outputs where `Feedback` will put the network's own.
-The outputs must be linear. device="auto" means the CPU here, which is faster at a chain of steps.
+device="auto" means the CPU here, which is faster at a chain of steps.
 """
-
-from dataclasses import dataclass, fields
-from typing import ClassVar, cast
 
 import numpy as np
 
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.feedback import Feedback
-from gpu_mlp.backends.protocol import Rows, Sweep, Sweeper, SweepSetup
+from gpu_mlp.backends.protocol import Rows, Sweep, SweepSetup
+from gpu_mlp.data.arrays import place
+from gpu_mlp.data.memory import MOST_TAPE_BYTES
 from gpu_mlp.formulas.losses import find_loss
-from gpu_mlp.model.arrays import place
-from gpu_mlp.model.memory import MOST_TAPE_BYTES
-from gpu_mlp.model.network import Network
-from gpu_mlp.model.problem import Problem
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClosedLoopProblem(Problem):
-    """The residuals are those of a free run over each window: multiple shooting."""
-
-    feedback: Feedback
-    sums_only: ClassVar[bool] = True
-
-    @classmethod
-    def closing(cls, problem: Problem, feedback: Feedback) -> "ClosedLoopProblem":
-        """The same rows, loss, decay and masks, with the loop closed."""
-        parts = {field.name: getattr(problem, field.name) for field in fields(Problem)}
-        return cls(**parts, feedback=feedback)
-
-    def new_sweeper(self, setup: SweepSetup) -> Sweeper:
-        # Under `sums_only`, nothing asks for the rest of a sweeper.
-        return cast(Sweeper, self.backend.recurrence(setup, self.feedback))
+from gpu_mlp.network.network import Network
 
 
 def run_freely(network: Network, inputs: np.ndarray, feedback: Feedback) -> np.ndarray:

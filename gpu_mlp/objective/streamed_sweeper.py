@@ -11,12 +11,12 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
 from gpu_mlp.backends.uploads import Arrays, uploaded
+from gpu_mlp.data.arrays import move
+from gpu_mlp.data.memory import available_bytes, tape_budget
+from gpu_mlp.data.streaming.layout import Store
+from gpu_mlp.data.streaming.recipes import Block
+from gpu_mlp.data.streaming.table import Table, for_shares
 from gpu_mlp.formulas.losses import find_loss
-from gpu_mlp.model.arrays import move
-from gpu_mlp.model.blocks.layout import Store
-from gpu_mlp.model.blocks.recipes import Block
-from gpu_mlp.model.blocks.table import Table, for_shares
-from gpu_mlp.model.memory import available_bytes, tape_budget
 
 GIVEN = "weights", "where", "velocity", "acceleration"
 # With targets, `outputs` has the losses. Here it has one row for each network: their sums.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array, Sweep
-from gpu_mlp.model.damped_step import DampedStep
-from gpu_mlp.model.objective import Objective
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.steps.damped_step import DampedStep
 
 
 class IterativeStep(DampedStep):

@@ -12,8 +12,8 @@ import numpy as np
 from gpu_mlp.backends.learner import Learner, Trainer
 from gpu_mlp.backends.protocol import Array, Rows, Sweep, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import add_product, product, total, unchanged
-from gpu_mlp.model.problem import Problem
-from gpu_mlp.model.terms import terms_of
+from gpu_mlp.objective.problem import Problem
+from gpu_mlp.objective.terms import terms_of
 
 
 def penalty(weight: float, ridge: float) -> float:

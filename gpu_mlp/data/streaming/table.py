@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_mlp.model.blocks.layout import Layout, Store
-from gpu_mlp.model.blocks.recipes import (
+from gpu_mlp.data.streaming.layout import Layout, Store
+from gpu_mlp.data.streaming.recipes import (
     POSITIONS,
     Block,
     Pieces,

@@ -10,8 +10,8 @@ import numpy as np
 from gpu_mlp.backends.protocol import Array, Sweep
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.arithmetic import difference
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import Problem
 
 MATRICES = 4  # The matrix, its factor, the factor's inverse, and the partial sums.
 VECTORS = 16

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from gpu_mlp.backends.dispatch import CPU
-from gpu_mlp.model.memory import require_memory
-from gpu_mlp.model.network import Network
+from gpu_mlp.data.memory import require_memory
+from gpu_mlp.network.network import Network
 
 Layer = tuple[np.ndarray, np.ndarray]  # The matrix, (n_out, n_in), and the biases.
 

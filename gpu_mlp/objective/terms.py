@@ -12,8 +12,8 @@ import numpy as np
 from gpu_mlp.backends.protocol import Array, Rows, Sweep, Sweeper, SweepSetup
 from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.formulas.losses import CROSS_ENTROPIES, find_loss
-from gpu_mlp.model.penalties import Stencil, WeightElimination
-from gpu_mlp.model.problem import Problem
+from gpu_mlp.objective.penalties import Stencil, WeightElimination
+from gpu_mlp.objective.problem import Problem
 
 JACOBIAN_ENTRIES = 2**22  # Held at a time.
 

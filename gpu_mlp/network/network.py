@@ -11,17 +11,17 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, is_usable, select_backend
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
 from gpu_mlp.checks import check_choice, check_count
+from gpu_mlp.data.arrays import as_array, move, place
+from gpu_mlp.data.memory import require_memory, tape_budget
+from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
 from gpu_mlp.formulas.activations import Activation, find_activation
 from gpu_mlp.formulas.losses import find_loss
-from gpu_mlp.model.arrays import as_array, move, place
-from gpu_mlp.model.blocks.opening import by_blocks, refuse_dask
-from gpu_mlp.model.blocks.problem import pose_anywhere, read_inputs, streamed_if_large
-from gpu_mlp.model.blocks.sweeper import Placement
-from gpu_mlp.model.initial_weights import initial_weights
-from gpu_mlp.model.landscape import Landscape, hessian_objection
-from gpu_mlp.model.memory import require_memory, tape_budget
-from gpu_mlp.model.objective import Objective
-from gpu_mlp.model.problem import LossSettings
+from gpu_mlp.network.initial_weights import initial_weights
+from gpu_mlp.objective.objective import Objective
+from gpu_mlp.objective.problem import LossSettings
+from gpu_mlp.objective.streamed import pose_anywhere, read_inputs, streamed_if_large
+from gpu_mlp.objective.streamed_sweeper import Placement
+from gpu_mlp.steps.landscape import Landscape, hessian_objection
 from gpu_mlp.storage import Source, Storable, write
 
 MOST_WEIGHTS = 2**31 - 1  # The kernels index weights with 32 bits.

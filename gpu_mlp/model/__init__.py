@@ -1,1 +1,0 @@
-"""`Network`, and the objective that solvers minimise."""

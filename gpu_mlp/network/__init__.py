@@ -1,0 +1,1 @@
+"""The multilayer perceptron: its weights, its derivatives and changes to its shape."""
