@@ -62,7 +62,7 @@ __global__ void update_batch(
     const double* __restrict__ gradient,  // (networks, n_weights), summed over the batch.
     const double* __restrict__ where,     // (networks,)
     int* counts,                          // The Cursor.
-    // The Learner, whose rule's values are the weights.
+    // The Optimiser, whose rule's values are the weights.
     int batch_size, const double* __restrict__ mean_weights,
     const double* __restrict__ earlier_updates, const double* __restrict__ loss_rose,
     const Real* __restrict__ decay, const Real* __restrict__ push, const Real* __restrict__ masks,

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
     const Real* __restrict__ output_weights, const int* __restrict__ order,
     const Real* __restrict__ factors, int n_rows, int row_weight_stride, int output_table_stride,
     int output_weight_stride,
-    // The Learner.
+    // The Optimiser.
     Real* weights, int batch_size, const double* __restrict__ mean_weights,
     const double* __restrict__ counts, const double* __restrict__ loss_rose,
     const Real* __restrict__ decay, const Real* __restrict__ push, const Real* __restrict__ masks,

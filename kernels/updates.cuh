@@ -1,5 +1,5 @@
 // One update of the weights from a batch's gradient. The host supplies rule_formula and
-// gain_formula, with N_MEMORIES and N_GAIN_MEMORIES; backends/learner.py describes the arrays.
+// gain_formula, with N_MEMORIES and N_GAIN_MEMORIES; backends/optimiser.py describes the arrays.
 
 #include "tape.cuh"
 
@@ -35,7 +35,7 @@ struct Rule {
     }
 };
 
-// One network's share of a Learner.
+// One network's share of an Optimiser.
 struct Updater {
     const int* table;
     Real* weights;

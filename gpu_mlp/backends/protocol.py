@@ -17,7 +17,7 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.feedback import Feedback
-from gpu_mlp.backends.learner import Learner, Trainer
+from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.formulas.parsing import Formula
 
@@ -179,7 +179,7 @@ class Backend(Protocol):
 
     def sweeper(self, setup: SweepSetup) -> Sweeper: ...
 
-    def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer: ...
+    def trainer(self, setup: SweepSetup, optimiser: Optimiser) -> Trainer: ...
 
     def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence: ...
 

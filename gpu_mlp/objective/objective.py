@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpu_mlp.backends.learner import Learner, Trainer
+from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Rows, Sweep, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import add_product, product, total, unchanged
 from gpu_mlp.objective.problem import Problem
@@ -53,8 +53,8 @@ class Objective:
     def new_sweeper(self, *, curvature: bool, resident: bool = False) -> Sweeper:
         return self.problem.new_sweeper(replace(self.setup, curvature=curvature, resident=resident))
 
-    def new_trainer(self, learner: Learner) -> Trainer:
-        return self.problem.new_trainer(self.setup, learner)
+    def new_trainer(self, optimiser: Optimiser) -> Trainer:
+        return self.problem.new_trainer(self.setup, optimiser)
 
     def evaluate(
         self,

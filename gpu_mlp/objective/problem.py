@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU
-from gpu_mlp.backends.learner import Learner, Trainer
+from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
 from gpu_mlp.checks import check_number
 from gpu_mlp.data.arrays import as_array, as_table, as_weights, move, place
@@ -116,8 +116,8 @@ class Problem:
         """What sums over the rows. A problem with other residuals than y - target has its own."""
         return self.backend.sweeper(setup)
 
-    def new_trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
-        return self.backend.trainer(setup, learner)
+    def new_trainer(self, setup: SweepSetup, optimiser: Optimiser) -> Trainer:
+        return self.backend.trainer(setup, optimiser)
 
     def new_entry_losses(self) -> Array:
         """Zeros for a sweep's `outputs`, (K, N, M). In blocks, one row takes the sum of all."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU
-from gpu_mlp.backends.learner import Learner, Trainer
+from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
 from gpu_mlp.data.arrays import as_table, move
 from gpu_mlp.data.streaming.layout import Store, is_dask
@@ -38,13 +38,13 @@ class BlockProblem(Problem):
         )
         return cast(Sweeper, sweeper)  # Only the dual form asks for the rest of one.
 
-    def new_trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
+    def new_trainer(self, setup: SweepSetup, optimiser: Optimiser) -> Trainer:
         """It only applies whole gradients, so one row that has all the weight stands in."""
         xp, architecture = self.backend.xp, self.architecture
         sizes = architecture.n_inputs, architecture.n_outputs
         row = Rows(*(xp.zeros((1, size), architecture.dtype) for size in sizes))
-        learner = replace(learner, batch_size=1, mean_weights=xp.asarray(self.total_weights))
-        return self.backend.trainer(replace(setup, rows=row), learner)
+        optimiser = replace(optimiser, batch_size=1, mean_weights=xp.asarray(self.total_weights))
+        return self.backend.trainer(replace(setup, rows=row), optimiser)
 
     def new_entry_losses(self) -> Array:
         return self.backend.xp.zeros((self.n_networks, 1, self.architecture.n_outputs))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpu_mlp.backends.learner import Learner
+from gpu_mlp.backends.optimiser import Optimiser
 from gpu_mlp.checks import check_fraction, check_number
 from gpu_mlp.formulas.arithmetic import clip
 from gpu_mlp.objective.objective import Objective
@@ -48,14 +48,14 @@ class AdaptiveGain(SGD):
         new_gain = clip(gain + change, self.least_gain, MOST_GAIN)
         return new_gain, new_gain - gain
 
-    def equip(self, learner: Learner, objective: Objective) -> Learner:
-        problem, weights = objective.problem, learner.weights
+    def equip(self, optimiser: Optimiser, objective: Objective) -> Optimiser:
+        problem, weights = objective.problem, optimiser.weights
         n_hidden = problem.architecture.n_units - problem.architecture.n_outputs
         gains = objective.backend.xp.ones((len(weights), n_hidden), weights.dtype)
         if n_hidden == 0:
-            return super().equip(learner, objective)
+            return super().equip(optimiser, objective)
         return replace(
-            learner,
+            optimiser,
             rule=self.new_rule(SGD.update, weights.copy(), objective),
             gains=self.new_rule(AdaptiveGain.update_gain, gains, objective),
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture, Link
-from gpu_mlp.backends.learner import MEMBER, Learner, LeastSquares
+from gpu_mlp.backends.optimiser import MEMBER, LeastSquares, Optimiser
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.objective.objective import Objective
@@ -76,12 +76,12 @@ class RecursiveSolver(EpochSolver):
         )
         return super().bytes_needed(problem) + 8 * entries
 
-    def equip(self, learner: Learner, objective: Objective) -> Learner:
+    def equip(self, optimiser: Optimiser, objective: Objective) -> Optimiser:
         backend, architecture = objective.backend, objective.problem.architecture
         members, blocks = self._candidates(architecture)
         chosen = blocks != LEFT_OUT
-        if learner.masks is not None:
-            chosen &= backend.download(learner.masks)[0, members["weight"]] != 0
+        if optimiser.masks is not None:
+            chosen &= backend.download(optimiser.masks)[0, members["weight"]] != 0
         if not chosen.any():
             raise ValueError(
                 f"The mask leaves {self.name!r} no weights to train. Free some of them."
@@ -97,7 +97,7 @@ class RecursiveSolver(EpochSolver):
         covariances[members["row"] + np.arange(len(members)) - members["first"]] = self.variance
         numbers = np.array([self.variance, self.forgetting, self.noise], float)
         arrays = members.view(np.int32).reshape(len(members), -1), covariances, numbers
-        return replace(learner, least_squares=LeastSquares(*map(backend.xp.asarray, arrays)))
+        return replace(optimiser, least_squares=LeastSquares(*map(backend.xp.asarray, arrays)))
 
     def _candidates(self, architecture: Architecture) -> tuple[np.ndarray, np.ndarray]:
         """Every weight as a `MEMBER`, and its block."""
@@ -173,9 +173,14 @@ class IGLS(RecursiveSolver):
     def block_of(self, architecture: Architecture, link: Link, units: np.ndarray) -> np.ndarray:
         return np.where(link.target == architecture.layers[-1].target, units, LEFT_OUT)
 
-    def equip(self, learner: Learner, objective: Objective) -> Learner:
-        learner, architecture = super().equip(learner, objective), objective.problem.architecture
+    def equip(self, optimiser: Optimiser, objective: Objective) -> Optimiser:
+        optimiser, architecture = (
+            super().equip(optimiser, objective),
+            objective.problem.architecture,
+        )
         hidden = np.arange(architecture.n_weights) < architecture.layers[-1].weights
         masks = objective.backend.xp.asarray(hidden[None].astype(architecture.dtype))
-        learner = replace(learner, masks=masks if learner.masks is None else masks * learner.masks)
-        return SGD(self.learning_rate, momentum=self.momentum).equip(learner, objective)
+        optimiser = replace(
+            optimiser, masks=masks if optimiser.masks is None else masks * optimiser.masks
+        )
+        return SGD(self.learning_rate, momentum=self.momentum).equip(optimiser, objective)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpu_mlp.backends.learner import Learner, Rule
+from gpu_mlp.backends.optimiser import Optimiser, Rule
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
 from gpu_mlp.checks import check_fraction, check_number
@@ -58,7 +58,7 @@ def nan_unless_finite(x: float) -> float:
 
 
 class EpochSolver(Solver):
-    """Builds a `Learner`, and runs it an epoch at a time."""
+    """Builds an `Optimiser`, and runs it an epoch at a time."""
 
     monotone = False
     fuses_full_batch: ClassVar[bool] = False  # Its update needs more than the gradient.
@@ -90,8 +90,8 @@ class EpochSolver(Solver):
         return min(max(2000 // n_batches, 20), 300)  # Plateaus last for updates, not for epochs.
 
     @abstractmethod
-    def equip(self, learner: Learner, objective: Objective) -> Learner:
-        """Add this method's rules to a bare learner."""
+    def equip(self, optimiser: Optimiser, objective: Objective) -> Optimiser:
+        """Add this method's rules to a bare optimiser."""
 
     def new_rule(self, formula: Formula, values: Array, objective: Objective) -> Rule:
         xp, numbers = objective.backend.xp, np.zeros(MOST_NUMBERS, values.dtype)
@@ -109,17 +109,17 @@ class EpochSolver(Solver):
         tally = Records(
             backend, [Tally(total, total / n_rows, n_batches) for total in problem.total_weights]
         )
-        learner = bare_learner(objective, weights, tally, batching.batch_size)
-        learner = self._with_rate(online=batching.batch_size == 1).equip(learner, objective)
+        optimiser = bare_optimiser(objective, weights, tally, batching.batch_size)
+        optimiser = self._with_rate(online=batching.batch_size == 1).equip(optimiser, objective)
         trainer, running, loss = (
-            objective.new_trainer(learner),
+            objective.new_trainer(optimiser),
             progress["running"],
             tally["loss_sum"],
         )
         # Each epoch's order follows from these, so that a resumed run carries on the sequence.
         epochs = np.tile([batching.seed, 0], (problem.n_networks, 1))
         memory = {"count": tally["count"], "loss_rose": tally["loss_rose"], "epochs": epochs}
-        memory |= learner.memories()
+        memory |= optimiser.memories()
 
         def run_batch_by_batch(order: Array, factors: Array | None) -> None:
             """The kernels know nothing of the terms, so their gradient is refreshed in between."""
@@ -128,10 +128,10 @@ class EpochSolver(Solver):
             for start in range(0, n_rows, batching.batch_size):
                 batch, exact = (
                     slice(start, start + batching.batch_size),
-                    learner.weights.astype(float),
+                    optimiser.weights.astype(float),
                 )
                 pushes = sum(term.gradient(exact) for term in objective.terms)
-                learner.push[...] = pushes / tally["total_weight"][:, None]  # type: ignore[index]
+                optimiser.push[...] = pushes / tally["total_weight"][:, None]  # type: ignore[index]
                 own_factors = None if factors is None else factors[batch]
                 trainer.run_epoch(order[batch], own_factors, batch_loss, running)
                 loss[...] = loss + running * batch_loss
@@ -142,11 +142,11 @@ class EpochSolver(Solver):
             rng = np.random.default_rng(epochs[0])
             epochs[:, 1] += 1
             order, factors = epoch_order(objective, weights, batching.shuffle, rng)
-            if learner.push is None:
+            if optimiser.push is None:
                 trainer.run_epoch(order, factors, loss, running)
             else:
                 run_batch_by_batch(order, factors)
-            backend.map(unchanged, learner.weights, out=weights, where=running)
+            backend.map(unchanged, optimiser.weights, out=weights, where=running)
             objective.add_penalty(weights, loss, running)
             # The loss has not yet seen the last update, which may have overflowed.
             backend.sum(nan_unless_finite, weights, out=loss[None], where=running, add=True)
@@ -155,13 +155,13 @@ class EpochSolver(Solver):
         def full_batch_step() -> None:
             backend.map(unchanged, gradient, out=narrow_gradient, where=running)
             trainer.update(narrow_gradient, running)
-            backend.map(unchanged, learner.weights, out=weights, where=running)
+            backend.map(unchanged, optimiser.weights, out=weights, where=running)
             objective.evaluate(weights, loss=loss, gradient=gradient, where=running)
             backend.sum(square, gradient, out=tally["gradient_square"][None], where=running)
             backend.apply(report_epoch, tally.table, progress.table)
 
         whole = n_batches == 1 and not self.fuses_full_batch
-        gradient, narrow_gradient = objective.new_vectors(), learner.weights.copy()
+        gradient, narrow_gradient = objective.new_vectors(), optimiser.weights.copy()
         objective.evaluate(weights, loss=loss, gradient=gradient if whole else None)
         backend.apply(report_start, tally.table, progress.table)
         return Run(full_batch_step if whole else epoch, memory, replayable=whole)
@@ -173,12 +173,14 @@ class EpochSolver(Solver):
         return solver
 
 
-def bare_learner(objective: Objective, weights: Array, tally: Records, batch_size: int) -> Learner:
+def bare_optimiser(
+    objective: Objective, weights: Array, tally: Records, batch_size: int
+) -> Optimiser:
     problem, dtype = objective.problem, objective.problem.architecture.dtype
     decay, in_batches = None, batch_size < len(problem.rows.inputs)  # Else the gradient is whole.
     if objective.ridge is not None and in_batches:
         decay = (objective.ridge / tally["total_weight"][:, None]).astype(dtype)
-    return Learner(
+    return Optimiser(
         weights=weights.astype(dtype),
         batch_size=batch_size,
         mean_weights=tally["mean_weight"],
@@ -200,5 +202,7 @@ class PerWeightSolver(EpochSolver):
     side_by_side = True
     update: ClassVar[Any]
 
-    def equip(self, learner: Learner, objective: Objective) -> Learner:
-        return replace(learner, rule=self.new_rule(type(self).update, learner.weights, objective))
+    def equip(self, optimiser: Optimiser, objective: Objective) -> Optimiser:
+        return replace(
+            optimiser, rule=self.new_rule(type(self).update, optimiser.weights, objective)
+        )

@@ -20,7 +20,7 @@ from gpu_mlp.backends.cpu.sweeper import CpuSweeper
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.cpu.trainer import CpuTrainer
 from gpu_mlp.backends.feedback import Feedback
-from gpu_mlp.backends.learner import Learner, Trainer
+from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.parsing import Formula
 
@@ -54,8 +54,8 @@ class CpuBackend:
     def sweeper(self, setup: SweepSetup) -> Sweeper:
         return CpuSweeper(setup)
 
-    def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
-        return CpuTrainer(setup, learner)
+    def trainer(self, setup: SweepSetup, optimiser: Optimiser) -> Trainer:
+        return CpuTrainer(setup, optimiser)
 
     def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence:
         return CpuRecurrence(setup, feedback)

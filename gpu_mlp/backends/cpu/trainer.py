@@ -19,7 +19,7 @@ from gpu_mlp.backends.cpu.loops import compile_loop, rule_loop
 from gpu_mlp.backends.cpu.products import aligned_empty
 from gpu_mlp.backends.cpu.threads import CALL_WORK, THREADS
 from gpu_mlp.backends.cpu.updates import BoundRule, Updater, update_once
-from gpu_mlp.backends.learner import MEMBER, Learner, Rule
+from gpu_mlp.backends.optimiser import MEMBER, Optimiser, Rule
 from gpu_mlp.backends.protocol import SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
@@ -30,31 +30,31 @@ ROW_COST = 10  # In multiply-adds for each weight, where batches are small.
 
 
 class CpuTrainer:
-    def __init__(self, setup: SweepSetup, learner: Learner) -> None:
-        self._setup, self._learner = setup, learner
+    def __init__(self, setup: SweepSetup, optimiser: Optimiser) -> None:
+        self._setup, self._optimiser = setup, optimiser
         self._dtype = setup.architecture.dtype
         self._layout = layout = TapeLayout.of(
-            setup.architecture, curvature=learner.least_squares is not None
+            setup.architecture, curvature=optimiser.least_squares is not None
         )
         self._network = layout, bind_links(setup.architecture), bind_loops(setup, bends=False)
-        self._rows, self._updaters = bind_rows(setup), self._bind_learner()
+        self._rows, self._updaters = bind_rows(setup), self._bind_optimiser()
         self._squares = self._least_squares()
-        worthwhile = learner.batch_size * layout.n_weights // LEAST_PART_WORK
+        worthwhile = optimiser.batch_size * layout.n_weights // LEAST_PART_WORK
         n_parts = min(
-            THREADS.count // setup.n_networks, worthwhile, learner.batch_size // LEAST_PART_ROWS
+            THREADS.count // setup.n_networks, worthwhile, optimiser.batch_size // LEAST_PART_ROWS
         )
-        self._n_parts = 1 if learner.least_squares else max(n_parts, 1)
+        self._n_parts = 1 if optimiser.least_squares else max(n_parts, 1)
         self._gradients = np.empty((setup.n_networks, self._n_parts, layout.n_weights), self._dtype)
         self._n_workers = min(THREADS.count, setup.n_networks * self._n_parts)
 
     def run_epoch(
         self, order: np.ndarray, factors: np.ndarray | None, loss: np.ndarray, where: np.ndarray
     ) -> None:
-        learner, networks, n_workers = self._learner, where.nonzero()[0], self._n_workers
+        optimiser, networks, n_workers = self._optimiser, where.nonzero()[0], self._n_workers
         row_work = ROW_COST * self._layout.n_weights * max(len(networks) // n_workers, 1)
         if self._squares is not None:
             row_work += ROW_COST * len(self._squares.covariances) * self._layout.n_outputs
-        length = max(int(CALL_WORK) // (row_work * learner.batch_size), 1) * learner.batch_size
+        length = max(int(CALL_WORK) // (row_work * optimiser.batch_size), 1) * optimiser.batch_size
         factors = nothing(self._dtype, 1) if factors is None else factors
         losses = np.zeros(self._gradients.shape[:2])
         for start in range(0, len(order), length):
@@ -62,29 +62,29 @@ class CpuTrainer:
             run_epochs(
                 THREADS.board, self._network, self._rows, order[start : start + length],
                 factors[start : start + length], self._updaters, self._squares, self._workspaces,
-                Sums(self._gradients, losses, counters), learner.batch_size, learner.mean_weights,
-                learner.counts + start // learner.batch_size, networks,
+                Sums(self._gradients, losses, counters), optimiser.batch_size, optimiser.mean_weights,
+                optimiser.counts + start // optimiser.batch_size, networks,
                 min(THREADS.for_work(len(order) * row_work), n_workers),
             )  # fmt: skip
         loss[networks] = losses[networks].sum(axis=1)
 
     def update(self, gradient: np.ndarray, where: np.ndarray) -> None:
-        learner = self._learner
+        optimiser = self._optimiser
         update_once(
             *self._network[:2], self._updaters, gradient,
-            1 / (learner.mean_weights * learner.batch_size), learner.counts, learner.loss_rose,
+            1 / (optimiser.mean_weights * optimiser.batch_size), optimiser.counts, optimiser.loss_rose,
             where.nonzero()[0],
         )  # fmt: skip
 
-    def _bind_learner(self) -> Updater:
-        learner, gains = self._learner, self._bind_rule(self._learner.gains)
+    def _bind_optimiser(self) -> Updater:
+        optimiser, gains = self._optimiser, self._bind_rule(self._optimiser.gains)
         return Updater(
-            learner.weights,
-            self._bind_rule(learner.rule),
+            optimiser.weights,
+            self._bind_rule(optimiser.rule),
             gains,
-            or_nothing(learner.decay, self._dtype, 2),
-            or_nothing(learner.push, self._dtype, 2),
-            or_nothing(learner.masks, self._dtype, 2),
+            or_nothing(optimiser.decay, self._dtype, 2),
+            or_nothing(optimiser.push, self._dtype, 2),
+            or_nothing(optimiser.masks, self._dtype, 2),
             np.empty_like(gains.values),
             np.empty_like(gains.values),
         )
@@ -98,15 +98,18 @@ class CpuTrainer:
         return BoundRule(loop, numbers, rule.values, rule.memory, np.empty_like(rule.values))
 
     def _least_squares(self) -> BoundLeastSquares | None:
-        if (squares := self._learner.least_squares) is None:
+        if (squares := self._optimiser.least_squares) is None:
             return None
-        n, members = self._learner.batch_size * self._layout.n_outputs, squares.members.view(MEMBER)
+        n, members = (
+            self._optimiser.batch_size * self._layout.n_outputs,
+            squares.members.view(MEMBER),
+        )
         scratch = np.empty(n), *np.empty((2, n, len(members))), np.empty((n, n))
         return BoundLeastSquares(members[:, 0], squares.covariances, squares.numbers, *scratch)
 
     @cached_property
     def _workspaces(self) -> Workspace:
-        layout, part_rows = self._layout, -(-self._learner.batch_size // self._n_parts)
+        layout, part_rows = self._layout, -(-self._optimiser.batch_size // self._n_parts)
         n_blocks = 1 if self._squares else -(-part_rows // BLOCK_ROWS)
         lanes = VECTOR_BYTES // self._dtype.itemsize if part_rows > 2 else 1
         n_rows = -(-part_rows // (n_blocks * lanes)) * lanes

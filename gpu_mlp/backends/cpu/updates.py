@@ -20,7 +20,7 @@ class BoundRule(NamedTuple):
 
 
 class Updater(NamedTuple):
-    """A `Learner`, or one network's share of it."""
+    """An `Optimiser`, or one network's share of it."""
 
     weights: np.ndarray
     rule: BoundRule

@@ -15,7 +15,7 @@ from gpu_mlp.backends.cuda.tables import add_gram, find_largest, sum_columns
 from gpu_mlp.backends.cuda.trainer import CudaTrainer
 from gpu_mlp.backends.cuda.vectors import apply_to_records, map_vectors, sum_vectors
 from gpu_mlp.backends.feedback import Feedback
-from gpu_mlp.backends.learner import Learner, Trainer
+from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.formulas.parsing import Formula
@@ -55,8 +55,8 @@ class CudaBackend:
     def sweeper(self, setup: SweepSetup) -> Sweeper:
         return CudaSweeper(self._device, setup)
 
-    def trainer(self, setup: SweepSetup, learner: Learner) -> Trainer:
-        return CudaTrainer(self._device, setup, learner)
+    def trainer(self, setup: SweepSetup, optimiser: Optimiser) -> Trainer:
+        return CudaTrainer(self._device, setup, optimiser)
 
     def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence:
         return CudaRecurrence(self._device, setup, feedback)

@@ -9,7 +9,7 @@ from gpu_mlp.backends.cuda.products import Products
 from gpu_mlp.backends.cuda.programs import CHUNK_ROWS, Program
 from gpu_mlp.backends.cuda.row_block import team_threads, upload_table, weight_strides
 from gpu_mlp.backends.cuda.vectors import THREADS
-from gpu_mlp.backends.learner import Learner
+from gpu_mlp.backends.optimiser import Optimiser
 from gpu_mlp.backends.pairs import Wanted
 from gpu_mlp.backends.protocol import Array, Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
@@ -24,15 +24,15 @@ class BatchStages:
         self,
         device: Device,
         setup: SweepSetup,
-        learner: Learner,
+        optimiser: Optimiser,
         program: Callable[[str, str], Program],
     ) -> None:
-        self._device, self._setup, self._learner = device, setup, learner
+        self._device, self._setup, self._optimiser = device, setup, optimiser
         architecture, n_networks, empty = setup.architecture, setup.n_networks, device.cupy.empty
         layout, dtype = TapeLayout.of(architecture, curvature=False), architecture.dtype
         self._table = upload_table(device, architecture, layout)
 
-        n_chunks = blocks_for(learner.batch_size, CHUNK_ROWS)
+        n_chunks = blocks_for(optimiser.batch_size, CHUNK_ROWS)
         # Long blocks must occupy half the multiprocessors, and not be mostly padding.
         plenty = 2 * (n_chunks // LONG_BLOCK) * n_networks >= device.n_multiprocessors
         self._block_chunks = LONG_BLOCK if plenty else 1
@@ -49,7 +49,7 @@ class BatchStages:
         self._order, self._factors = empty(n_rows, np.int32), empty(n_rows, dtype)
         self._cursor, self._where = empty(3, np.int32), empty(n_networks)
 
-        self._sums = Sweep(learner.weights, self._where, gradient=empty(learner.weights.shape))
+        self._sums = Sweep(optimiser.weights, self._where, gradient=empty(optimiser.weights.shape))
         self._products = Products(device, setup, layout, Wanted.by(self._sums), self._tapes)
         self._pass = program("batch.cu", f"pass_batch<{self._block_chunks}>")
         self._update = program("batch.cu", "update_batch")
@@ -63,9 +63,9 @@ class BatchStages:
         self.losses.fill(0)
 
     def run_batch(self) -> None:
-        launch, rows, learner = self._device.launch, self._setup.rows, self._learner
-        (n_networks, pass_blocks), n_weights = self.losses.shape, learner.weights.shape[1]
-        threads, rule = team_threads(self._setup.architecture), learner.rule
+        launch, rows, optimiser = self._device.launch, self._setup.rows, self._optimiser
+        (n_networks, pass_blocks), n_weights = self.losses.shape, optimiser.weights.shape[1]
+        threads, rule = team_threads(self._setup.architecture), optimiser.rule
         assert rule is not None
         for first_block in range(0, self._n_blocks, pass_blocks):
             n_blocks = min(pass_blocks, self._n_blocks - first_block)
@@ -73,15 +73,15 @@ class BatchStages:
                 self._pass, (n_blocks, n_networks), threads,
                 self._table, rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
                 self._order, self._factors, *weight_strides(rows),
-                learner.weights, self._where, self._cursor, self._tapes, self.losses,
-                learner.batch_size, first_block, self._tapes.shape[1],
+                optimiser.weights, self._where, self._cursor, self._tapes, self.losses,
+                optimiser.batch_size, first_block, self._tapes.shape[1],
             )  # fmt: skip
             n_chunks = n_blocks * self._block_chunks
             self._products.run(self._sums, self._table, n_chunks, add=first_block > 0)
         launch(
             self._update, (blocks_for(n_weights, THREADS), n_networks), THREADS,
             self._sums.gradient, self._where, self._cursor,
-            learner.batch_size, learner.mean_weights, learner.counts, learner.loss_rose,
-            learner.decay, learner.push, learner.masks,
+            optimiser.batch_size, optimiser.mean_weights, optimiser.counts, optimiser.loss_rose,
+            optimiser.decay, optimiser.push, optimiser.masks,
             rule.numbers, rule.values, rule.memory, n_weights,
         )  # fmt: skip

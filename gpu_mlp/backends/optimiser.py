@@ -37,7 +37,7 @@ class LeastSquares:
 
 
 @dataclass(frozen=True)
-class Learner:
+class Optimiser:
     """After each batch: least squares, then the gains, then the rule; each only if it is there.
 
     With gains, `rule.values` are the weights before their unit's gain, and `weights` the products.
@@ -73,7 +73,7 @@ class Learner:
 
 
 class Trainer(Protocol):
-    """Applies a `Learner` to one set of rows."""
+    """Applies an `Optimiser` to one set of rows."""
 
     def run_epoch(self, order: Any, factors: Any | None, loss: Any, where: Any) -> None:
         """Update after each batch of the int32 rows `order`, whose weights `factors` multiply.
