@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(512, 1)
                 for (int j = threadIdx.x; j < link.n_out; j += blockDim.x) {
                     const Real v = add_link(link, j, weights[link.biases + j]);
                     if (layer < layout.n_layers - 1)
-                        values[link.target + j] = hidden_formula(v).values[0];
+                        values[link.target + j] = hidden_formula(layer, v).values[0];
                     else if (layout.n_links > layout.n_layers)
                         outputs[n * layout.n_outputs + j] =
                             add_link(read_link(table, layout.n_layers), j, v);

@@ -120,7 +120,7 @@ struct RowBlock {
                         tape(PLANE_DELTA, unit, row) = v.sum[m][n][h];
                         return;
                     }
-                    const auto [y, slope, bend] = hidden_formula(v.sum[m][n][h]).values;
+                    const auto [y, slope, bend] = hidden_formula(layer, v.sum[m][n][h]).values;
                     tape(PLANE_VALUE, unit, row) = y;
                     if (!keep_slopes) return;
                     tape(PLANE_SLOPE, unit, row) = slope;

@@ -23,7 +23,7 @@ def logits(network, weights, X):
     architecture, values, offset = network.architecture, X, 0
     for layer, (n_in, n_out) in enumerate(pairwise(network.layer_sizes)):
         if layer:
-            values = ACTIVATIONS[architecture.activation.name](values)
+            values = ACTIVATIONS[architecture.activations[layer - 1].name](values)
         matrix = weights[offset : offset + n_in * n_out].reshape(n_out, n_in)
         offset += (n_in + 1) * n_out
         values = values @ matrix.T + weights[offset - n_out : offset]

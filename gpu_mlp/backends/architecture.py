@@ -44,10 +44,22 @@ class Architecture:
     """All that a kernel must know of a network, apart from its weights."""
 
     sizes: tuple[int, ...]
-    activation: Activation
+    activations: tuple[Activation, ...]  # One for each hidden layer.
     output_activation: Activation
     shortcut: bool
     dtype: np.dtype
+
+    def __post_init__(self) -> None:
+        if len(self.activations) != len(self.sizes) - 2:
+            raise ValueError(
+                f"There are {len(self.activations)} activations for {len(self.sizes) - 2} hidden "
+                "layers. Give one for each layer, or a single name for all."
+            )
+
+    @property
+    def layer_activations(self) -> tuple[Activation, ...]:
+        """One for each of the `layers`, the output layer included."""
+        return *self.activations, self.output_activation
 
     @property
     def n_inputs(self) -> int:

@@ -21,7 +21,7 @@ from gpu_mlp.estimators.reading import ReadingMLP
 from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.estimators.tasks import new_task
 from gpu_mlp.estimators.warm_start import refuse_changes
-from gpu_mlp.formulas.activations import find_activation
+from gpu_mlp.formulas.activations import condensed, find_hidden_activations
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.penalties import input_range
 from gpu_mlp.selection.criteria import optimal_validation_share
@@ -219,7 +219,7 @@ class BaseMLP(ReadingMLP):
             network.device, network.weights = self.device, network.weights
 
     def _wanted_shape(self) -> tuple[Any, ...]:
-        activation = find_activation(self.activation)
+        activation = condensed(find_hidden_activations(self.activation, 1))
         return self._hidden_layers(), activation, self._output_activation(), self.shortcut
 
     def _hidden_layers(self) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.checks import check_choice, check_count, check_fraction, check_number
 from gpu_mlp.estimators.saving import StorableEstimator
-from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.formulas.activations import HiddenActivations
 from gpu_mlp.network.network import Network
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
@@ -21,7 +21,7 @@ PARAMETERS = """
     Parameters
     ----------
     hidden_layer_sizes : int or sequence of int, default=(32,)
-    activation : str or Activation, default="tanh"
+    activation : str or Activation, or a sequence with one for each hidden layer, default="tanh"
         As for `Network`.
     solver : str or Solver, default="auto"
         A name in `gpu_mlp.solvers.SOLVERS`, or an object such as ``LM(geodesic=False)``. "auto" is
@@ -119,7 +119,7 @@ ATTRIBUTES = """
 @dataclass(eq=False, repr=False)
 class MLPParameters(StorableEstimator):
     hidden_layer_sizes: Any = (32,)
-    activation: str | Activation = "tanh"
+    activation: HiddenActivations = "tanh"
     _: KW_ONLY
     solver: str | Solver = "auto"
     loss: str = "auto"

@@ -10,6 +10,7 @@ from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.checks import check_choice, check_count, check_kind, check_number
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.cross_validated import CrossValidated
+from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import remove_idle_units, silence_dead_units
 from gpu_mlp.selection.growing import Grower
@@ -154,6 +155,8 @@ def _install(
         model.hidden_layer_sizes_ = hidden
     else:
         model.hidden_layer_sizes = hidden
+    if not isinstance(model.activation, str | Activation):  # A layer may have been added.
+        model.activation = network.activations
     history, model.n_networks = model.loss_curve_, 1
     model._adopt([deepcopy(network)], model.input_range_)
     model.mask_, model.loss_curve_ = mask, history

@@ -1,6 +1,6 @@
 """Activations. Each formula maps v to f(v), f'(v) and f''(v)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import cos, erfc, exp, log1p, pi, sin, sqrt, tanh
@@ -50,6 +50,9 @@ class Activation(Storable):
                 f"Pass it: load(path, activations=[Activation({name!r}, ...)])."
             )
         return supplied[name] if record["own"] else ACTIVATIONS[name]
+
+
+HiddenActivations = str | Activation | Sequence[str | Activation]
 
 
 def identity(v: float) -> Derivatives:
@@ -140,6 +143,21 @@ def find_activation(activation: str | Activation) -> Activation:
         return activation
     check_choice("activation", activation, ACTIVATIONS)
     return ACTIVATIONS[activation]
+
+
+def find_hidden_activations(activation: HiddenActivations, n_layers: int) -> tuple[Activation, ...]:
+    """An activation for each hidden layer, from one for all or from a sequence."""
+    if isinstance(activation, str) or not isinstance(activation, Sequence):
+        return find_hidden_activations([activation], 1) * n_layers
+    found = tuple(map(find_activation, activation))
+    if any(each.normalised for each in found):
+        raise ValueError("Softmax is for the output layer only. Pass it as output_activation.")
+    return found
+
+
+def condensed(activations: tuple[Activation, ...]) -> Activation | tuple[Activation, ...]:
+    """The hidden layers' one activation if they share it, and else all of them."""
+    return activations[0] if len(set(activations)) == 1 else activations
 
 
 @cache

@@ -131,13 +131,14 @@ def chain_of(network: Network, inputs: Scaling) -> Chain:
     if inputs.rotation is not None:
         layers.append(Layer("whitening", {0: inputs.rotation.T}, np.zeros(inputs.n_scaled)))
     network_inputs = len(layers)
-    for link, matrix in zip(architecture.layers, matrices, strict=False):
+    activations = architecture.layer_activations
+    for link, matrix, activation in zip(architecture.layers, matrices, activations, strict=False):
         biases = weights[link.bias_slice]
-        layers.append(Layer("hidden", {len(layers): matrix}, biases, architecture.activation))
+        layers.append(Layer("hidden", {len(layers): matrix}, biases, activation))
     last = layers.pop()
     if architecture.shortcut:  # With no hidden layer, both matrices read the same source.
         last.matrices[network_inputs] = last.matrices.get(network_inputs, 0) + matrices[-1]
-    layers.append(replace(last, role="output", activation=output))
+    layers.append(replace(last, role="output"))
     return Chain(inputs.offset, inputs.scale, tuple(layers))
 
 

@@ -69,12 +69,12 @@ def as_estimator(foreign: Foreign, classes: Any = None) -> Estimator:
 
 def _with_linear_outputs(foreign: Foreign) -> Foreign:
     """Make the outputs one more hidden layer, which a new output layer passes on unchanged."""
-    first, last = foreign.layers[0].activation, foreign.layers[-1].activation
-    if last != first or last == "softmax" or foreign.shortcut is not None:
+    last = foreign.layers[-1].activation
+    if last == "softmax" or foreign.shortcut is not None:
         raise ValueError(
             f"The output activation {last!r} cannot be represented: a regressor's outputs are "
-            "linear, or have the hidden activation and no shortcut, and a classifier's are "
-            "unscaled probabilities. Train the network with a linear output layer."
+            "linear, or have no shortcut and no softmax, and a classifier's are unscaled "
+            "probabilities. Train the network with a linear output layer."
         )
     passing = Dense(np.eye(foreign.n_outputs), np.zeros(foreign.n_outputs))
     return replace(foreign, layers=[*foreign.layers, passing])
@@ -123,9 +123,10 @@ def _fitted(kind: Callable[..., Estimator], foreign: Foreign, **attributes: Any)
             )
     network = _network(foreign)
     architecture = network.architecture
+    names = tuple(activation.name for activation in network.activations) or ("tanh",)
     model = kind(
         architecture.sizes[1:-1],
-        architecture.activation.name,
+        names[0] if len(set(names)) == 1 else names,
         shortcut=architecture.shortcut,
         warm_start=True,
     )
@@ -142,16 +143,15 @@ def _fitted(kind: Callable[..., Estimator], foreign: Foreign, **attributes: Any)
 
 def _network(foreign: Foreign) -> Network:
     *hidden, last = foreign.layers
-    activations = sorted({layer.activation for layer in hidden}) or ["tanh"]
-    if len(activations) > 1 or activations == ["softmax"]:
+    activations = [layer.activation for layer in hidden]
+    if "softmax" in activations:
         raise ValueError(
-            f"Hidden layers of {' and '.join(map(repr, activations))} cannot be represented. "
-            "They must all have one activation, other than softmax."
+            "A hidden layer of 'softmax' cannot be represented. Use another activation."
         )
     sizes = [len(foreign.inputs.offset), *(len(layer.biases) for layer in foreign.layers)]
     pieces = [piece for layer in foreign.layers for piece in (layer.matrix.ravel(), layer.biases)]
     if foreign.shortcut is not None:
         pieces.append(foreign.shortcut.ravel())
-    network = Network(sizes, activations[0], last.activation, shortcut=foreign.shortcut is not None)
+    network = Network(sizes, activations, last.activation, shortcut=foreign.shortcut is not None)
     network.weights = np.concatenate(pieces)
     return network

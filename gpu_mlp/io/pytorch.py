@@ -30,8 +30,8 @@ def from_torch(
     Parameters
     ----------
     module : torch.nn.Sequential
-        Of `Linear`, `BatchNorm1d`, `Dropout` and `Flatten` layers, with one kind of hidden
-        activation: `Tanh`, `Sigmoid`, `ReLU`, `Softplus`, `GELU` or `SiLU`.
+        Of `Linear`, `BatchNorm1d`, `Dropout` and `Flatten` layers, and the activations `Tanh`,
+        `Sigmoid`, `ReLU`, `Softplus`, `GELU` and `SiLU`.
     classes : sequence, optional
         The outputs' labels, in order; two labels for one output. A last linear layer then gives
         logits.

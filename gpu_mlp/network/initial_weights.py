@@ -17,9 +17,8 @@ def initial_weights(
     """
     check_choice("init", method, ("fan_in", "nguyen_widrow"))
     weights = np.zeros(architecture.n_weights, architecture.dtype)
-    *hidden, output = architecture.layers
-    for layer in architecture.layers:
-        activation = architecture.output_activation if layer is output else architecture.activation
+    hidden = architecture.layers[:-1]
+    for layer, activation in zip(architecture.layers, architecture.layer_activations, strict=True):
         bound = np.sqrt((6 if activation.name == "relu" else 3) / layer.n_in)
         weights[layer.matrix_slice] = rng.uniform(-bound, bound, layer.n_out * layer.n_in)
     if method == "nguyen_widrow" and hidden:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,13 @@ from gpu_mlp.checks import check_choice, check_count
 from gpu_mlp.data.arrays import as_array, move, place
 from gpu_mlp.data.memory import require_memory, tape_budget
 from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
-from gpu_mlp.formulas.activations import Activation, find_activation
+from gpu_mlp.formulas.activations import (
+    Activation,
+    HiddenActivations,
+    condensed,
+    find_activation,
+    find_hidden_activations,
+)
 from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.network.initial_weights import initial_weights
 from gpu_mlp.objective.objective import Objective
@@ -39,7 +44,7 @@ class Network(Storable):
     ----------
     layer_sizes : sequence of int
         The inputs, each hidden layer, and the outputs.
-    activation : str or Activation, default="tanh"
+    activation : str or Activation, or a sequence with one for each hidden layer, default="tanh"
         "tanh", "logistic", "lecun_tanh", "identity", "relu", "softplus", "gelu", "silu" or "sine";
         "sign" and "step" can only predict.
     output_activation : str or Activation, default="identity"
@@ -56,7 +61,7 @@ class Network(Storable):
     def __init__(
         self,
         layer_sizes: Iterable[int],
-        activation: str | Activation = "tanh",
+        activation: HiddenActivations = "tanh",
         output_activation: str | Activation = "identity",
         *,
         shortcut: bool = False,
@@ -65,11 +70,8 @@ class Network(Storable):
         device: str = "auto",
         random_state: Any = None,
     ) -> None:
-        hidden, output = find_activation(activation), find_activation(output_activation)
-        if hidden.normalised:
-            raise ValueError("Softmax is for the output layer only. Pass it as output_activation.")
-        self.architecture = Architecture(
-            _check_sizes(layer_sizes), hidden, output, bool(shortcut), check_dtype(dtype)
+        self.architecture = _architecture(
+            layer_sizes, activation, output_activation, shortcut, dtype
         )
         select_backend(device)
         self.device = device
@@ -84,6 +86,16 @@ class Network(Storable):
     @property
     def layer_sizes(self) -> tuple[int, ...]:
         return self.architecture.sizes
+
+    @property
+    def activations(self) -> tuple[Activation, ...]:
+        """One for each hidden layer."""
+        return self.architecture.activations
+
+    @property
+    def activation(self) -> Activation | tuple[Activation, ...]:
+        """The hidden layers' one activation if they share it, and else `activations`."""
+        return condensed(self.activations)
 
     @property
     def n_weights(self) -> int:
@@ -170,27 +182,31 @@ class Network(Storable):
         write(path, "model", self)
 
     def _to_record(self) -> dict[str, Any]:
-        shape = {each.name: getattr(self.architecture, each.name) for each in fields(Architecture)}
-        return shape | {"weights": self._weights, "device": self.device}
+        architecture = self.architecture
+        return {
+            "sizes": architecture.sizes,
+            "activation": self.activation,
+            "output_activation": architecture.output_activation,
+            "shortcut": architecture.shortcut,
+            "dtype": architecture.dtype,
+            "weights": self._weights,
+            "device": self.device,
+        }
 
     @classmethod
     def _from_record(cls, record: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
         network = cls.__new__(cls)
-        architecture = Architecture(
-            _check_sizes(record["sizes"]),
-            find_activation(record["activation"]),
-            find_activation(record["output_activation"]),
-            bool(record["shortcut"]),
-            check_dtype(record["dtype"]),
-        )
+        names = "sizes", "activation", "output_activation", "shortcut", "dtype"
+        architecture = _architecture(*(record[name] for name in names))
         network.__setstate__({"architecture": architecture, "device": record["device"]})
         network.weights = record["weights"]
         return network
 
     def __repr__(self) -> str:
-        architecture = self.architecture
+        architecture, hidden = self.architecture, self.activation
+        names = hidden.name if isinstance(hidden, Activation) else [each.name for each in hidden]
         return (
-            f"Network({list(architecture.sizes)}, {architecture.activation.name!r}, "
+            f"Network({list(architecture.sizes)}, {names!r}, "
             f"{architecture.output_activation.name!r}, shortcut={architecture.shortcut}, "
             f"dtype={architecture.dtype.name!r}, device={self.device!r})"
         )
@@ -243,6 +259,19 @@ class Network(Storable):
             out = backend.xp.empty((1, n_rows, n_columns), dtype)
             backend.sweeper(setup).run(Sweep(weights, **{result: out}))
             return _beside(X, out[0])
+
+
+def _architecture(
+    layer_sizes: Iterable[int],
+    activation: HiddenActivations,
+    output_activation: str | Activation,
+    shortcut: bool,
+    dtype: Any,
+) -> Architecture:
+    sizes = _check_sizes(layer_sizes)
+    hidden = find_hidden_activations(activation, len(sizes) - 2)
+    output = find_activation(output_activation)
+    return Architecture(sizes, hidden, output, bool(shortcut), check_dtype(dtype))
 
 
 def check_dtype(dtype: Any) -> np.dtype:

@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.memory import require_memory
+from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.network.network import Network
 
 Layer = tuple[np.ndarray, np.ndarray]  # The matrix, (n_out, n_in), and the biases.
@@ -24,12 +25,14 @@ def layers_of(network: Network) -> list[Layer]:
     ]
 
 
-def set_layers(network: Network, layers: list[Layer]) -> None:
-    """Give the network layers of any sizes. It keeps its shortcut."""
+def set_layers(network: Network, layers: list[Layer], *added: Activation) -> None:
+    """Give the network layers of any sizes. It keeps its shortcut; new layers take `added`."""
     architecture = network.architecture
     shortcut = network.weights[architecture.layers[-1].bias_slice.stop :]
     sizes = (architecture.n_inputs, *(len(biases) for _, biases in layers))
-    network.architecture = replace(architecture, sizes=sizes)
+    network.architecture = replace(
+        architecture, sizes=sizes, activations=network.activations + added
+    )
     network.weights = np.concatenate(
         [*(part.ravel() for layer in layers for part in layer), shortcut]
     )
@@ -42,9 +45,11 @@ def remove_idle_units(network: Network, units: list[int]) -> None:
     """
     architecture = network.architecture
     idle = np.isin(np.arange(architecture.n_units), units)
-    constant = architecture.activation.formula(0.0)[0]
+    constants = [0.0, *(activation.formula(0.0)[0] for activation in network.activations)]
     layers, below = [], np.ones(architecture.n_inputs, bool)
-    for link, (matrix, biases) in zip(architecture.layers, layers_of(network), strict=True):
+    for link, (matrix, biases), constant in zip(
+        architecture.layers, layers_of(network), constants, strict=True
+    ):
         keep = ~idle[link.target - architecture.n_inputs :][: link.n_out]
         keep[0] |= not keep.any()
         matrix = matrix[keep]
@@ -58,10 +63,12 @@ def silence_dead_units(network: Network) -> list[int]:
 
     A constant unit's output joins the next layer's biases.
     """
-    formula, pairs = network.architecture.activation.formula, list(pairwise(layers_of(network)))
-    for (matrix, biases), (above, biases_above) in pairs:
+    pairs = list(pairwise(layers_of(network)))
+    for ((matrix, biases), (above, biases_above)), activation in zip(
+        pairs, network.activations, strict=True
+    ):
         for unit in np.flatnonzero(~matrix.any(axis=1)):
-            biases_above += formula(float(biases[unit]))[0] * above[:, unit]
+            biases_above += activation.formula(float(biases[unit]))[0] * above[:, unit]
             above[:, unit] = 0
     dead = np.empty(0, bool)
     for (matrix, biases), (above, _) in reversed(pairs):
@@ -87,18 +94,20 @@ def add_unit(network: Network, layer: int, rng: np.random.Generator) -> None:
 def add_layer(network: Network, gain: float = 0.01) -> None:
     """Insert a last hidden layer that passes its inputs on, times `gain`, through its activation.
 
-    The outputs change by the order of gain^2 if the activation is odd, and else of gain. ReLU
-    passes its own outputs on exactly.
+    That is the activation of the hidden layer below. The outputs change by the order of gain^2 if
+    it is odd, and else of gain. ReLU passes its own outputs on exactly.
     """
     *hidden, (matrix, biases) = layers_of(network)
-    activation, width = network.architecture.activation, matrix.shape[1]
+    activation, width = network.activations[-1], matrix.shape[1]
     value, slope, _ = activation.formula(0.0)
     gain, slope = (1, 1) if activation.name == "relu" else (gain, slope)
     if slope == 0:
         raise ValueError(f"{activation.name!r} is flat at 0, so a new layer would pass nothing on.")
     matrix = matrix / (gain * slope)
     passing = gain * np.eye(width), np.zeros(width)
-    set_layers(network, [*hidden, passing, (matrix, biases - value * matrix.sum(axis=1))])
+    set_layers(
+        network, [*hidden, passing, (matrix, biases - value * matrix.sum(axis=1))], activation
+    )
 
 
 def merge(members: Sequence[Network]) -> Network:

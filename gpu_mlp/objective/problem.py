@@ -206,7 +206,7 @@ def pose_problem(
 def _resolve(
     penalty: Penalty, inputs: Array, architecture: Architecture, n_networks: int
 ) -> Stencil | WeightElimination:
-    kinked = architecture.activation.name == "relu" and len(architecture.layers) > 1
+    kinked = any(activation.name == "relu" for activation in architecture.activations)
     if kinked and isinstance(penalty, Smoothness) and penalty.order == 2:
         raise ValueError("ReLU has no second derivative to smooth. Use order=1, or 'softplus'.")
     posed: Any = (
@@ -218,8 +218,7 @@ def _resolve(
 
 
 def _check_trainable(architecture: Architecture) -> None:
-    hidden = [architecture.activation] if len(architecture.layers) > 1 else []
-    for activation in (*hidden, architecture.output_activation):
+    for activation in architecture.layer_activations:
         if not activation.trainable:
             raise ValueError(
                 f"The {activation.name!r} activation has no useful derivative, so it can only "

@@ -114,7 +114,7 @@ def pose_anywhere(
     pose = partial(pose_problem, backend, architecture, n_networks=n_networks, suffix=suffix)
     if not isinstance(inputs, Table):
         return pose(inputs, Y, settings)
-    for activation in (architecture.activation, architecture.output_activation):
+    for activation in architecture.layer_activations:
         inputs.rows.layout.check_activation(activation)
     problem = pose(
         inputs, alongside(inputs, f"Y{suffix}", Y), _weights_alongside(inputs, settings, suffix)

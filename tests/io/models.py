@@ -108,6 +108,7 @@ ESTIMATORS = {
     "flat": lambda: regressor(flat=True),
     "log": with_log_targets,
     "whitened": whitened,
+    "unlike_layers": lambda: committee(regressor(activation=["softplus", "tanh"])),
     "committee": lambda: committee(regressor(shortcut=True)),
     "pruned": lambda: pruned(0.5),
     "empty": lambda: pruned(1),

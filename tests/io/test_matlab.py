@@ -50,6 +50,8 @@ def test_matlabs_own_outputs_are_reproduced(compressed, reference_data, tmp_path
         (x, t, {"transfers": ["logsig", "logsig", "purelin"], "outputs": ["mapstd"]}),
         (x, t, {"transfers": ["hardlims", "purelin"]}),
         (x, t, {"transfers": ["logsig", "logsig"]}),
+        (x, t, {"transfers": ["tansig", "logsig"]}),
+        (x, t, {"transfers": ["tansig", "logsig", "purelin"]}),
         (x, t_with_constant, {"transfers": ["tansig", "tansig"], "outputs": CHAIN}),
         (x_with_constant, t_with_constant, {"inputs": CHAIN, "outputs": CHAIN, "cascade": True}),
     ],
@@ -113,8 +115,8 @@ def changed(field, value, *within, **options):
     ("net", "message"),
     [
         (network(x, t, ["radbas", "purelin"]), r"net.layers\{1\}.transferFcn is 'radbas'"),
-        (network(x, t, ["tansig", "logsig", "purelin"]), "'logistic' and 'tanh'"),
-        (network(x, t, ["tansig", "logsig"]), "output activation 'logistic'"),
+        (network(x, t, ["tansig", "softmax", "purelin"]), "hidden layer of 'softmax'"),
+        (network(x, t, ["tansig", "logsig"], cascade=True), "output activation 'logistic'"),
         (network(x, t, inputs=["processpca"]), r"'processpca', in net.inputs\{1\}"),
         (
             network(x, t_with_constant, ["tansig", "softmax"], outputs=CHAIN[:1]),

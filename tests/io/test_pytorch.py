@@ -40,6 +40,8 @@ def test_every_activation(kind):
     [
         sequence(nn.Linear(3, 1, bias=False)),
         ending_in(2, nn.Tanh()),
+        ending_in(2, nn.ReLU()),
+        ending_in(5, nn.SiLU(), nn.Linear(5, 2)),
         sequence(nn.Linear(3, 1), nn.Linear(1, 4), nn.Tanh(), nn.Identity(), nn.Linear(4, 2)),
         sequence(
             nn.Flatten(),
@@ -49,7 +51,14 @@ def test_every_activation(kind):
             nn.Linear(4, 2),
         ),
     ],
-    ids=["linear", "bounded_outputs", "bottleneck", "batch_norm"],
+    ids=[
+        "linear",
+        "bounded_outputs",
+        "positive_outputs",
+        "unlike_layers",
+        "bottleneck",
+        "batch_norm",
+    ],
 )
 def test_other_arrangements(module):
     assert_allclose(from_torch(module).predict(X), evaluate(module), atol=1e-13, strict=True)
@@ -110,8 +119,8 @@ def diverged():
         (ending_in(2, nn.Softmax(0)), {}, "dim=0"),
         (ending_in(2, nn.LayerNorm(2)), {}, "LayerNorm"),
         (ending_in(2, nn.BatchNorm1d(2, track_running_stats=False)), {}, "running_stats=False"),
-        (ending_in(2, nn.ReLU()), {}, "output activation 'relu'"),
-        (ending_in(2, nn.ReLU(), nn.Linear(2, 1)), {}, "'relu' and 'tanh'"),
+        (ending_in(2, nn.Softmax(1)), {"target_std": 2}, "output activation 'softmax'"),
+        (ending_in(2, nn.Softmax(1), nn.Linear(2, 1)), {}, "hidden layer of 'softmax'"),
         (ending_in(2, nn.Tanh(), nn.Tanh()), {}, "where it stands"),
         (ending_in(2, nn.Linear(3, 1)), {}, "sizes agree"),
         (ending_in(1, nn.Softmax(1)), {}, "always 1"),

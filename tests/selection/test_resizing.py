@@ -56,7 +56,8 @@ def test_a_surgeons_step_on_a_linear_model_is_a_refit(rng):
 @given(st.lists(st.integers(1, 4), min_size=3, max_size=5), st.booleans(), st.integers(0, 99))
 def test_surgery_keeps_the_function(sizes, shortcut, seed):
     rng = np.random.default_rng(seed)
-    network = Network(sizes, "logistic", shortcut=shortcut, random_state=seed)
+    activations = ["logistic", "softplus", "tanh"][: len(sizes) - 2]
+    network = Network(sizes, activations, shortcut=shortcut, random_state=seed)
     X, _ = make_data(network, 5, rng)
     network.weights = network.weights * (rng.uniform(size=network.n_weights) < 0.5)
     expected, count = network.predict(X), np.count_nonzero(network.weights)

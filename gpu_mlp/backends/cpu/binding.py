@@ -1,6 +1,7 @@
 """A `SweepSetup` in the form that the kernels take. An empty array stands for None."""
 
 from functools import cache, lru_cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,13 @@ from gpu_mlp.backends.protocol import SweepSetup
 
 unsigned = np.uintp  # An index of this type needs no test for counting from the end.
 FLOAT64 = np.dtype(np.float64)
-LINK = np.dtype([(name, np.intp) for name in Link._fields])
+# A `Link`, and for a hidden layer the addresses of its activation's compiled loops.
+LINK = np.dtype([(name, np.intp) for name in (*Link._fields, "value_loop", "derivative_loop")])
 
 
 class Loops(NamedTuple):
-    """Addresses of compiled formulas."""
+    """Addresses of the output layer's compiled formulas."""
 
-    hidden_value: int
-    hidden: int
     output: int
     loss: int
 
@@ -41,25 +41,26 @@ class Data(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def bind_links(architecture: Architecture) -> np.ndarray:
-    return np.array(list(architecture.links), LINK)
-
-
-@lru_cache(maxsize=32)
-def bind_activations(architecture: Architecture, *, bends: bool) -> tuple[int, int, int]:
-    """The first three of the `Loops`. Without `bends`, hidden units give no second derivatives."""
+def bind_links(architecture: Architecture, *, bends: bool = True) -> np.ndarray:
+    """The `LINK`s. Without `bends`, hidden units give no second derivatives."""
     link_tiles(dtype := architecture.dtype)
-    hidden, output = architecture.activation.formula, architecture.output_activation.formula
-    return (
-        compile_loop(value_loop, hidden, dtype).address,
-        compile_loop(activation_loop if bends else slope_loop, hidden, dtype).address,
-        compile_loop(activation_loop, output, dtype).address,
-    )
+    kinds = value_loop, activation_loop if bends else slope_loop
+    loops = [
+        [compile_loop(kind, activation.formula, dtype).address for kind in kinds]
+        for activation in architecture.activations
+    ]
+    rows = zip_longest(architecture.links, loops, fillvalue=(0, 0))
+    return np.array([(*link, *addresses) for link, addresses in rows], LINK)
 
 
-def bind_loops(setup: SweepSetup, *, bends: bool = True) -> Loops:
+def bind_output(architecture: Architecture) -> int:
+    formula = architecture.output_activation.formula
+    return compile_loop(activation_loop, formula, architecture.dtype).address
+
+
+def bind_loops(setup: SweepSetup) -> Loops:
     loss = compile_loop(loss_loop, setup.loss.formula, setup.architecture.dtype)
-    return Loops(*bind_activations(setup.architecture, bends=bends), loss.address)
+    return Loops(bind_output(setup.architecture), loss.address)
 
 
 def bind_rows(setup: SweepSetup) -> Data:

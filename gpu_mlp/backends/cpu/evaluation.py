@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
-from gpu_mlp.backends.cpu.binding import FLOAT64, Loops, bind_activations, bind_links, read_only
+from gpu_mlp.backends.cpu.binding import FLOAT64, Loops, bind_links, bind_output, read_only
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.passes import VALUE, forward, input_slopes, output_units, sensitivities
@@ -86,9 +86,9 @@ class ScaledNetwork:
         self._layout = TapeLayout.of(architecture, curvature=with_slopes)
         self._n_wide = max(architecture.n_inputs * with_slopes, architecture.n_outputs)
         link_tiles(FLOAT64)
-        loops = *bind_activations(architecture, bends=False), 0
+        links, loops = bind_links(architecture, bends=False), (bind_output(architecture), 0)
         self._model = (
-            tuple(self._layout), bind_links(architecture), loops, weights,
+            tuple(self._layout), links, loops, weights,
             np.array([inward[0], 1 / inward[1]], FLOAT64), np.array(outward, FLOAT64),
         )  # fmt: skip
 

@@ -95,9 +95,7 @@ def run_windows(
     for first in range(resume, end, tape.shape[1]):
         n_rows, slot = min(tape.shape[1], end - first), (first - begin) % len(scratch.history)
         block_ages = ages[first : first + n_rows]
-        run_block(
-            layout, links, loops, data.inputs[first:], taps, block_ages, weights, scratch, slot
-        )
+        run_block(layout, links, data.inputs[first:], taps, block_ages, weights, scratch, slot)
         y = scratch.history[slot:]
         for row in range(n_rows if len(outputs) else 0):
             for m in range(n_outputs):
@@ -122,7 +120,7 @@ def run_windows(
 
 @subroutine
 def run_block(
-    layout: Any, links: Any, loops: Loops, inputs: Any, taps: Any, ages: Any, weights: Any,
+    layout: Any, links: Any, inputs: Any, taps: Any, ages: Any, weights: Any,
     scratch: Scratch, slot: int,
 ) -> None:  # fmt: skip
     """Write the block's outputs to the history from `slot` on, and its true inputs to the tape."""
@@ -148,7 +146,7 @@ def run_block(
             else:
                 add_by_columns(transposed_matrix(scratch.transposes, link), x, start, v)
             if index < layout.n_layers - 1:
-                call_loop(loops.hidden_value, link.n_out, (v,))
+                call_loop(link.value_loop, link.n_out, (v,))
         for m in range(layout.n_outputs):
             history[slot + row, m] = y[0, m]
 

@@ -68,8 +68,8 @@ def forward(
 ) -> None:
     """Leaves the output units' v in the delta plane."""
     for layer in range(layout.n_layers):
-        first, count = links[layer].target, links[layer].n_out
-        last = layer == layout.n_layers - 1
+        link = links[layer]
+        first, count, last = link.target, link.n_out, layer == layout.n_layers - 1
         y = units(tape, layout, VALUE, first, count)
         v = units(tape, layout, DELTA, first, count) if last or keep_slopes else y
         affine(tape, layout, links, layer, weights, v)
@@ -78,9 +78,9 @@ def forward(
             bend = units(tape, layout, BEND, first, count)
             if last and layout.softmax:
                 subtract_log_sum_exp(v, y, slope, bend, loops.output)
-            call_loop(loops.output if last else loops.hidden, v.size, (v, y, slope, bend))
+            call_loop(loops.output if last else link.derivative_loop, v.size, (v, y, slope, bend))
         else:
-            call_loop(loops.hidden_value, y.size, (y,))
+            call_loop(link.value_loop, y.size, (y,))
 
 
 @subroutine

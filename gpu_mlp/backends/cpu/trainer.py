@@ -36,7 +36,7 @@ class CpuTrainer:
         self._layout = layout = TapeLayout.of(
             setup.architecture, curvature=optimiser.least_squares is not None
         )
-        self._network = layout, bind_links(setup.architecture), bind_loops(setup, bends=False)
+        self._network = layout, bind_links(setup.architecture, bends=False), bind_loops(setup)
         self._rows, self._updaters = bind_rows(setup), self._bind_optimiser()
         self._squares = self._least_squares()
         worthwhile = optimiser.batch_size * layout.n_weights // LEAST_PART_WORK
@@ -62,8 +62,8 @@ class CpuTrainer:
             run_epochs(
                 THREADS.board, self._network, self._rows, order[start : start + length],
                 factors[start : start + length], self._updaters, self._squares, self._workspaces,
-                Sums(self._gradients, losses, counters), optimiser.batch_size, optimiser.mean_weights,
-                optimiser.counts + start // optimiser.batch_size, networks,
+                Sums(self._gradients, losses, counters), optimiser.batch_size,
+                optimiser.mean_weights, optimiser.counts + start // optimiser.batch_size, networks,
                 min(THREADS.for_work(len(order) * row_work), n_workers),
             )  # fmt: skip
         loss[networks] = losses[networks].sum(axis=1)
@@ -72,8 +72,8 @@ class CpuTrainer:
         optimiser = self._optimiser
         update_once(
             *self._network[:2], self._updaters, gradient,
-            1 / (optimiser.mean_weights * optimiser.batch_size), optimiser.counts, optimiser.loss_rose,
-            where.nonzero()[0],
+            1 / (optimiser.mean_weights * optimiser.batch_size), optimiser.counts,
+            optimiser.loss_rose, where.nonzero()[0],
         )  # fmt: skip
 
     def _bind_optimiser(self) -> Updater:

@@ -28,6 +28,17 @@ def device_function(name: str, formula: Formula) -> str:
     return _Printer(name, formula).source()
 
 
+def layered_function(name: str, formulas: tuple[Formula, ...]) -> str:
+    """CUDA source that defines `name(layer, v)` as `formulas[layer]`, or as the only formula."""
+    definitions, cases = "", ""
+    for index, formula in enumerate(dict.fromkeys(formulas)):
+        labels = [f"case {layer}:" for layer, each in enumerate(formulas) if each is formula]
+        definitions += device_function(f"{name}{index}", formula)
+        cases += f"{' '.join(labels) if index else 'default:'} return {name}{index}(v);\n"
+    body = f"switch (layer) {{\n{cases}}}\n"
+    return f"{definitions}__device__ inline auto {name}(int layer, Real v) {{\n{body}}}\n"
+
+
 class _Printer:
     def __init__(self, name: str, formula: Formula) -> None:
         self.name, self.formula = name, formula

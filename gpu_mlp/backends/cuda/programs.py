@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpu_mlp.backends.cuda.printer import PRELUDE, device_function
+from gpu_mlp.backends.cuda.printer import PRELUDE, device_function, layered_function
 from gpu_mlp.backends.pairs import Destination
 from gpu_mlp.backends.protocol import Stage
 from gpu_mlp.backends.tape import Plane
@@ -22,6 +22,9 @@ OPTIONS = ("--std=c++17", "--device-as-default-execution-space")  # The second i
 INCLUDE = re.compile(r'#include "(.+)"')
 C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
+# Under the name that kernels call it by: a formula, or one for each layer.
+NamedFormulas = tuple[tuple[str, Formula | tuple[Formula, ...]], ...]
+
 
 @dataclass(frozen=True)
 class Program:
@@ -30,7 +33,7 @@ class Program:
     file: str
     kernel: str
     real: str = "double"
-    formulas: tuple[tuple[str, Formula], ...] = ()
+    formulas: NamedFormulas = ()
     constants: tuple[tuple[str, int], ...] = ()
 
     def source(self) -> str:
@@ -40,7 +43,10 @@ class Program:
             constants |= {f"{kind.__name__.upper()}_{each.name}": each.value for each in kind}
         parts = [f"using Real = {self.real};\n", PRELUDE]
         parts += [f"#define {name} {value}\n" for name, value in constants.items()]
-        parts += [device_function(name, formula) for name, formula in self.formulas]
+        parts += [
+            layered_function(name, each) if isinstance(each, tuple) else device_function(name, each)
+            for name, each in self.formulas
+        ]
         return "".join([*parts, *_with_headers(self.file, set())])
 
 

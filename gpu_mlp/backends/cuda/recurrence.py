@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_mlp.backends.cuda.device import Device, blocks_for
-from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
+from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, NamedFormulas, Program
 from gpu_mlp.backends.cuda.row_block import (
     MOST_WARPS,
     UNITS_PER_WARP,
@@ -18,7 +18,6 @@ from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.activations import identity
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.formulas.losses import squared_error
-from gpu_mlp.formulas.parsing import Formula
 
 GRAM_TILE = 32
 LEAST_SPLIT_ROWS = 64
@@ -26,15 +25,13 @@ RESIDENT_BLOCKS = 16  # Small blocks on each multiprocessor, enough to hide thei
 
 # For the kernels that call no formula, so that they compile once for all networks.
 ANY_FORMULAS = (
-    ("hidden_formula", identity),
+    ("hidden_formula", (identity,)),
     ("output_formula", identity),
     ("loss_formula", squared_error),
 )
 
 
-def _program(
-    kernel: str, dtype: np.dtype, formulas: tuple[tuple[str, Formula], ...] = ANY_FORMULAS
-) -> Program:
+def _program(kernel: str, dtype: np.dtype, formulas: NamedFormulas = ANY_FORMULAS) -> Program:
     return Program("recurrence.cu", kernel, C_TYPES[dtype], formulas, (("GRAM_TILE", GRAM_TILE),))
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.cuda.device import Device, blocks_for
-from gpu_mlp.backends.cuda.programs import WARP
+from gpu_mlp.backends.cuda.programs import WARP, NamedFormulas
 from gpu_mlp.backends.protocol import Array, Rows, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
-from gpu_mlp.formulas.parsing import Formula
+from gpu_mlp.formulas.activations import identity
 
 UNITS_PER_WARP = 16
 MOST_WARPS = 16
@@ -21,9 +21,11 @@ def team_threads(architecture: Architecture) -> int:
     return WARP * min(blocks_for(max(architecture.sizes[1:]), UNITS_PER_WARP), MOST_WARPS)
 
 
-def pass_formulas(setup: SweepSetup) -> tuple[tuple[str, Formula], ...]:
+def pass_formulas(setup: SweepSetup) -> NamedFormulas:
+    """Networks whose hidden layers are all alike share their kernels, whatever their depth."""
+    hidden = tuple(each.formula for each in setup.architecture.activations) or (identity,)
     return (
-        ("hidden_formula", setup.architecture.activation.formula),
+        ("hidden_formula", hidden[:1] if len(set(hidden)) == 1 else hidden),
         ("output_formula", setup.architecture.output_activation.formula),
         ("loss_formula", setup.loss.formula),
     )

@@ -46,7 +46,7 @@ def compile_program(program, architecture):
 
 def sweep_program(real, hidden, output="identity", loss=squared_error, chunks=1):
     formulas = (
-        ("hidden_formula", ACTIVATIONS[hidden].formula),
+        ("hidden_formula", tuple(ACTIVATIONS[name].formula for name in hidden.split())),
         ("output_formula", ACTIVATIONS[output].formula),
         ("loss_formula", loss),
     )
@@ -142,8 +142,14 @@ def test_every_formula_compiles_and_float32_stays_float32(name):
     assert set(re.findall(r"\b(add|sub|mul|fma|div|sqrt|mma)\.\S*f64", ptx)) <= allowed
 
 
+@pytest.mark.parametrize("real", ["float", "double"])
+def test_layers_of_different_activations_keep_to_registers(real):
+    report = compile_program(sweep_program(real, "tanh relu silu tanh", chunks=LONG_BLOCK), 86)[0]
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
+
+
 def test_all_that_a_users_formula_may_hold_compiles():
-    formulas = (("hidden_formula", everything), *sweep_program("float", "tanh").formulas[1:])
+    formulas = (("hidden_formula", (everything,)), *sweep_program("float", "tanh").formulas[1:])
     compile_program(Program("sweep.cu", "sweep_rows<1, false>", "float", formulas), 86)
 
 
