@@ -7,15 +7,15 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import psutil
+
+from gpu_mlp.files import write_files
+from gpu_mlp.resources import free_memory
 
 FORMAT, VERSION = "gpu_mlp", 1
 HEADER = "header"
@@ -45,16 +45,6 @@ class Storable:
         return cls(**record)
 
 
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """A place to write files. If all goes well they move into `folder`, each in one step."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".gpu_mlp-", dir=folder) as staging:
-        yield Path(staging)
-        for file in Path(staging).iterdir():
-            file.replace(folder / file.name)
-
-
 def write(path: Source, kind: str, content: Any) -> None:
     arrays: dict[str, Any] = {}
     header = {
@@ -64,11 +54,7 @@ def write(path: Source, kind: str, content: Any) -> None:
         "content": _encode(content, arrays),
     }
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    target = Path(path).resolve()
-    with replacing(target.parent) as staging, (staging / target.name).open("wb") as file:
-        np.savez(file, **arrays)
-        file.flush()
-        os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
+    write_files({Path(path): lambda file: np.savez(file, **arrays)})
 
 
 def read(path: Source, kind: str, supplied: Mapping[str, Any]) -> Any:
@@ -98,7 +84,7 @@ def can_store(value: Any) -> bool:
 
 def _read_header(archive: zipfile.ZipFile, path: Source, kind: str) -> dict[str, Any]:
     claimed = sum(entry.file_size for entry in archive.infolist())
-    if claimed > psutil.virtual_memory().available:
+    if claimed > free_memory():
         raise FormatError(f"{path} claims to hold {claimed:,} bytes, which is more than is free.")
     header = None
     if f"{HEADER}.npy" in archive.namelist():

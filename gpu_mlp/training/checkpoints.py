@@ -4,7 +4,9 @@ A fit runs the training loop one or more times, always in the same order. The fi
 each run so far. On a second attempt the finished runs end at once, and the last one carries on.
 """
 
+import errno
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,21 +14,23 @@ from typing import Any
 
 from gpu_mlp import storage
 from gpu_mlp.checks import check_number
+from gpu_mlp.files import remove_file
 
 Snapshot = dict[str, Any]
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Checkpoints:
-    """Writes to `path` at most every `interval` seconds."""
+    """Writes to `path` at most every `interval` seconds. A failure warns, and the fit goes on."""
 
     def __init__(self, path: storage.Source, interval: float) -> None:
         check_number("checkpoint_interval", interval)
         self.path, self._interval = Path(path), interval
         self._content: dict[str, Any] = {"notes": {}, "runs": []}
-        if self.path.exists():
+        if resuming := self.path.exists():
             self._content = storage.read(path, "checkpoint", {})
-        self._n_finished = 0
-        self._write()  # A path that cannot be written must fail now, not an hour in.
+        self._n_finished, self._failing = 0, False
+        self._write(path_is_untried=not resuming)
 
     def recall(self, name: str, value: Any) -> Any:
         """The value that the first attempt had."""
@@ -51,8 +55,32 @@ class Checkpoints:
             "resume it, or delete it, or choose another path."
         )
 
-    def _write(self) -> None:
-        storage.write(self.path, "checkpoint", self._content)
+    def remove(self) -> None:
+        try:
+            remove_file(self.path)
+        except OSError as error:
+            warnings.warn(
+                f"The fit has ended, but its checkpoint could not be removed ({error}). "
+                "Delete it before another fit uses that path.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def _write(self, *, path_is_untried: bool = False) -> None:
+        try:
+            storage.write(self.path, "checkpoint", self._content)
+            self._failing = False
+        except OSError as error:
+            if path_is_untried and error.errno not in DISK_FULL:
+                raise  # A mistaken path is best heard of now, while no work can be lost.
+            if not self._failing:
+                warnings.warn(
+                    f"The checkpoint could not be written ({error}). The fit goes on and keeps "
+                    "trying, but until that is mended a crash would lose its progress from here.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+            self._failing = True
         self._written = time.monotonic()
 
 
@@ -64,4 +92,4 @@ def checkpointing(checkpoint: Any, interval: float) -> Iterator[Checkpoints | No
         return
     checkpoints = Checkpoints(checkpoint, interval)
     yield checkpoints
-    checkpoints.path.unlink(missing_ok=True)
+    checkpoints.remove()

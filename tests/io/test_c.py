@@ -1,5 +1,5 @@
 import ctypes
-from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -225,14 +225,9 @@ def test_a_refusal_names_its_cause_and_writes_nothing(build, options, error, mes
 
 def test_a_full_disk_leaves_the_earlier_files_whole(tmp_path, monkeypatch):
     to_c(network_of("tanh"), tmp_path)
-    before, write = {path: path.read_bytes() for path in tmp_path.iterdir()}, Path.write_bytes
-
-    def fail_on_the_source(path, content):
-        write(path, content[:100])
-        if path.suffix == ".c":
-            raise OSError("No space left on device")
-
-    monkeypatch.setattr(Path, "write_bytes", fail_on_the_source)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    fail_on_the_second_file = Mock(side_effect=[None, OSError("No space left on device")])
+    monkeypatch.setattr("os.fsync", fail_on_the_second_file)
     with pytest.raises(OSError, match="No space"):
         to_c(network_of("relu", sizes=(1, 1)), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -2,16 +2,14 @@
 
 import ctypes
 import inspect
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from functools import cache, lru_cache
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
 
 from gpu_mlp.backends.cpu.cholesky import CpuCholesky
 from gpu_mlp.backends.cpu.loops import compile_record_loop
@@ -23,9 +21,9 @@ from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.parsing import Formula
+from gpu_mlp.resources import free_memory
 
 MANY_NETWORKS = 32  # From so many, a formula of records repays compiling.
-FRESH_FOR = 0.02  # Seconds. Asking for the free memory takes longer than a small prediction.
 
 
 class CpuBackend:
@@ -46,7 +44,7 @@ class CpuBackend:
             yield
 
     def free_bytes(self) -> int:
-        return _free_bytes(time.monotonic() // FRESH_FOR)
+        return free_memory()
 
     def download(self, array: Array) -> np.ndarray:
         return array.copy()
@@ -107,11 +105,6 @@ class CpuBackend:
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         return work
-
-
-@lru_cache(maxsize=1)
-def _free_bytes(_moment: float) -> int:
-    return psutil.virtual_memory().available
 
 
 def _evaluate(formula: Formula, operands: tuple[np.ndarray, ...]) -> Array:

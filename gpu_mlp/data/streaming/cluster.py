@@ -6,6 +6,8 @@ Every task is a pure function of stored rows, so Dask can redo whatever a lost w
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import accumulate, groupby, pairwise
 from operator import add, call, itemgetter
@@ -14,7 +16,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Client, Future, futures_of, get_client
+from distributed import Client, Future, KilledWorker, futures_of, get_client
 
 from gpu_mlp.data.streaming.layout import Layout, Result, Store, is_dask, on_host
 from gpu_mlp.data.streaming.order import Order
@@ -22,6 +24,25 @@ from gpu_mlp.data.streaming.recipes import Pieces, Spans, divide
 from gpu_mlp.formulas.activations import Activation
 
 FAN_IN = 4  # Partial sums that one task adds up.
+
+
+@contextmanager
+def _explaining_lost_data() -> Iterator[None]:
+    """Dask's own errors name only a task, which is one of ours."""
+    try:
+        yield
+    except CancelledError as error:
+        raise RuntimeError(
+            "The Dask cluster has lost some of the data, and cannot compute it again: a worker "
+            "that held scattered rows has gone, or the data was cancelled, or the cluster was "
+            "restarted. Load the data again, best with a reader such as read_parquet or from_zarr, "
+            "whose work Dask can repeat."
+        ) from error
+    except KilledWorker as error:
+        raise RuntimeError(
+            "The Dask cluster has lost some of the data: each worker that took it died, most "
+            "often for lack of memory. Use smaller chunks, more workers, or more memory for each."
+        ) from error
 
 
 class Outline(NamedTuple):
@@ -41,6 +62,7 @@ class Chunks(NamedTuple):
     order: Order | None  # Only a frame has one.
 
     @classmethod
+    @_explaining_lost_data()
     def of(cls, client: Client, collection: Any) -> "Chunks":
         futures = client.compute(row_chunks(collection))
         outlines = client.gather(client.map(_outline, futures, pure=False))
@@ -89,6 +111,7 @@ class ClusterLayout(Layout):
             )
         return self.deal(chunks), chunks.empty
 
+    @_explaining_lost_data()
     def deal(self, chunks: Chunks) -> Store:
         """Bring each share's rows to its worker, however they are chunked."""
         store = []
@@ -104,12 +127,14 @@ class ClusterLayout(Layout):
             store.append(self._submit(worker, _gather_pieces, *pieces))
         return store
 
+    @_explaining_lost_data()
     def run(self, job: Callable[..., Any], stores: Sequence[Store]) -> Store:
         return [
             self._submit(worker, partial(job, spans), *held)
             for worker, spans, *held in zip(self._workers, self.shares, *stores, strict=True)
         ]
 
+    @_explaining_lost_data()
     def combine(self, results: Store, join: Callable[[Result, Result], Result]) -> Result:
         """Within each worker first, so that it sends one result; then up a fixed tree."""
 
@@ -168,6 +193,7 @@ def lay_out(collection: Any, memory_limit: int | None) -> tuple[Layout, Store, n
     return layout, layout.deal(chunks), chunks.empty
 
 
+@_explaining_lost_data()
 def map_chunks(function: Callable[[Any, int], Any], collection: Any) -> Any:
     """Lazy arrays of function(chunk, its first row), which gives an array or a tuple of them."""
     chunks = row_chunks(collection)

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp.files import write_files
 from gpu_mlp.io.c.dynamics import Dynamics
 from gpu_mlp.io.c.interface import (
     Public,
@@ -22,7 +23,6 @@ from gpu_mlp.io.c.program import Program
 from gpu_mlp.io.c.rounding import probe_rows, rounding_error
 from gpu_mlp.io.chain import Interface, Model, describe
 from gpu_mlp.network.network import check_dtype
-from gpu_mlp.storage import replacing
 
 # On the include path, a header with one of these names would hide the C library's.
 LIBRARY_HEADERS = frozenset({
@@ -99,9 +99,8 @@ def to_c(
         sizes |= dynamics.sizes
         privates += dynamics.definitions()
         publics += dynamics.functions()
-    with replacing(folder) as staging:
-        for file, content in c_files(name, sizes, privates, publics).items():
-            (staging / file).write_bytes(content)
+    sources = c_files(name, sizes, privates, publics)
+    write_files({folder / file: content for file, content in sources.items()})
     return CExport(
         folder / f"{name}.h",
         folder / f"{name}.c",

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpu_mlp.files import write_files
 from gpu_mlp.io.chain import Interface, Model, describe
-from gpu_mlp.storage import replacing
 
 if TYPE_CHECKING:
     from gpu_mlp.io.onnx.graph import Graph
@@ -24,7 +24,7 @@ def to_onnx(model: Model, path: str | PathLike[str]) -> None:
     from gpu_mlp.io.onnx.graph import Graph
 
     chain, interface = describe(model)
-    graph, path, row_shape = Graph(), Path(path), chain.sizes[-1:]
+    graph, row_shape = Graph(), chain.sizes[-1:]
     outputs = graph.chain(chain, graph.input("X", chain.sizes[0]))
     if interface.classes is not None:
         graph.output("probabilities", outputs, np.float64, row_shape)
@@ -34,8 +34,7 @@ def to_onnx(model: Model, path: str | PathLike[str]) -> None:
         graph.output("predictions", column, np.float64, [])
     else:
         graph.output("predictions", outputs, np.float64, row_shape)
-    with replacing(path.parent) as staging:
-        (staging / path.name).write_bytes(graph.model(_metadata(interface)).SerializeToString())
+    write_files({Path(path): graph.model(_metadata(interface)).SerializeToString()})
 
 
 def _add_labels(graph: "Graph", probabilities: str, classes: np.ndarray, multilabel: bool) -> None:
