@@ -1,7 +1,8 @@
 #include "tape.cuh"
 
 // The dual matrix J S J^T without J. With Z a link's sensitivities and a its inputs, the entry for
-// two residuals is the sum over links of (Z . Z') (s a . a' + s_bias).
+// two residuals is the sum over links of (Z . Z') (a . s a' + s_bias). The first
+// link has an s for each input, and every other link one for all.
 //
 // Residuals are numbered (chunk, output, row in the chunk), so each group of 8 has one chunk and
 // one output. Launch: blocks of 4 warps in a grid of (tiles, tiles, networks), for tiles of 32
@@ -9,7 +10,7 @@
 __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
     const Real* __restrict__ tapes,     // (networks, tape_chunks, n_features, 8)
     const int* __restrict__ table,      // The layout and the links.
-    const double* __restrict__ shrink,  // (networks, n_links, 2): s and s_bias.
+    const double* __restrict__ shrink,  // (networks, groups of weights)
     const double* __restrict__ where,   // (networks,)
     double* __restrict__ matrix,        // (networks, size, size): the lower triangle is written.
     int tape_chunks) {
@@ -35,17 +36,18 @@ __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
         return [=](int m, int k) { return (m ? lower : upper)[k * GROUP]; };
     };
 
+    shrink += network * (layout.n_inputs + 2 * layout.n_links - 1);
     WarpTile<2, 2> total;
     for (int index = 0; index < layout.n_links; index++) {
         const Link link = read_link(table, index);
         WarpTile<2, 2> inputs, units;
-        inputs.add_product(link.n_in, reader(row_group, link.source, false),
-                           reader(column_group, link.source, false));
-        const double* shrinks = shrink + 2 * (network * layout.n_links + index);
-        const Real scale = shrinks[0], bias_term = link.has_biases() ? shrinks[1] : 0;
-        inputs.for_each([&](int, int, int m, int n, int h) {
-            inputs.sum[m][n][h] = scale * inputs.sum[m][n][h] + bias_term;
-        });
+        const int biases = layout.n_inputs + 2 * index;
+        const auto rows = reader(row_group, link.source, false);
+        inputs.add_product(
+            link.n_in, [&](int m, int k) { return rows(m, k) * Real(shrink[index ? biases - 1 : k]); },
+            reader(column_group, link.source, false));
+        const Real bias_term = link.has_biases() ? shrink[biases] : 0;
+        inputs.for_each([&](int, int, int m, int n, int h) { inputs.sum[m][n][h] += bias_term; });
         units.add_product(link.n_out, reader(row_group, link.target, true),
                           reader(column_group, link.target, true));
         total.for_each([&](int, int, int m, int n, int h) {

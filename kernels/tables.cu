@@ -30,6 +30,28 @@ __global__ void sum_columns(const T* __restrict__ tables,      // (networks, n_r
     if (threadIdx.x == 0) out[network * gridDim.x + blockIdx.x] = total;
 }
 
+// Launch: a grid of (groups, networks).
+__global__ void sum_groups(const double* __restrict__ vectors,  // (networks, length)
+                           const int* __restrict__ groups,      // (length,)
+                           double* __restrict__ out,            // (networks, groups)
+                           int length) {
+    const long long network = blockIdx.y;
+    double total = 0;
+    for (int i = threadIdx.x; i < length; i += blockDim.x)
+        if (groups[i] == blockIdx.x) total += vectors[network * length + i];
+    total = block_sum(total);
+    if (threadIdx.x == 0) out[network * gridDim.x + blockIdx.x] = total;
+}
+
+// Launch: a thread per entry, in a grid of (blocks, networks).
+__global__ void spread_groups(const double* __restrict__ values,  // (networks, n_groups)
+                              const int* __restrict__ groups,     // (length,)
+                              double* __restrict__ out,           // (networks, length)
+                              int length, int n_groups) {
+    const long long network = blockIdx.y, i = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < length) out[network * length + i] = values[network * n_groups + groups[i]];
+}
+
 // matrix += factor table^T table, in the lower triangle.
 // Launch: a grid of (tiles, tiles, networks), for tiles of 16 x 16. The warps share out the rows.
 __global__ void __launch_bounds__(GRAM_WARPS* WARP)

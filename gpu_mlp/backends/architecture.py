@@ -83,15 +83,30 @@ class Architecture:
     def layers(self) -> tuple[Link, ...]:
         return self.links[: len(self.sizes) - 1]
 
-    def by_weight(self, by_part: np.ndarray) -> np.ndarray:
-        """Spread a value for each link's matrix, then its biases, over the parameter vector."""
-        sizes = [(link.n_in, link.fan_in - link.n_in) for link in self.links]
-        counts = np.array(sizes) * [[link.n_out] for link in self.links]
-        return np.repeat(by_part, counts.ravel())
+    @property
+    def n_groups(self) -> int:
+        return self.n_inputs + 2 * len(self.links) - 1
 
-    def penalised_parts(self, *, biases: bool) -> np.ndarray:
-        """1 for each part, as `by_weight` takes them, that a penalty reaches: not the shortcut."""
-        return np.array([1.0, biases] * len(self.layers) + [0, 0] * self.shortcut)
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Each weight's group, within which the decay is the same.
+
+        There is one for each input's weights in the first layer, and one for that layer's biases.
+        Every later link has two: its matrix, then its biases.
+        """
+        first, *later = self.links
+        counts = [
+            (link.n_out * link.n_in, link.n_out * (link.fan_in - link.n_in)) for link in later
+        ]
+        others = np.repeat(
+            np.arange(first.n_in, self.n_groups), np.append(first.n_out, counts).astype(int)
+        )
+        return np.append(np.tile(np.arange(first.n_in), first.n_out), others).astype(np.int32)
+
+    def penalised_groups(self, *, biases: bool) -> np.ndarray:
+        """1 for each group that a penalty reaches. None reaches the shortcut."""
+        later = [1, biases] * (len(self.layers) - 1) + [0, 0] * self.shortcut
+        return np.array([1.0] * self.n_inputs + [biases, *later])
 
     @cached_property
     def links(self) -> tuple[Link, ...]:

@@ -129,7 +129,7 @@ class Sweeper(Protocol):
     def dual_matrix(self, shrink: Array, out: Array, where: Array) -> None:
         """Write the lower triangle of J S J^T, from the tape that a sweep with `keep` left.
 
-        S is diagonal. `shrink`, (K, 2 n_links), has its entry for each link's matrix, then biases.
+        S is diagonal. `shrink`, (K, n_groups), has its entry for each of `Architecture.groups`.
         """
 
 
@@ -206,6 +206,12 @@ class Backend(Protocol):
 
     def sum_columns(self, tables: Array, out: Array, where: Array) -> None:
         """Sum (K, N, M), of either dtype, to float64 (K, M)."""
+
+    def sum_groups(self, vectors: Array, groups: Array, out: Array) -> None:
+        """Sum vectors to (K, G), by each entry's int32 number in `groups`, (W,)."""
+
+    def spread_groups(self, values: Array, groups: Array, out: Array) -> None:
+        """Write values[:, groups] to vectors."""
 
     def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
         """Add factor table^T table to the lower triangle, where the scalar factor is not 0."""

@@ -32,20 +32,20 @@ class Objective:
             architecture, problem.rows, problem.loss, problem.n_networks, tape_bytes
         )
         self.terms = terms_of(problem, tape_bytes)
-        # S gains ridge * w**2 for each weight. The same values, by part, serve the dual form.
+        # S gains ridge * w**2 for each weight. The same values, by group, serve the dual form.
         self.first_ridge = 2 * problem.total_weights * problem.weight_decays
         self.ridge: Array = None
-        self.ridge_by_part: Array = None
+        self.ridge_by_group: Array = None
         if self.first_ridge.any():
-            parts = architecture.penalised_parts(biases=problem.decay_biases)
-            self._parts, self.decayed = xp.asarray(parts), xp.asarray(architecture.by_weight(parts))
+            parts = architecture.penalised_groups(biases=problem.decay_biases)
+            self._parts, self.decayed = xp.asarray(parts), xp.asarray(parts[architecture.groups])
             self.ridge = self.new_vectors()
-            self.ridge_by_part = xp.empty((problem.n_networks, len(parts)))
+            self.ridge_by_group = xp.empty((problem.n_networks, len(parts)))
             self.set_ridge(xp.asarray(self.first_ridge))
 
     def set_ridge(self, ridges: Array) -> None:
         self.backend.xp.multiply(ridges[:, None], self.decayed, out=self.ridge)
-        self.backend.xp.multiply(ridges[:, None], self._parts, out=self.ridge_by_part)
+        self.backend.xp.multiply(ridges[:, None], self._parts, out=self.ridge_by_group)
 
     def new_vectors(self) -> Array:
         return self.backend.xp.zeros((self.problem.n_networks, self.problem.architecture.n_weights))

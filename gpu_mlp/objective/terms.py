@@ -59,7 +59,7 @@ class EliminationTerm:
 
     def __init__(self, problem: Problem, penalty: WeightElimination) -> None:
         self._backend, xp, architecture = problem.backend, problem.backend.xp, problem.architecture
-        penalised = architecture.by_weight(architecture.penalised_parts(biases=penalty.biases))
+        penalised = architecture.penalised_groups(biases=penalty.biases)[architecture.groups]
         factors = np.outer(2 * problem.total_weights * penalty.strength, penalised)
         self._settings = (
             xp.asarray(factors),

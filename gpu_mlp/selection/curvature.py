@@ -29,8 +29,8 @@ class Curvature(Storable):
     def of(cls, network: Network, task: Task) -> "Curvature":
         matrix, free = penalised_matrix(network, task)
         keywords, architecture = task.loss_keywords(), network.architecture
-        parts = architecture.penalised_parts(biases=keywords.get("decay_biases", False))
-        ridge = task.alpha * ("weight_decay" in keywords) * architecture.by_weight(parts)[free]
+        parts = architecture.penalised_groups(biases=keywords.get("decay_biases", False))
+        ridge = task.alpha * ("weight_decay" in keywords) * parts[architecture.groups][free]
         triangle, jitter = inverse_root(matrix)
         root = np.zeros((len(triangle), network.n_weights))
         root[:, free] = triangle

@@ -94,7 +94,7 @@ class FactorisedStep(DampedStep):
     def _token_damping(self) -> Array:
         """Far under the ridge; it stands in for one where weights are exempt, as a shortcut is."""
         share = 1e-3 if self._objective.problem.architecture.shortcut else 1e-9
-        self._backend.largest(self._objective.ridge_by_part, out=self._token)
+        self._backend.largest(self._objective.ridge_by_group, out=self._token)
         self._token *= share
         return self._token
 
@@ -172,7 +172,7 @@ class DualStep(FactorisedStep):
         self._residuals = xp.zeros(self._right_side.shape)
         self._multipliers = xp.zeros(self._right_side.shape)
         self._shrink = xp.ones(
-            (objective.problem.n_networks, 2 * len(objective.problem.architecture.links))
+            (objective.problem.n_networks, objective.problem.architecture.n_groups)
         )
         self._damping: Array = None
 
@@ -188,7 +188,7 @@ class DualStep(FactorisedStep):
             self._pull_back(weights, self._residuals, where, out)
             return
         backend.map(
-            shrinkage, damping, self._objective.ridge_by_part, out=self._shrink, where=where
+            shrinkage, damping, self._objective.ridge_by_group, out=self._shrink, where=where
         )
         self._factorise(changed=where, where=where)
         backend.map(decay_step, weights, damping, ridge, out=out, where=where)
@@ -211,7 +211,7 @@ class DualStep(FactorisedStep):
 
     def effective_weights(self, weights: Array, where: Array) -> Array:
         damping = self._damping = self._token_damping()
-        ridges = self._objective.ridge_by_part
+        ridges = self._objective.ridge_by_group
         self._backend.map(shrinkage, damping, ridges, out=self._shrink, where=where)
         self._factorise(changed=where, where=where)
         return self._trace_left(damping, where=where)

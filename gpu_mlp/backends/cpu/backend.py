@@ -86,6 +86,13 @@ class CpuBackend:
     def sum_columns(self, tables: Array, out: Array, where: Array) -> None:
         np.copyto(out, tables.sum(axis=1, dtype=np.float64), where=_chosen(where, 2))
 
+    def sum_groups(self, vectors: Array, groups: Array, out: Array) -> None:
+        for network, vector in enumerate(vectors):
+            out[network] = np.bincount(groups, vector, out.shape[1])
+
+    def spread_groups(self, values: Array, groups: Array, out: Array) -> None:
+        values.take(groups, axis=1, out=out)
+
     def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
         for network in factors.nonzero()[0]:
             matrix[network] += factors[network] * (tables[network].T @ tables[network])

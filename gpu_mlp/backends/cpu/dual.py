@@ -16,24 +16,28 @@ STRIP = 8 * TALL  # Rows of a block that are finished at a time, within the cach
 
 @kernel
 def dual_blocks(
-    board: Any, tapes: Any, layout: Any, links: Any, shrink: Any, strips: Any, matrices: Any,
+    board: Any, tapes: Any, layout: Any, links: Any, shrink: Any, scratch: Any, matrices: Any,
     networks: Any, blocks: Any, n_threads: int,
 ) -> None:  # fmt: skip
-    """Write the matrices' entries for each pair of `blocks`. `strips` has two for each thread."""
-    job = tapes, layout, links, shrink, strips, matrices, networks, blocks
+    """Write the matrices' entries for each pair of `blocks`.
+
+    `scratch` has, for each thread, two strips and room for a strip's shrunk inputs.
+    """
+    job = tapes, layout, links, shrink, scratch, matrices, networks, blocks
     share(board, dual_block, job, len(networks) * len(blocks), n_threads)
 
 
 @subroutine
 def dual_block(job: Any, task: int, worker: int) -> None:
-    all_tapes, layout, links, shrinks, strips, matrices, networks, blocks = job
+    all_tapes, layout, links, shrinks, (strips, shrunk), matrices, networks, blocks = job
     k, pair = networks[task % len(networks)], blocks[task // len(networks)]
     tape, other_tape, matrix = all_tapes[k, pair[0]], all_tapes[k, pair[1]], matrices[k]
     n_outputs, n_rows, lanes = layout.n_outputs, tape.shape[1], VECTOR_BYTES // tape.itemsize
     is_triangle = pair[0] == pair[1] and n_outputs == 1
     for index in range(layout.n_links):
-        link, scale = links[index], shrinks[k, 2 * index]
-        bias_term = 0.0 if link.biases == NO_BIASES else shrinks[k, 2 * index + 1]
+        link, biases = links[index], layout.n_inputs + 2 * index
+        scale = shrinks[k, biases - 1] if index else 1.0
+        bias_term = 0.0 if link.biases == NO_BIASES else shrinks[k, biases]
         for first in range(0, n_rows, STRIP):
             height = min(STRIP, n_rows - first)
             width = (
@@ -41,7 +45,13 @@ def dual_block(job: Any, task: int, worker: int) -> None:
             )
             inputs = part_of(strips[worker, 0], 0, height, width, n_rows)
             outputs = part_of(strips[worker, 1], 0, height, width, n_rows)
-            overlap(tape, link.source, other_tape, link.source, link.n_in, first, inputs)
+            if index:
+                overlap(tape, link.source, other_tape, link.source, link.n_in, first, inputs)
+            else:  # Each input has a shrinkage of its own.
+                for i in range(link.n_in):
+                    for row in range(height):
+                        shrunk[worker, i, row] = shrinks[k, i] * tape[i, first + row]
+                overlap(shrunk[worker], 0, other_tape, 0, link.n_in, 0, inputs)
             for seeds in range(n_outputs * n_outputs):
                 m, other_m = divmod(seeds, n_outputs)
                 z = link.target + (SENSITIVITY + m) * layout.n_units
@@ -61,7 +71,7 @@ def overlap(
     tape: Any, feature: int, other_tape: Any, other_feature: int, count: int, first: int, out: Any
 ) -> None:
     """Write the inner products, over `count` features, of rows from `first` on with the other's."""
-    n_rows = tape.shape[1]
-    rows = part_of(tape, feature * n_rows + first, count, out.shape[0], n_rows)
+    length, n_rows = tape.shape[1], other_tape.shape[1]
+    rows = part_of(tape, feature * length + first, count, out.shape[0], length)
     others = part_of(other_tape, other_feature * n_rows, count, out.shape[1], n_rows)
     combine(rows, TRANSPOSED, others, out, tape[0, :0], False)

@@ -107,20 +107,22 @@ class CpuSweeper:
         networks, layout = where.nonzero()[0], self._layout
         work = self.n_residuals**2 * layout.n_units
         n_threads = min(THREADS.for_work(len(networks) * work), self._n_workers)
-        strips, blocks = self._dual_work
+        scratch, blocks = self._dual_work
         for group, piece, n_pieces in THREADS.calls(networks, work, len(blocks)):
             dual.dual_blocks(
-                THREADS.board, self._tapes, layout, self._links, shrink, strips, out, group,
+                THREADS.board, self._tapes, layout, self._links, shrink, scratch, out, group,
                 blocks[piece::n_pieces].copy(), n_threads,
             )  # fmt: skip
 
     @cached_property
-    def _dual_work(self) -> tuple[np.ndarray, np.ndarray]:
+    def _dual_work(self) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
         """Each thread's scratch; and the pairs of blocks, with the diagonal's quick ones last."""
         blocks = np.column_stack(np.tril_indices(self._n_blocks))
-        shape = self._n_workers, 2, dual.STRIP, self.block_rows
+        dtype = self._tapes.dtype
+        strips = aligned_empty((self._n_workers, 2, dual.STRIP, self.block_rows), dtype)
+        shrunk = aligned_empty((self._n_workers, self._layout.n_inputs, dual.STRIP), dtype)
         order = np.argsort(blocks[:, 0] == blocks[:, 1], kind="stable")
-        return aligned_empty(shape, self._tapes.dtype), blocks[order]
+        return (strips, shrunk), blocks[order]
 
     def _prepare(self, sweep: Sweep, key: tuple[int, ...]) -> Prepared:
         dtype, sums = self._tapes.dtype, self._sums_for(sweep)

@@ -11,7 +11,13 @@ from gpu_mlp.backends.cuda.cholesky import make_cholesky
 from gpu_mlp.backends.cuda.device import Device
 from gpu_mlp.backends.cuda.recurrence import CudaRecurrence, carry
 from gpu_mlp.backends.cuda.sweeper import CudaSweeper
-from gpu_mlp.backends.cuda.tables import add_gram, find_largest, sum_columns
+from gpu_mlp.backends.cuda.tables import (
+    add_gram,
+    find_largest,
+    spread_groups,
+    sum_columns,
+    sum_groups,
+)
 from gpu_mlp.backends.cuda.trainer import CudaTrainer
 from gpu_mlp.backends.cuda.vectors import apply_to_records, map_vectors, sum_vectors
 from gpu_mlp.backends.feedback import Feedback
@@ -80,6 +86,12 @@ class CudaBackend:
 
     def sum_columns(self, tables: Array, out: Array, where: Array) -> None:
         sum_columns(self._device, tables, out, where)
+
+    def sum_groups(self, vectors: Array, groups: Array, out: Array) -> None:
+        sum_groups(self._device, vectors, groups, out)
+
+    def spread_groups(self, values: Array, groups: Array, out: Array) -> None:
+        spread_groups(self._device, values, groups, out)
 
     def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
         add_gram(self._device, tables, factors, matrix)

@@ -20,6 +20,19 @@ def sum_columns(device: Device, tables: Array, out: Array, where: Array) -> None
     device.launch(program, (n_columns, n_networks), threads, tables, where, out, n_rows)
 
 
+def sum_groups(device: Device, vectors: Array, groups: Array, out: Array) -> None:
+    n_networks, n_groups = out.shape
+    threads = WARP * min(blocks_for(len(groups), WARP), 8)
+    program = _program("sum_groups")
+    device.launch(program, (n_groups, n_networks), threads, vectors, groups, out, len(groups))
+
+
+def spread_groups(device: Device, values: Array, groups: Array, out: Array) -> None:
+    n_networks, length = out.shape
+    grid, program = (blocks_for(length, 8 * WARP), n_networks), _program("spread_groups")
+    device.launch(program, grid, 8 * WARP, values, groups, out, length, values.shape[1])
+
+
 def add_gram(device: Device, tables: Array, factors: Array, matrix: Array) -> None:
     n_networks, n_rows, size = tables.shape
     n_tiles = blocks_for(size, GRAM_TILE)

@@ -22,6 +22,16 @@ def test_sum_columns(backend, rng, dtype):
     assert_close(backend.download(out), [np.ones(3), tables[1].sum(0, np.float64)], 1e-13)
 
 
+def test_groups_are_summed_and_spread(backend, rng):
+    xp, vectors, groups = backend.xp, rng.normal(size=(2, 301)), rng.integers(5, size=301)
+    sums, spread, placed = xp.empty((2, 6)), xp.empty((2, 301)), xp.asarray(groups.astype(np.int32))
+    backend.sum_groups(xp.asarray(vectors), placed, sums)
+    backend.spread_groups(sums, placed, spread)
+    expected = vectors @ (groups[:, None] == np.arange(6))
+    assert_close(backend.download(sums), expected, 1e-13)
+    assert_close(backend.download(spread), expected[:, groups], 1e-13)
+
+
 @pytest.mark.parametrize("n_rows", [3, 83])
 def test_add_gram_leaves_a_skipped_network_alone(backend, rng, n_rows):
     tables, xp = rng.normal(size=(2, n_rows, 19)), backend.xp
