@@ -88,6 +88,17 @@ def test_a_brief_lock_is_outwaited(write, path, monkeypatch):
     assert path.stat().st_size
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows locks an open file")
+@pytest.mark.parametrize("removing", [False, True])
+def test_a_reader_that_lets_go_is_outwaited(path, monkeypatch, removing):
+    path.write_bytes(b"old")
+    with path.open("rb") as reader:
+        monkeypatch.setattr("time.sleep", lambda seconds: reader.close())
+        files.remove_file(path) if removing else files.write_files({path: b"new"})
+        assert reader.closed
+    assert [each.read_bytes() for each in path.parent.iterdir()] == ([] if removing else [b"new"])
+
+
 def test_a_lasting_lock_raises_and_leaves_no_draft(path, monkeypatch):
     path.write_bytes(b"old")
     fail(monkeypatch, os, "replace", errno.EACCES, range(9))

@@ -88,3 +88,18 @@ def test_a_limit_on_addresses_counts(confine, monkeypatch):
     monkeypatch.setattr("resource.getrlimit", lambda kind: (limit, limit))
     forget()
     assert resources.free_memory() == pytest.approx(300 * MB, abs=50 * MB)
+
+
+def quota(version, microseconds):
+    if version == 1:
+        return {"cpu.cfs_quota_us": microseconds or -1, "cpu.cfs_period_us": 50_000}
+    return {"cpu.max": f"{microseconds or 'max'} 50000"}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_tightest_quota_of_time_binds(confine, version):
+    groups = {"a": quota(version, 125_000), "a/b": quota(version, None), "c": quota(version, None)}
+    confine(version, "/a/b", groups)
+    assert cgroups.cpu_quota() == 2.5
+    confine(version, "/c", groups)
+    assert cgroups.cpu_quota() == math.inf

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from numba import njit
 from numba.extending import register_jitable
 
-from gpu_mlp.backends.cpu.linking import LinkOnly
+from gpu_mlp.backends.cpu.caching import cached_njit
+from gpu_mlp.backends.cpu.linking import linking_options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,7 +19,7 @@ OPTIONS = {
 # Kernels allocate nothing, so they need not count references. That is slow to compile and to call,
 # and threads would fight over the counts.
 UNCOUNTED = OPTIONS | {"_nrt": False}
-LINKED = UNCOUNTED | {"no_cfunc_wrapper": True, "pipeline_class": LinkOnly}
+LINKED = UNCOUNTED | {"no_cfunc_wrapper": True} | linking_options()
 
 
 def digest(*sources: str) -> str:
@@ -36,22 +36,10 @@ SOURCE_DIGEST = digest(
 )
 
 
-def _can_cache() -> bool:
-    """Numba refuses to compile at all if it is asked for a cache, and has nowhere to write one."""
-    try:
-        njit(cache=True)(digest)
-    except RuntimeError:
-        return False
-    return True
-
-
-CACHE = _can_cache()
-
-
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls. It runs without the GIL."""
     function.__qualname__ += f"_{SOURCE_DIGEST}"
-    return njit(cache=CACHE, nogil=True, no_cfunc_wrapper=True, **UNCOUNTED)(function)
+    return cached_njit(function, nogil=True, no_cfunc_wrapper=True, **UNCOUNTED)
 
 
 def subroutine(function: Function) -> Function:

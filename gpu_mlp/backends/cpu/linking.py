@@ -1,31 +1,36 @@
-"""Subroutines that are optimised and assembled only within the kernels that call them.
+"""Choosing between `link_only`, which is quick but overrides private steps, and Numba's compiler.
 
-Numba does both for every function, with all that it calls. A pass four calls below a kernel would
-go through LLVM five times, for machine code that nothing runs: much of a first fit's wait.
-
-The two private steps that this skips are not Numba's API. If they are renamed, it only gets slower.
+An untried release of Numba never meets the shortcut, since a fault in LLVM cannot be caught. On the
+others it must first pass a trial. Either way its loss only makes the first compilation longer.
 """
 
-from types import SimpleNamespace
+from functools import cache
 from typing import Any
 
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+import numba
+from numba.extending import register_jitable
+
+NEWEST_TRIED = (0, 68)
 
 
-class _Unassembled(JITCodeLibrary):
-    # Numba writes a function's Python environment into its machine code. These need neither.
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+def linking_options() -> dict[str, Any]:
+    """Numba's options for a function that only compiled code calls."""
+    return {"pipeline_class": _compiler} if numba.version_info.short <= NEWEST_TRIED else {}
 
-    def _optimize_final_module(self) -> None:
+
+def _compiler(*arguments: Any, **keywords: Any) -> Any:
+    """Numba calls this only to compile, so a process with a full cache skips the trial."""
+    return _compiler_class()(*arguments, **keywords)
+
+
+@cache
+def _compiler_class() -> type:
+    try:
+        from gpu_mlp.backends.cpu.link_only import LinkOnly
+
+        double = register_jitable(pipeline_class=LinkOnly, no_cfunc_wrapper=True)(lambda n: 2 * n)
+        if numba.njit(lambda n: double(n) + 1)(20) == 41:
+            return LinkOnly
+    except Exception:
         pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class LinkOnly(Compiler):
-    """A `pipeline_class` for functions that Python never calls."""
-
-    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
-        super().__init__(typing, target, _Unassembled(target.codegen(), "subroutine"), *rest)
+    return numba.core.compiler.Compiler

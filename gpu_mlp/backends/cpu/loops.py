@@ -11,11 +11,12 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numba import carray, cfunc, from_dtype, types
+from numba import carray, from_dtype, types
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from gpu_mlp.backends.cpu.caching import cached_cfunc
 from gpu_mlp.backends.cpu.instructions import interleave
-from gpu_mlp.backends.cpu.jit import CACHE, OPTIONS, SOURCE_DIGEST, digest
+from gpu_mlp.backends.cpu.jit import OPTIONS, SOURCE_DIGEST, digest
 from gpu_mlp.backends.cpu.vector_math import inlined, vector_math
 from gpu_mlp.formulas.parsing import Formula, parse
 from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, n_memories, number_names
@@ -97,7 +98,7 @@ def compile_record_loop(record_formula: Formula, *kinds: type) -> Any:
     }
     copy = FunctionType(record_loop.__code__, scope)
     copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, repr(records))}"
-    return cfunc(types.void(types.intp, types.voidptr, types.voidptr), cache=CACHE, **OPTIONS)(copy)
+    return cached_cfunc(copy, types.void(types.intp, types.voidptr, types.voidptr), **OPTIONS)
 
 
 @cache
@@ -110,7 +111,7 @@ def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
     copy = FunctionType(loop.__code__, scope)
     copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, dtype.name)}"
     arrays = [types.CPointer(from_dtype(dtype))] * (loop.__code__.co_argcount - 1)
-    return cfunc(types.void(types.intp, *arrays), cache=CACHE, **OPTIONS)(copy)
+    return cached_cfunc(copy, types.void(types.intp, *arrays), **OPTIONS)
 
 
 def _specialise(scalar_formula: Formula, dtype: np.dtype) -> tuple[Any, str]:

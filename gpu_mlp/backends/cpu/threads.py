@@ -11,22 +11,15 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from gpu_mlp.backends.cpu.allowance import allowed_threads, libraries
 from gpu_mlp.backends.cpu.team import CLOSED, new_board, serve
 
 WORTH_A_THREAD = 2e5  # Multiply-adds. Handing a job over costs about a tenth of this.
-N_CORES = os.cpu_count() or 1
 CALL_WORK = 5e9  # For each thread, in one compiled call, during which Ctrl-C must wait.
-
-
-@cache
-def _blas() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _limit(library: Any, count: int) -> None:
@@ -65,8 +58,8 @@ class Threads:
         """Nestable, and safe from several threads: the last one out restores BLAS."""
         with self._lock:
             if self._n_users == 0:
-                allowed = [(library, library.get_num_threads()) for library in _blas()]
-                self.count = min((count for _, count in allowed), default=N_CORES)
+                allowed = [(library, library.get_num_threads()) for library in libraries("blas")]
+                self.count = allowed_threads([count for _, count in allowed])
                 self._hire()
                 self._borrowed = [(library, count) for library, count in allowed if count > 1]
                 for library, _ in self._borrowed:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import cfunc, from_dtype, types
+from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gpu_mlp.backends.cpu.caching import cached_cfunc
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES, Emitter, Matrix
-from gpu_mlp.backends.cpu.jit import CACHE, SOURCE_DIGEST, UNCOUNTED
+from gpu_mlp.backends.cpu.jit import SOURCE_DIGEST, UNCOUNTED
 
 COMBINE, DOT, TRANSPOSE = range(3)
 TALL, WIDE = 3, 4  # A tile of 12 sums and its operands just fit 16 registers.
@@ -42,7 +43,7 @@ def run_tiles(typing_context: Any, out: Any, operands: Any) -> Any:
 def link_tiles(dtype: np.dtype) -> Any:
     """Call this before any kernel that multiplies or transposes."""
     signature = types.void(types.CPointer(from_dtype(dtype)), *[types.intp] * 12)
-    compiled = cfunc(signature, cache=CACHE, **UNCOUNTED)(_tiles)
+    compiled = cached_cfunc(_tiles, signature, **UNCOUNTED)
     binding.add_symbol(f"gpu_mlp_{dtype.name}", compiled.address)
     return compiled
 

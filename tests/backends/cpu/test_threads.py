@@ -9,7 +9,7 @@ from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpu_mlp import Network, train, train_together
-from gpu_mlp.backends.cpu import threads
+from gpu_mlp.backends.cpu import allowance, threads
 from gpu_mlp.backends.dispatch import CPU
 from tests.reference import assert_close, make_data
 
@@ -63,7 +63,9 @@ def test_cutting_work_into_short_calls_changes_only_rounding(monkeypatch, shape)
         assert_close(fit_two(), whole, 1e-8)
 
 
-def test_far_more_threads_than_cores_give_the_same_bits_every_time():
+@pytest.mark.skipif(not allowance.libraries("blas"), reason="only BLAS can allow so many")
+def test_far_more_threads_than_cores_give_the_same_bits_every_time(monkeypatch):
+    monkeypatch.setattr(allowance, "_quota", lambda: 16)
     with threadpool_limits(16):
         assert CPU.describe().endswith(" 16 threads")
         assert np.array_equal(fit(), fit())
