@@ -19,6 +19,8 @@ from gpu_mlp.training.settings import TrainingSettings
 from gpu_mlp.training.train import train, train_posed
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
+MIXED = "mixed-precision LM steps"  # Their matrix is float32, and so is their tolerance.
+FULL = LM(precision="full")  # By default the precision would depend on the card.
 
 
 def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -33,7 +35,7 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     yield "input Jacobian", network.input_jacobian(X)
     yield "normal equations", network.normal_equations(X, Y)[0]
     for form, n_rows in (("primal", 45), ("dual", 15)):
-        result = train(network, X[:n_rows], Y[:n_rows], max_iter=2, weight_decay=0.01)
+        result = train(network, X[:n_rows], Y[:n_rows], FULL, max_iter=2, weight_decay=0.01)
         yield f"{form} LM steps", result.loss_curve
     few, many = (X[:15], Y[:15]), (X, Y)
     for name, rows, options in (
@@ -41,7 +43,8 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
         ("dual evidence", few, {"evidence": True}),
         ("a hint", many, {"penalties": Monotonic(0, points=X[:8])}),
     ):
-        yield name, train(deepcopy(untrained), *rows, max_iter=4, **options).loss_curve
+        yield name, train(deepcopy(untrained), *rows, FULL, max_iter=4, **options).loss_curve
+    yield MIXED, train(deepcopy(untrained), X, Y, LM(precision="mixed"), max_iter=2).loss_curve
     yield "Hessian product", network.hessian_product(X, Y, np.ones(network.n_weights))
     for solver in ("adam", "adaptive_gain", "igls"):
         result = train(network, X, Y, solver, batch_size=9, max_iter=2, random_state=0)
@@ -59,14 +62,15 @@ def closed_loop_losses(network: Network, X: np.ndarray, Y: np.ndarray) -> np.nda
     with backend.activate():
         problem = pose_problem(backend, network.architecture, X, Y, options)
     closed = ClosedLoopProblem.closing(problem, feedback)
-    return train_posed([network], closed, None, LM(), options, time.perf_counter())[0].loss_curve
+    return train_posed([network], closed, None, FULL, options, time.perf_counter())[0].loss_curve
 
 
 def check_against_cpu(device: str) -> bool:
     agrees = True
-    for dtype, tolerance in TOLERANCES.items():
+    for dtype in TOLERANCES:
         pairs = zip(exercise(device, dtype), exercise("cpu", dtype), strict=True)
         for (name, actual), (_, expected) in pairs:
+            tolerance = TOLERANCES["float32" if name == MIXED else dtype]
             error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
             agrees &= bool(error <= tolerance)
             verdict = "ok" if error <= tolerance else "FAILED"

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpu_mlp.backends import dispatch
+from tests.emulator.cards import USUAL
 
 settings.register_profile(
     "seeded",
@@ -21,11 +22,11 @@ settings.load_profile("seeded")
 
 HAS_GPU = dispatch.is_usable("cuda")
 ON_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
-GPUS = [ON_GPU] if HAS_GPU else ["emulator", "emulator_reversed"]
+KERNEL_TESTS = Path(__file__).parent / "backends"
 
 
 @cache
-def emulated_backend():
+def emulated_backend(card):
     from tests.emulator import cupy
 
     return dispatch.CudaBackend(cupy, 0)
@@ -34,6 +35,21 @@ def emulated_backend():
 def require_compiler(what):
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip(f"{what} needs Linux and g++")
+
+
+def pytest_generate_tests(metafunc):
+    """With no GPU the emulator serves; for tests of kernels, in both of its orders."""
+    test, gpus = metafunc.definition, [ON_GPU if HAS_GPU else "emulator"]
+    if not HAS_GPU and (KERNEL_TESTS in test.path.parents or test.get_closest_marker("kernels")):
+        gpus.append("emulator_reversed")
+    named = {name for mark in test.iter_markers("parametrize") for name in _names(mark.args[0])}
+    for fixture, kinds in (("device", ["cpu", *gpus]), ("cuda", gpus)):
+        if fixture in metafunc.fixturenames and fixture not in named:
+            metafunc.parametrize(fixture, kinds, indirect=True)
+
+
+def _names(names):
+    return names.replace(" ", "").split(",") if isinstance(names, str) else names
 
 
 def pytest_collection_modifyitems(items):
@@ -51,37 +67,43 @@ def fence():
         yield
 
 
-def emulate(monkeypatch, *, reverse=False):
+def emulate(monkeypatch, *, reverse=False, card=USUAL):
     """Put the emulator in the place of GPU 0."""
     require_compiler("the CUDA emulator")
     from tests.emulator.machine import MACHINE
 
     monkeypatch.setattr(MACHINE, "reversed", reverse)
-    monkeypatch.setattr(dispatch, "probe_cuda", lambda index: emulated_backend())
+    monkeypatch.setattr(MACHINE, "card", card)
+    backend = emulated_backend(card)
+    monkeypatch.setattr(dispatch, "probe_cuda", lambda index: backend)
     return MACHINE
 
 
-def provide(kind, monkeypatch):
+def provide(request, monkeypatch):
+    if (kind := request.param) == "cpu":
+        return kind
     if kind.startswith("emulator"):
         emulate(monkeypatch, reverse=kind == "emulator_reversed")
-    return "cpu" if kind == "cpu" else "cuda"
+    if request.node.get_closest_marker("full_precision"):
+        monkeypatch.setattr(dispatch.select_backend("cuda"), "fast_float64", True)
+    return "cuda"
 
 
-@pytest.fixture(params=["cpu", *GPUS])
+@pytest.fixture
 def device(request, monkeypatch):
-    """The CPU, and the GPU; or with no GPU, the emulator in both of its orders."""
-    return provide(request.param, monkeypatch)
+    """The CPU, and the GPU or its emulator."""
+    return provide(request, monkeypatch)
 
 
-@pytest.fixture(params=GPUS)
+@pytest.fixture
 def cuda(request, monkeypatch):
-    return provide(request.param, monkeypatch)
+    return provide(request, monkeypatch)
 
 
 @pytest.fixture(params=["cpu", ON_GPU] if HAS_GPU else ["cpu"])
-def real_device(request):
+def real_device(request, monkeypatch):
     """For work that would take the emulator too long."""
-    return request.param
+    return provide(request, monkeypatch)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What must hold for any shape, activation, loss and mask."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -45,6 +46,7 @@ def jobs(draw):
 
 @settings(max_examples=12)
 @given(jobs())
+@pytest.mark.full_precision
 def test_the_backends_agree(cuda, job):
     step, X, Y, _ = job
     assert_close(step(X, Y, cuda).weights, step(X, Y).weights, 1e-8)

@@ -21,7 +21,7 @@ CPU: Backend = CpuBackend()
 # "auto" takes the GPU from this many multiply-adds on. See docs/performance.md.
 GPU_WORTHY = 7e9
 
-DLPACK_CUDA = 2
+DLPACK_ON_GPU = 2, 13  # Device memory; and managed memory, as under cudf.pandas.
 
 INSTALL_HELP = (
     "CUDA needs an NVIDIA GPU, its driver, and CuPy: in a clone of gpu_mlp run "
@@ -46,7 +46,7 @@ def gpu_holding(array: Any) -> int | None:
     if type(array) is np.ndarray or not hasattr(array, "__dlpack_device__"):
         return None
     kind, index = array.__dlpack_device__()
-    return index if kind == DLPACK_CUDA else None
+    return index if kind in DLPACK_ON_GPU else None
 
 
 def select_backend(device: str, *, data: Any = None, multiply_adds: float = 0) -> Backend:

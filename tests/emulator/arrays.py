@@ -1,4 +1,4 @@
-"""A stand-in for `cupy.ndarray`, which refuses to mix with host arrays and counts every wait."""
+"""An emulated `cupy.ndarray`, which refuses to mix with host arrays and counts every wait."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -108,7 +108,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return on_device(ufunc, UFUNC_KEYWORDS)(*operands, **keywords)
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 13 if MACHINE.managed else 2, 0
 
     def __getattr__(self, name):
         if name in PROPERTIES:

@@ -1,4 +1,4 @@
-"""A stand-in for the `cupy` module. `__all__` is the whole of CuPy that the package may use."""
+"""An emulated `cupy` module. `__all__` is the whole of CuPy that the package may use."""
 
 import contextlib
 import ctypes
@@ -29,7 +29,6 @@ __all__ = ["RawModule", "asarray", "ascontiguousarray", "cuda", "empty", "from_d
 __all__ += ["bincount", "flatnonzero", "get_default_memory_pool", *LIKE_NUMPY, *UFUNCS]
 
 ndarray = DeviceArray
-MEMORY_BYTES = 2**32
 
 
 def empty(shape, dtype=float):
@@ -162,12 +161,11 @@ cuda = SimpleNamespace(
     device=SimpleNamespace(get_cusolver_handle=lambda: 1),
     runtime=SimpleNamespace(
         getDeviceCount=lambda: 1,
-        # So few multiprocessors that small tests reach the paths for large data too.
         getDeviceProperties=lambda index: {
-            "name": b"Emulated GPU",
-            "multiProcessorCount": 2,
-            "singleToDoublePrecisionPerfRatio": 2,
+            "name": f"Emulated {MACHINE.card.name}".encode(),
+            "multiProcessorCount": MACHINE.card.n_multiprocessors,
+            "singleToDoublePrecisionPerfRatio": MACHINE.card.float64_ratio,
         },
-        memGetInfo=lambda: (MEMORY_BYTES, MEMORY_BYTES),
+        memGetInfo=lambda: (MACHINE.card.memory_bytes,) * 2,
     ),
 )

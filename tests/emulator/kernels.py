@@ -1,4 +1,4 @@
-"""Stand-ins for `cupy.RawModule` and its kernels: g++ compiles them; scheduler.cpp runs them."""
+"""An emulated `cupy.RawModule` and its kernels: g++ compiles them; scheduler.cpp runs them."""
 
 import ctypes
 import hashlib

@@ -1,4 +1,4 @@
-"""The emulated GPU's state: its order of execution, its memory, and counts of its work."""
+"""The emulated GPU: its card, its order of execution, its memory, and counts of its work."""
 
 import ctypes
 import mmap
@@ -6,12 +6,16 @@ from collections import Counter
 
 import numpy as np
 
+from tests.emulator.cards import USUAL
+
 GUARD_BYTES = 64 * mmap.PAGESIZE
 LIBC = ctypes.CDLL(None)
 
 
 class Machine:
     def __init__(self):
+        self.card = USUAL
+        self.managed = False  # Whether CuPy allocates managed memory, as under cudf.pandas.
         self.reversed = False  # The order of blocks, warps and lanes, and which end is guarded.
         self.counts = Counter()
         self.captured = None  # The launches of a graph being captured.

@@ -119,6 +119,7 @@ def test_the_users_validation_rows_decide_when_to_stop(data, rng):
 
 
 @pytest.mark.parametrize("kind", [MLPRegressor, MLPClassifier])
+@pytest.mark.full_precision
 def test_data_on_the_gpu_gives_the_same_model(cuda, data, kind):
     xp = select_backend(cuda).xp
     X, y, groups = data[0], np.round(data[1]), np.arange(120) // 2

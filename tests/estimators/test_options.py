@@ -166,6 +166,7 @@ def test_several_labels_are_independent_logistic_regressions(data):
     assert np.array_equal(model.predict(X).T, np.array(expected) > 0.5)
 
 
+@pytest.mark.full_precision
 def test_the_guarded_fit_and_its_bars_are_alike_on_a_gpu(cuda, data):
     xp, (X, y) = select_backend(cuda).xp, data
     model = MLPRegressor(2, n_networks=2, hints=Range(0, points=X[:8]), max_iter=4, random_state=0)

@@ -24,6 +24,8 @@ from gpu_mlp.training.train import train_posed
 from tests import reference
 from tests.reference import assert_close
 
+pytestmark = pytest.mark.kernels
+
 UNEVEN_TAPS = [(0, 0, 1), (1, 0, 3), (3, 1, 2), (4, 1, 11)]  # The last is longer than a chunk.
 ROOMY, CRAMPED = 2**24, 1
 

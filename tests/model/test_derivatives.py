@@ -9,6 +9,8 @@ from gpu_mlp import Activation, Network, solvers, train
 from tests import reference
 from tests.reference import assert_close, make_data
 
+pytestmark = pytest.mark.kernels
+
 HIDDEN = [name for name in reference.ACTIVATIONS if name != "softmax"]
 HEADS = [
     ("identity", "squared_error"),

@@ -125,6 +125,7 @@ def test_every_kind_of_solver_finds_lms_minimum(rng, solver, settings):
 
 
 @pytest.mark.parametrize("solver", ["lm", "adam"])
+@pytest.mark.full_precision
 def test_networks_with_strengths_of_their_own_train_as_if_alone(device, rng, solver):
     X, Y, strengths = rng.normal(size=(12, 2)), rng.normal(size=12), [0, 0.1, 10]
     options = {"max_iter": 2, "random_state": 0, "batch_size": 12 if solver == "lm" else 5}

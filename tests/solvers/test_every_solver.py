@@ -33,6 +33,7 @@ def small_run(device, solver, batch_size, dtype="float64", **options):
 
 
 @pytest.mark.parametrize(("name", "batch_size"), IN_EACH_MODE)
+@pytest.mark.full_precision
 def test_cuda_agrees_with_the_cpu_and_both_honour_the_mask(cuda, name, batch_size):
     mask = np.arange(33) % 7 != 3
     (change, result), (expected, on_cpu) = (
@@ -135,6 +136,7 @@ def test_a_warm_start_carries_on_bit_for_bit(real_device, rng, name, dtype):
 @pytest.mark.parametrize(
     ("name", "batch_size"), [("lm", 21), ("lbfgs", 21), ("extended_bp", 9), ("lrls", 1)]
 )
+@pytest.mark.full_precision
 def test_a_run_resumes_on_another_device(cuda, rng, name, batch_size):
     whole, halves = (Network([2, 3, 1], device="cpu", random_state=0) for _ in range(2))
     X, Y = make_data(Network([2, 3, 1]), 21, rng)

@@ -257,6 +257,7 @@ def test_reaches_scipys_minimum_of_a_network(real_device, rng, solver):
     assert result.loss_curve[-1] == pytest.approx(oracle.fun, rel=1e-8)
 
 
+@pytest.mark.full_precision
 def test_hessian_free_with_exact_solves_is_lm(device, rng):
     networks = [Network([2, 3, 1], device=device, random_state=0) for _ in range(2)]
     X, Y = make_data(Network([2, 3, 1], random_state=0), 20, rng)

@@ -6,6 +6,8 @@ from gpu_mlp import Network, solvers, train
 from tests import reference
 from tests.reference import assert_close, make_data
 
+pytestmark = pytest.mark.kernels
+
 
 def ridge(features, Y):
     """(outputs, features + 1), with the intercept penalised too."""

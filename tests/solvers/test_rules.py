@@ -11,6 +11,8 @@ from gpu_mlp import Activation, Network, solvers, train
 from gpu_mlp.network.surgery import remove_idle_units
 from tests.reference import assert_close, make_data
 
+pytestmark = pytest.mark.kernels
+
 
 def bias_path(device, solver, n_steps, curvature=0, start=0.0, scale=1):
     """The iterates on E = scale * curvature w^2 / 2; or, with no curvature, under g = scale."""

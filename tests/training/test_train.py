@@ -108,6 +108,7 @@ def test_the_progress_bar_shows_only_when_asked(task, capsys):
     assert "2/2" in capsys.readouterr().err
 
 
+@pytest.mark.full_precision
 def test_integer_weights_equal_repeated_rows(task, rng):
     network, X, Y = task
     twin, counts = (
@@ -124,6 +125,7 @@ def test_integer_weights_equal_repeated_rows(task, rng):
     [(41, True, None), (11, False, None), (141, True, 120_000)],
     ids=["primal", "dual", "in groups and short blocks"],
 )
+@pytest.mark.full_precision
 def test_networks_trained_together_match_each_trained_alone(
     device, rng, n_rows, masked, memory_limit
 ):

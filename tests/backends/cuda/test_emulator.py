@@ -1,4 +1,4 @@
-"""The emulator catches what it is there to catch, and stands in for the real CuPy."""
+"""The emulator catches what it is there to catch, and behaves as the real CuPy does."""
 
 import inspect
 
@@ -8,12 +8,15 @@ import pytest
 from gpu_mlp import Network, train
 from gpu_mlp.backends import dispatch
 from gpu_mlp.backends.cuda import programs
+from gpu_mlp.solvers import LM
 from tests.reference import make_data
 
 
 def losses(device):
     network = Network([2, 19, 2], device=device, random_state=0)
-    return train(network, *make_data(network, 53, np.random.default_rng(0)), max_iter=2).loss_curve
+    return train(
+        network, *make_data(network, 53, np.random.default_rng(0)), LM(precision="full"), max_iter=2
+    ).loss_curve
 
 
 def agrees_in_both_orders(machine):
@@ -55,21 +58,21 @@ def test_a_planted_fault_is_caught(machine, monkeypatch, file, right, wrong):
     assert not agrees_in_both_orders(machine)
 
 
-def test_everything_in_the_stand_in_exists_in_cupy(machine):
+def test_everything_emulated_exists_in_cupy(machine):
     cupy = pytest.importorskip("cupy", reason="needs CuPy, though no GPU")
     from tests.emulator import arrays
-    from tests.emulator import cupy as stand_in
+    from tests.emulator import cupy as emulated
 
-    for name in stand_in.__all__:
+    for name in emulated.__all__:
         assert hasattr(cupy, name), name
     for name in [*arrays.METHODS, *arrays.PROPERTIES]:
         assert hasattr(cupy.ndarray, name), name
     for module in ("device", "runtime"):  # cuSOLVER's bindings load only beside that library.
-        for name in vars(getattr(stand_in.cuda, module)):
+        for name in vars(getattr(emulated.cuda, module)):
             assert hasattr(getattr(cupy.cuda, module), name), name
-    for name in stand_in.UFUNCS:
+    for name in emulated.UFUNCS:
         assert isinstance(getattr(cupy, name), cupy.ufunc), name
-    for name, keywords in (stand_in.LIKE_NUMPY | {"asarray": ("blocking",)}).items():
+    for name, keywords in (emulated.LIKE_NUMPY | {"asarray": ("blocking",)}).items():
         assert set(keywords) <= set(inspect.signature(getattr(cupy, name)).parameters), name
     for name, keywords in arrays.METHODS.items():
         signature = getattr(cupy.ndarray, name).__doc__.partition("\n")[0]  # As Cython writes it.
@@ -89,7 +92,7 @@ def test_everything_in_the_stand_in_exists_in_cupy(machine):
         lambda xp, x: list(x[0]),
     ],
 )
-def test_the_stand_in_refuses_what_cupy_does(machine, misuse):
+def test_the_emulator_refuses_what_cupy_does(machine, misuse):
     xp = dispatch.select_backend("cuda").xp
     with pytest.raises((TypeError, ValueError)):
         misuse(xp, xp.ones(2))

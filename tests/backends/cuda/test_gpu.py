@@ -5,6 +5,7 @@ import pytest
 
 from gpu_mlp import MLPRegressor, Network, train, train_together
 from gpu_mlp.data.arrays import as_array
+from gpu_mlp.solvers import LM
 from tests.conftest import HAS_GPU
 from tests.reference import assert_close, make_data
 
@@ -16,7 +17,7 @@ def fit(device, sizes, n_rows, dtype="float64", n_networks=1, **options):
         Network(sizes, dtype=dtype, device=device, random_state=k) for k in range(n_networks)
     ]
     X, Y = make_data(networks[0], n_rows, np.random.default_rng(0))
-    train_together(networks, X, Y, max_iter=3, **options)
+    train_together(networks, X, Y, max_iter=3, **{"solver": LM(precision="full")} | options)
     return np.array([network.weights for network in networks])
 
 
@@ -48,6 +49,12 @@ def test_large_fits_match_the_cpu_and_repeat_bit_for_bit(sizes, n_rows, options,
     assert_close(
         weights, fit("cpu", sizes, n_rows, dtype, **options), 1e-9 if dtype == "float64" else 2e-3
     )
+
+
+@pytest.mark.parametrize("sizes", [[8, 32, 32, 1], [14, 32, 32, 8]], ids=str)
+def test_mixed_precision_steps_are_float64_ones_to_the_rounding_of_float32(sizes):
+    mixed = fit("cuda", sizes, 5003, solver=LM(precision="mixed"))
+    assert_close(mixed, fit("cpu", sizes, 5003), 2e-3)
 
 
 def test_pytorch_tensors_are_shared_not_copied():

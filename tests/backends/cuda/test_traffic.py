@@ -119,7 +119,7 @@ def test_evidence_adds_no_wait_and_no_allocation(later_ticks, n_rows, n_outputs)
 
 
 def test_cusolver_adds_no_wait_and_estimates_only_when_due(later_ticks, monkeypatch):
-    monkeypatch.setitem(cholesky.LARGEST_TILED, True, 0)
+    monkeypatch.setitem(cholesky.LARGEST_TILED, False, 0)
     plain, estimate, *ticks = later_ticks(fit, 40, evidence=True)
     assert estimate["allocations"] == 1  # For the inverse.
     assert_one_wait_and_no_allocation([plain, *ticks])

@@ -62,6 +62,7 @@ def test_several_inputs_and_outputs():
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-8), ("float32", 1e-2)])
+@pytest.mark.full_precision
 def test_a_fit_on_the_gpu_matches_the_cpus(cuda, dtype, tolerance):
     u, y = simple_plant(50)
     ours, theirs = (
