@@ -1,6 +1,5 @@
 """One accepted closed-loop iteration, rejected trials included, against one peer trial."""
 
-import time
 from statistics import median
 
 import numpy as np
@@ -12,11 +11,13 @@ from bench.narx_peers import make_jax_trial, make_pyrenn_trial
 from gpu_mlp import MLPRegressor, NARXRegressor, Network
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
-from gpu_mlp.objective.closed_loop import ClosedLoopProblem
-from gpu_mlp.objective.problem import pose_problem
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.placement import Placement
+from gpu_mlp.formulas.losses import SquaredError
+from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.solvers import LM
-from gpu_mlp.training.settings import TrainingSettings
-from gpu_mlp.training.train import train_posed
+from gpu_mlp.training.optimise import optimise
+from gpu_mlp.training.spec import RunSpec
 
 
 class Loop:
@@ -37,16 +38,16 @@ class Loop:
 
     def train(self, solver, max_iter):
         network, backend = self.network(), select_backend(self.device)
-        options = TrainingSettings(max_iter=max_iter, tol=0, gradient_tol=0)
-        with backend.activate():
-            problem = pose_problem(backend, network.architecture, self.X, self.Y, options)
-        closed = ClosedLoopProblem.closing(problem, self.feedback)
-        return train_posed([network], closed, None, solver, options, time.perf_counter())[0]
+        data = Data(self.X, self.Y).to(Placement(backend))
+        spec = ObjectiveSpec(SquaredError(), feedback=self.feedback)
+        return optimise([network], data, spec, RunSpec(solver, max_iter, tol=0, gradient_tol=0))[0]
 
     def seconds_per_iteration(self, benchmark, max_iter=20):
         results = []
         benchmark.pedantic(
-            lambda: results.append(self.train(LM(), max_iter)), rounds=3, warmup_rounds=1
+            lambda: results.append(self.train(LM(geodesic=False), max_iter)),
+            rounds=3,
+            warmup_rounds=1,
         )
         return median(np.ptp(each.times) / (each.n_iter - 1) for each in results[-3:])
 

@@ -10,10 +10,19 @@ from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
 from gpu_mlp.estimators.saving import load
 from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.formulas.losses import (
+    Cauchy,
+    CrossEntropy,
+    Huber,
+    Loss,
+    Poisson,
+    Quantile,
+    SquaredError,
+)
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.hints import Invariant, Monotonic, Odd, Range
 from gpu_mlp.objective.penalties import Smoothness, WeightElimination
-from gpu_mlp.objective.problem import EvidenceSettings
+from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.selection.criteria import information_criteria, rows_needed
 from gpu_mlp.storage import FormatError
 from gpu_mlp.training.history import Iteration, TrainingResult
@@ -21,13 +30,17 @@ from gpu_mlp.training.train import train, train_together
 
 __all__ = [
     "Activation",
+    "Cauchy",
+    "CrossEntropy",
     "DeviceError",
     "Diagnosis",
     "DivergenceError",
     "EvidenceSettings",
     "FormatError",
+    "Huber",
     "Invariant",
     "Iteration",
+    "Loss",
     "MLPClassifier",
     "MLPClassifierCV",
     "MLPRegressor",
@@ -36,8 +49,11 @@ __all__ = [
     "NARXRegressor",
     "Network",
     "Odd",
+    "Poisson",
+    "Quantile",
     "Range",
     "Smoothness",
+    "SquaredError",
     "TrainingResult",
     "WeightElimination",
     "diagnose",

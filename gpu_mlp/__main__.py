@@ -1,7 +1,6 @@
 """`python -m gpu_mlp`: report the devices, and check each GPU's kernels against the CPU's."""
 
 import sys
-import time
 from collections.abc import Iterator
 from copy import deepcopy
 from itertools import count
@@ -10,13 +9,16 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.placement import Placement
+from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.network.network import Network
-from gpu_mlp.objective.closed_loop import ClosedLoopProblem
 from gpu_mlp.objective.hints import Monotonic
-from gpu_mlp.objective.problem import pose_problem
+from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.solvers import LM
-from gpu_mlp.training.settings import TrainingSettings
-from gpu_mlp.training.train import train, train_posed
+from gpu_mlp.training.optimise import optimise
+from gpu_mlp.training.spec import RunSpec
+from gpu_mlp.training.train import train
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
 MIXED = "mixed-precision LM steps"  # Their matrix is float32, and so is their tolerance.
@@ -58,11 +60,8 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
 def closed_loop_losses(network: Network, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     backend = select_backend(network.device)
     feedback = Feedback(np.array([(0, 0, 1), (1, 1, 3)], TAP), np.array([0, 20, len(X)]))
-    options = TrainingSettings(max_iter=2)
-    with backend.activate():
-        problem = pose_problem(backend, network.architecture, X, Y, options)
-    closed = ClosedLoopProblem.closing(problem, feedback)
-    return train_posed([network], closed, None, FULL, options, time.perf_counter())[0].loss_curve
+    data, spec = Data(X, Y).to(Placement(backend)), ObjectiveSpec(SquaredError(), feedback=feedback)
+    return optimise([network], data, spec, RunSpec(FULL, max_iter=2))[0].loss_curve
 
 
 def check_against_cpu(device: str) -> bool:

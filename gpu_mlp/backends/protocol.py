@@ -18,7 +18,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
-from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.formulas.losses import Loss, formula_of
 from gpu_mlp.formulas.parsing import Formula
 
 Array: TypeAlias = Any  # A C-contiguous NumPy or CuPy array on the backend's device.
@@ -115,6 +115,10 @@ class SweepSetup:
     tape_bytes: int  # Rows go through in blocks whose tapes fit this, unless `resident`.
     curvature: bool = False  # Allow directions and sensitivities.
     resident: bool = False  # Hold the tapes of all rows at once, for the dual form.
+
+    @property
+    def loss_formula(self) -> Formula:
+        return formula_of(self.loss, self.architecture.output_activation)
 
 
 class Sweeper(Protocol):

@@ -1,7 +1,7 @@
 """Users' arrays: checked, and put on a backend's device with no more copies than needed."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -139,6 +139,13 @@ def move(array: Array, backend: Backend) -> Array:
     return backend.xp.asarray(array)
 
 
+def cast(array: Array | None, dtype: np.dtype) -> Array:
+    """The array where it is, C-contiguous in that dtype, with no copy if it is so already."""
+    if array is None or isinstance(array, Table):
+        return array if array is None else array.astype(dtype)
+    return namespace(array).ascontiguousarray(array, dtype)
+
+
 def check_finite(name: str, array: Array, backend: Backend, first_row: int = 0) -> None:
     xp = backend.xp
     if host_tables.is_large_table(array) and host_tables.all_finite(array):
@@ -161,7 +168,7 @@ def check_finite(name: str, array: Array, backend: Backend, first_row: int = 0) 
 def as_weights(
     name: str,
     data: Any,
-    shapes: list[tuple[int, ...]],
+    shapes: Sequence[tuple[int, ...]],
     backend: Backend,
     dtype: np.typing.DTypeLike,
 ) -> Array:

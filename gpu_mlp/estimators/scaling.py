@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import CPU, host_tables
+from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.data.arrays import bands, extremes, move, namespace, sum_rows
-from gpu_mlp.data.streaming.standardising import is_stored_as_floats, standardised
-from gpu_mlp.data.streaming.table import Table, rowwise
+from gpu_mlp.data.arrays import bands, move, namespace, sum_rows
+from gpu_mlp.data.moments import column_moments, rescaled
+from gpu_mlp.data.streaming.table import rowwise
 from gpu_mlp.storage import Storable
 
 
@@ -44,17 +44,7 @@ class Scaling(Storable):
     @classmethod
     def standardising(cls, table: Array, weights: Array) -> "Scaling":
         """To weighted mean 0 and variance 1. A constant column is only centred."""
-        xp = namespace(table)
-        shares = weights / weights.sum(axis=0)
-        # Moments are taken of the columns mapped to [0, 1], where squares cannot overflow.
-        low, high = extremes(table)
-        varies = high - low > 4 * np.finfo(np.float64).eps * xp.maximum(abs(low), abs(high))
-        span = xp.where(varies, xp.maximum(high - low, 1e-300), 1.0)  # Its inverse is finite.
-        mean = low + span * _moments(table, shares, low, span)[0]
-        rounding, square = _moments(table, shares, mean, span)
-        deviation = span * xp.sqrt(xp.maximum(square - rounding * rounding, 0))
-        scale = xp.where(varies, deviation, xp.maximum(abs(low), 1.0))
-        return cls(move(mean, CPU), move(scale, CPU))
+        return cls(*column_moments(table, weights))
 
     @classmethod
     def whitening(cls, table: Array, weights: Array) -> "Scaling":
@@ -74,12 +64,11 @@ class Scaling(Storable):
         )
 
     def apply(self, table: Array, dtype: np.dtype) -> Array:
-        if isinstance(table, Table):
-            if self.rotation is None and not self.log and is_stored_as_floats(table):
-                return standardised(table, self.offset, self.scale, dtype)
-            return rowwise(self.apply, table, dtype)
-        if self.rotation is None and not self.log and host_tables.is_large_table(table):
-            return host_tables.rescale(table, self.offset, self.scale, dtype)
+        if self.rotation is None and not self.log:
+            return rescaled(table, self.offset, self.scale, dtype)
+        return rowwise(self._apply_in_memory, table, dtype)
+
+    def _apply_in_memory(self, table: Array, dtype: np.dtype) -> Array:
         xp = namespace(table)
         offset, scale = xp.asarray(self.offset), xp.asarray(self.scale)
         scaled = xp.empty((len(table), self.n_scaled), dtype)
@@ -104,16 +93,3 @@ class Scaling(Storable):
     def invert(self, scaled: Array) -> Array:
         unscaled = self.unscale(scaled)
         return namespace(scaled).exp(unscaled) if self.log else unscaled
-
-
-def _moments(table: Array, shares: Array, origin: Array, span: Array) -> Array:
-    """Each column's weighted means of x and of x^2, where x = (table - origin) / span."""
-    if host_tables.is_large_table(table) and shares.ndim == 1:
-        return host_tables.moments(table, shares, origin, span)
-
-    def sums(part: Array, share: Array) -> Array:
-        x = (part - origin) / span
-        weighted = x * (share[:, None] if share.ndim == 1 else share)
-        return namespace(x).stack([weighted.sum(axis=0), (weighted * x).sum(axis=0)])
-
-    return sum_rows(sums, table, shares)

@@ -21,7 +21,7 @@ from gpu_mlp.objective.penalties import (
     WeightElimination,
     as_penalties,
 )
-from gpu_mlp.objective.problem import EvidenceSettings
+from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.selection.guard import cautious_evidence
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task
@@ -42,8 +42,8 @@ def new_task(
 ) -> Task:
     """`sample` is scaled. Hints are in the user's units, and so are posed on `raw_inputs`."""
     architecture, n_rows = model.networks_[0].architecture, len(sample.weights)
-    in_blocks = isinstance(sample.inputs, Table)
-    method = find_solver(solver, architecture, n_rows, model.batch_size, in_blocks=in_blocks)
+    streamed = isinstance(sample.inputs, Table)
+    method = find_solver(solver, architecture, n_rows, model.batch_size, streamed=streamed)
     method = _with_rate(method, model)
     named, extra = None, [*as_penalties(model.hints)]
     if isinstance(model.penalty, str):

@@ -1,17 +1,19 @@
 """A multilayer perceptron: its architecture, its weights, and its derivatives."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, is_usable, select_backend
-from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
+from gpu_mlp.backends.protocol import Array, Rows, Sweep, SweepSetup
 from gpu_mlp.checks import check_choice, check_count
 from gpu_mlp.data.arrays import as_array, move, place
+from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory, tape_budget
+from gpu_mlp.data.placement import Placement, read_inputs
 from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
 from gpu_mlp.formulas.activations import (
     Activation,
@@ -22,10 +24,14 @@ from gpu_mlp.formulas.activations import (
 )
 from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.network.initial_weights import initial_weights
-from gpu_mlp.objective.objective import Objective
-from gpu_mlp.objective.problem import LossSettings
-from gpu_mlp.objective.streamed import pose_anywhere, read_inputs, streamed_if_large
-from gpu_mlp.objective.streamed_sweeper import Placement
+from gpu_mlp.objective.evaluation import (
+    mean_loss,
+    mean_loss_and_gradient,
+    normal_equations,
+    objective_at,
+)
+from gpu_mlp.objective.keywords import LossKeywords, read_objective
+from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.steps.landscape import Landscape, hessian_objection
 from gpu_mlp.storage import Source, Storable, write
 
@@ -130,48 +136,44 @@ class Network(Storable):
         n_inputs, n_outputs = self.architecture.n_inputs, self.architecture.n_outputs
         return self._sweep_inputs(X, "input_jacobian", n_inputs).reshape(-1, n_outputs, n_inputs)
 
-    def loss(self, X: Any, Y: Any, **settings: Any) -> float:
-        """The loss E. The keywords are those of `LossSettings`."""
-        with self._objective(X, Y, settings, self.n_weights) as (objective, weights):
-            loss = objective.backend.xp.empty(1)
-            objective.evaluate(weights, loss=loss)
-            return float(loss[0]) / (2 * objective.problem.total_weights[0])
+    def loss(self, X: ArrayLike, Y: ArrayLike, **keywords: Unpack[LossKeywords]) -> float:
+        """The loss E. The keywords are those of `train` that define it."""
+        return mean_loss(self, *self._read(X, Y, keywords, self.n_weights))
 
-    def loss_and_gradient(self, X: Any, Y: Any, **settings: Any) -> tuple[float, Array]:
-        """The loss E and its float64 gradient. The keywords are those of `LossSettings`."""
-        with self._objective(X, Y, settings, 3 * self.n_weights) as (objective, weights):
-            loss, gradient = objective.backend.xp.empty(1), objective.new_vectors()
-            objective.evaluate(weights, loss=loss, gradient=gradient)
-            total = objective.problem.total_weights[0]
-            return float(loss[0]) / (2 * total), _beside(X, gradient[0] / total)
+    def loss_and_gradient(
+        self, X: ArrayLike, Y: ArrayLike, **keywords: Unpack[LossKeywords]
+    ) -> tuple[float, Array]:
+        """The loss E and its float64 gradient."""
+        data, spec = self._read(X, Y, keywords, 3 * self.n_weights)
+        with data.backend.activate():
+            loss, gradient = mean_loss_and_gradient(self, data, spec)
+            return loss, _beside(X, gradient)
 
-    def normal_equations(self, X: Any, Y: Any, **settings: Any) -> tuple[Array, Array]:
+    def normal_equations(
+        self, X: ArrayLike, Y: ArrayLike, **keywords: Unpack[LossKeywords]
+    ) -> tuple[Array, Array]:
         """The Gauss-Newton matrix A = J^T J and r = J^T e, in float64.
 
         Both are sums over rows, so r is N times the gradient; they include any penalties, and
-        are zero for masked weights. The keywords are those of `LossSettings`.
+        are zero for masked weights.
         """
-        size = self.n_weights
-        with self._objective(X, Y, settings, size**2 / 4) as (objective, weights):
-            backend = objective.backend
-            what = f"The matrix of {size:,} weights"
-            require_memory(
-                24 * size**2, backend.free_bytes(), backend, what, "Use narrower layers."
-            )
-            matrix, gradient = objective.normal_equations(
-                weights, objective.new_sweeper(curvature=True)
-            )
+        data, spec = self._read(X, Y, keywords, self.n_weights**2 / 4)
+        with data.backend.activate():
+            matrix, gradient = normal_equations(self, data, spec)
             return _beside(X, matrix), _beside(X, gradient)
 
-    def hessian_product(self, X: Any, Y: Any, direction: Any, **settings: Any) -> Array:
-        """The exact Hessian of E times a vector. The keywords are those of `LossSettings`."""
-        with self._objective(X, Y, settings, 8 * self.n_weights) as (objective, weights):
+    def hessian_product(
+        self, X: ArrayLike, Y: ArrayLike, direction: ArrayLike, **keywords: Unpack[LossKeywords]
+    ) -> Array:
+        """The exact Hessian of E times a vector."""
+        data, spec = self._read(X, Y, keywords, 8 * self.n_weights)
+        if spec.penalties:
+            raise ValueError("The Hessian is not available with penalties. Leave them out.")
+        with objective_at(self, data, spec) as (objective, weights):
             if (objection := hessian_objection(objective.problem)) is not None:
                 raise ValueError(
                     f"The Hessian is not available for {objection}. Use cross-entropy."
                 )
-            if objective.terms:
-                raise ValueError("The Hessian is not available with penalties. Leave them out.")
             vector = place(
                 "direction", self._as_vector("direction", direction), objective.backend, np.float64
             )
@@ -225,31 +227,23 @@ class Network(Storable):
             )
         return array
 
-    @contextmanager
-    def _on_device(self, X: Any, work_per_row: float) -> Iterator[tuple[Backend, Array, Array]]:
-        """An active backend, X as a table, and the weights on the device."""
-        inputs = read_inputs("X", X, self.architecture, None)
-        backend = select_backend(self.device, data=inputs, multiply_adds=len(inputs) * work_per_row)
-        with backend.activate():
-            yield backend, inputs, backend.xp.asarray(self._weights[None])
+    def _placed(self, X: ArrayLike, work_per_row: float) -> tuple[Array, Placement]:
+        inputs = read_inputs("X", X, self.architecture.n_inputs)
+        return inputs, Placement.choose(self.device, inputs, len(inputs) * work_per_row)
 
-    @contextmanager
-    def _objective(
-        self, X: Any, Y: Any, settings: dict[str, Any], work_per_row: float
-    ) -> Iterator[tuple[Objective, Array]]:
-        with self._on_device(X, work_per_row) as (backend, inputs, weights):
-            placement = Placement(self.device, len(inputs) * work_per_row, None)
-            problem = pose_anywhere(
-                backend, self.architecture, streamed_if_large(inputs, backend, None), Y,
-                LossSettings(**settings), placement,
-            )  # fmt: skip
-            yield Objective(problem, tape_budget(backend.free_bytes())), weights
+    def _read(
+        self, X: ArrayLike, Y: ArrayLike, keywords: LossKeywords, work_per_row: float
+    ) -> tuple[Data, ObjectiveSpec]:
+        inputs, placement = self._placed(X, work_per_row)
+        return read_objective(self.architecture, inputs, Y, placement, keywords)
 
     def _sweep_inputs(self, X: Any, result: str, n_columns: int) -> Array:
         """Run a sweep that needs no targets, for the `result` named as in `Sweep`."""
         architecture, dtype = self.architecture, self.architecture.dtype
         curvature = result != "outputs"
-        with self._on_device(X, self.n_weights) as (backend, inputs, weights):
+        inputs, placement = self._placed(X, self.n_weights)
+        with (backend := placement.backend).activate():
+            weights = backend.xp.asarray(self._weights[None])
             n_rows = len(inputs) * (architecture.n_outputs if curvature else 1)
             free, needed = backend.free_bytes(), n_rows * n_columns * dtype.itemsize
             require_memory(needed, free, backend, f"The {result}", "Pass fewer rows at a time.")

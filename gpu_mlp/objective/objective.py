@@ -26,14 +26,15 @@ class Objective:
     def __init__(self, problem: Problem, tape_bytes: int) -> None:
         architecture, xp = problem.architecture, problem.backend.xp
         if problem.balances_outputs:
-            problem = replace(problem, rows=_with_own_output_weights(problem))
+            problem = problem.with_rows(_with_own_output_weights(problem))
         self.problem, self.backend = problem, problem.backend
         self.setup = SweepSetup(
             architecture, problem.rows, problem.loss, problem.n_networks, tape_bytes
         )
         self.terms = terms_of(problem, tape_bytes)
+        self.replayable = problem.row_block.replayable
         # S gains ridge * w**2 for each weight. The same values, by group, serve the dual form.
-        self.first_ridge = 2 * problem.total_weights * problem.weight_decays
+        self.first_ridge = problem.alphas
         self.ridge: Array = None
         self.ridge_by_group: Array = None
         if self.first_ridge.any():
@@ -51,10 +52,11 @@ class Objective:
         return self.backend.xp.zeros((self.problem.n_networks, self.problem.architecture.n_weights))
 
     def new_sweeper(self, *, curvature: bool, resident: bool = False) -> Sweeper:
-        return self.problem.new_sweeper(replace(self.setup, curvature=curvature, resident=resident))
+        setup = replace(self.setup, curvature=curvature, resident=resident)
+        return self.problem.row_block.sweeper(setup)
 
     def new_trainer(self, optimiser: Optimiser) -> Trainer:
-        return self.problem.new_trainer(self.setup, optimiser)
+        return self.problem.row_block.trainer(self.setup, optimiser, self.problem.total_weights)
 
     def evaluate(
         self,
@@ -135,7 +137,7 @@ class Objective:
 
     @cached_property
     def _entry_losses(self) -> Array:
-        return self.problem.new_entry_losses()
+        return self.problem.row_block.new_entry_losses(self.setup)
 
 
 def _with_own_output_weights(problem: Problem) -> Rows:

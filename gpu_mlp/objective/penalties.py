@@ -1,15 +1,17 @@
 """Penalties other than weight decay: what they are, apart from any device."""
 
 from abc import ABC, abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_number
-from gpu_mlp.data.arrays import as_table, extremes, move, place
+from gpu_mlp.data.arrays import as_array, as_table, extremes, move, place
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.data.streaming.table import evenly_spaced
 from gpu_mlp.storage import Storable
@@ -26,6 +28,14 @@ class Penalty(Storable):
 
     _: KW_ONLY
     strength: Any = 1.0
+
+    def posed(self, architecture: Architecture, inputs: Array, n_networks: int) -> "Penalty":
+        """This penalty, checked, for networks that train on `inputs`, with a strength for each."""
+        return replace(self, strength=as_strengths("strength", self.strength, n_networks))
+
+    def group(self, networks: slice) -> "Penalty":
+        """A posed penalty, for some of its networks."""
+        return replace(self, strength=self.strength[networks])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +83,9 @@ class OutputPenalty(Penalty, ABC):
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
         """This penalty, for a network that trains on `inputs`."""
 
+    def posed(self, architecture: Architecture, inputs: Array, n_networks: int) -> Penalty:
+        return self.stencil(inputs, architecture.n_outputs).posed(architecture, inputs, n_networks)
+
     def given_points(self, inputs: Array) -> np.ndarray:
         return place(
             "points", as_table("points", self.points, inputs.shape[1], "inputs"), CPU, float
@@ -99,6 +112,11 @@ class Smoothness(OutputPenalty):
 
     def __post_init__(self) -> None:
         check_choice("order", self.order, DIFFERENCE_STEPS)
+
+    def posed(self, architecture: Architecture, inputs: Array, n_networks: int) -> Penalty:
+        if self.order == 2 and any(each.name == "relu" for each in architecture.activations):
+            raise ValueError("ReLU has no second derivative to smooth. Use order=1, or 'softplus'.")
+        return super().posed(architecture, inputs, n_networks)
 
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
         n_inputs = inputs.shape[1]
@@ -140,6 +158,16 @@ def as_penalties(given: Any) -> list[Penalty]:
                 f"{each!r} is not a penalty or a hint. Pass objects such as gpu_mlp.Monotonic(0)."
             )
     return listed
+
+
+def as_strengths(name: str, given: ArrayLike, n_networks: int) -> np.ndarray:
+    """One number of at least 0 for each network."""
+    values = move(as_array(name, given), CPU)
+    if values.shape not in ((), (n_networks,)) or not 0 <= values.min() <= values.max() < np.inf:
+        raise ValueError(
+            f"{name} must be a finite number of at least 0, or one for each network, not {given!r}."
+        )
+    return np.full(n_networks, values, np.float64)
 
 
 def some_rows(table: Array, most: int) -> np.ndarray:

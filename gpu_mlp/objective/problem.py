@@ -1,254 +1,150 @@
-"""What is to be minimised, checked and placed on one device."""
+"""An `ObjectiveSpec`, resolved for some networks and their `Data`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
-from gpu_mlp.backends.dispatch import CPU
-from gpu_mlp.backends.optimiser import Optimiser, Trainer
-from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
-from gpu_mlp.checks import check_number
-from gpu_mlp.data.arrays import as_array, as_table, as_weights, move, place
-from gpu_mlp.formulas.losses import Loss, find_loss
-from gpu_mlp.objective.penalties import (
-    OutputPenalty,
-    Penalty,
-    Smoothness,
-    Stencil,
-    WeightElimination,
-    as_penalties,
-)
+from gpu_mlp.backends.protocol import Array, Backend, Rows
+from gpu_mlp.data.arrays import as_weights, cast
+from gpu_mlp.data.data import Data
+from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.objective.closed_loop import ClosedLoopBlock
+from gpu_mlp.objective.penalties import Penalty, as_strengths
+from gpu_mlp.objective.row_block import RowBlock
+from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
+from gpu_mlp.objective.streamed import StreamedBlock
 
-
-@dataclass(frozen=True, kw_only=True)
-class LossSettings:
-    """The keywords that define the loss E.
-
-    E is the weighted mean of the rows' losses, plus ``weight_decay`` times the sum of the layers'
-    squared weights, plus any ``penalties``. With several networks, ``sample_weight``,
-    ``weight_decay``, ``mask`` and a penalty's strength may have a leading axis, an entry for each.
-
-    Parameters
-    ----------
-    loss : {"auto", "squared_error", "cross_entropy", "huber", "cauchy"}, default="auto"
-        "auto" is cross-entropy for logistic and softmax outputs, and else half the squared error.
-    loss_scale : float, default=1
-        The size of error beyond which "huber" and "cauchy" treat a row as an outlier.
-    sample_weight : array of shape (n_rows,), optional
-        An integer weight counts as that many copies of the row.
-    output_weight : array of shape (n_outputs,) or (n_rows, n_outputs), optional
-        Multiplies each output's loss; 0 leaves a target out. Not for softmax cross-entropy.
-    weight_decay : float, default=0
-        The shortcut is exempt, and so are the biases unless `decay_biases`.
-    decay_biases : bool, default=False
-    penalties : sequence, default=()
-        `WeightElimination`, `Smoothness`, and the hints `Invariant`, `Odd`, `Monotonic`, `Range`.
-    mask : array of bool of shape (n_weights,), optional
-        Weights marked False keep their values.
-    """
-
-    loss: str = "auto"
-    loss_scale: float = 1.0
-    sample_weight: Any = None
-    output_weight: Any = None
-    weight_decay: Any = 0.0
-    decay_biases: bool = False
-    penalties: Any = ()
-    mask: Any = None
-
-
-@dataclass(frozen=True)
-class EvidenceSettings:
-    """Departures from MacKay's estimate of the weight decay, for `train`'s `evidence`.
-
-    Parameters
-    ----------
-    factor : float, default=1
-        Multiplies each estimate. Evidence takes the network for linear, and so tends to overfit.
-    most_weight_decay : float, optional
-    """
-
-    factor: float = 1.0
-    most_weight_decay: float = np.inf
-
-    def __post_init__(self) -> None:
-        check_number("factor", self.factor, positive=True)
-        check_number("most_weight_decay", min(self.most_weight_decay, 1), positive=True)
+FIRST_ALPHA = {True: 0.01, False: 1.0}  # Under evidence, by whether the loss has a noise level.
 
 
 @dataclass(frozen=True)
 class Problem:
-    """K networks of one architecture, and their data."""
+    """What solvers look at before any working memory is allocated. K is the number of networks."""
 
-    backend: Backend
     architecture: Architecture
-    rows: Rows
+    row_block: RowBlock
     loss: Loss
     total_weights: np.ndarray  # (K,): each network's N, the sum of its row weights.
-    weight_decays: np.ndarray  # (K,)
+    alphas: np.ndarray  # (K,)
+    decay_biases: bool
     masks: Array | None  # (K, W)
-    decay_biases: bool = False
-    penalties: tuple[Stencil | WeightElimination, ...] = ()  # Their strengths are (K,).
-    evidence: EvidenceSettings | None = None
+    penalties: tuple[Penalty, ...]  # Posed, with strengths of shape (K,).
+    evidence: EvidenceSettings | None
 
-    # Whether the sweeper offers only the loss, the gradient, and J^T J or its diagonal.
-    sums_only: ClassVar[bool] = False
-    # Whether the rows pass through in blocks, which rules out batches and the dual form.
-    in_blocks: ClassVar[bool] = False
+    @classmethod
+    def of(
+        cls, architecture: Architecture, data: Data, spec: ObjectiveSpec, n_networks: int = 1
+    ) -> "Problem":
+        """Call it with the data's backend active."""
+        _check_network(architecture, data, spec)
+        backend, masks, shape = data.backend, None, (n_networks, architecture.n_weights)
+        if spec.mask is not None:
+            masks = as_weights("mask", spec.mask, [shape[1:], shape], backend, np.float64)
+            masks = (masks != 0) * backend.xp.ones(shape)
+        totals = np.full(n_networks, data.total_weight)
+        alphas = as_strengths("alpha", spec.alpha, n_networks)
+        if spec.evidence is not None:  # From a large decay, the weights would collapse to zero.
+            first = 2 * totals * (FIRST_ALPHA[spec.loss.has_noise] / (2 * len(data)))
+            most = 2 * totals * spec.evidence.most_weight_decay
+            alphas = np.minimum(np.where(alphas > 0, alphas, first), most)
+        return cls(
+            architecture,
+            _row_block(architecture, data, spec),
+            spec.loss,
+            totals,
+            alphas,
+            spec.decay_biases or spec.evidence is not None,
+            masks,
+            tuple(each.posed(architecture, data.inputs, n_networks) for each in spec.penalties),
+            spec.evidence,
+        )
+
+    @property
+    def backend(self) -> Backend:
+        return self.row_block.backend
+
+    @property
+    def rows(self) -> Rows:
+        return self.row_block.rows
 
     @property
     def n_networks(self) -> int:
         return len(self.total_weights)
 
     @property
+    def weight_decays(self) -> np.ndarray:
+        """The alphas as `train` reports them: on the mean loss, and without the half."""
+        return self.alphas / (2 * self.total_weights)
+
+    @property
     def balances_outputs(self) -> bool:
         """Whether evidence weights each output by its own noise."""
-        return (
-            self.evidence is not None
-            and self.loss.name != "cross_entropy"
-            and self.architecture.n_outputs > 1
-        )
+        return self.evidence is not None and self.loss.has_noise and self.architecture.n_outputs > 1
 
-    def new_sweeper(self, setup: SweepSetup) -> Sweeper:
-        """What sums over the rows. A problem with other residuals than y - target has its own."""
-        return self.backend.sweeper(setup)
-
-    def new_trainer(self, setup: SweepSetup, optimiser: Optimiser) -> Trainer:
-        return self.backend.trainer(setup, optimiser)
-
-    def new_entry_losses(self) -> Array:
-        """Zeros for a sweep's `outputs`, (K, N, M). In blocks, one row takes the sum of all."""
-        shape = self.n_networks, len(self.rows.inputs), self.architecture.n_outputs
-        return self.backend.xp.zeros(shape, self.architecture.dtype)
-
-    def sum_over_rows(self, function: Callable[[Rows], Array]) -> Array:
-        """The result of a function that adds up over any division of the rows."""
-        return function(self.rows)
+    def with_rows(self, rows: Rows) -> "Problem":
+        return replace(self, row_block=replace(self.row_block, rows=rows))
 
     def group(self, networks: slice) -> "Problem":
         """The same problem for some of the networks."""
+        if networks.start == 0 and networks.stop >= self.n_networks:
+            return self
         rows = self.rows
         if rows.row_weights is not None and len(rows.row_weights) > 1:
             rows = replace(rows, row_weights=rows.row_weights[networks])
         return replace(
-            self,
-            rows=rows,
+            self.with_rows(rows),
             total_weights=self.total_weights[networks],
-            weight_decays=self.weight_decays[networks],
-            penalties=tuple(
-                replace(each, strength=each.strength[networks]) for each in self.penalties
-            ),
+            alphas=self.alphas[networks],
+            penalties=tuple(each.group(networks) for each in self.penalties),
             masks=None if self.masks is None else self.masks[networks],
         )
 
 
-def pose_problem(
-    backend: Backend,
-    architecture: Architecture,
-    X: Any,
-    Y: Any,
-    settings: LossSettings,
-    *,
-    n_networks: int = 1,
-    suffix: str = "",
-) -> Problem:
-    """Check the data, and upload it once. Messages call it X and Y, with `suffix` appended."""
-    dtype, n_outputs = architecture.dtype, architecture.n_outputs
-    _check_trainable(architecture)
-    loss = find_loss(settings.loss, architecture.output_activation, settings.loss_scale)
-    inputs = as_table(f"X{suffix}", X, architecture.n_inputs, "inputs")
-    targets = as_table(f"Y{suffix}", Y, n_outputs, "outputs")
-    n_rows = len(inputs)
-    if len(targets) != n_rows:
-        raise ValueError(
-            f"X{suffix} has {n_rows:,} rows, but Y{suffix} has {len(targets):,}. "
-            "Pass one row of targets for each row of inputs."
-        )
-
-    def weights(name: str, data: Any, shape: tuple[int, int], dtype: np.typing.DTypeLike) -> Array:
-        return None if data is None else as_weights(name, data, [shape[1:], shape], backend, dtype)
-
-    by_output = weights(
-        f"output_weight{suffix}", settings.output_weight, (n_rows, n_outputs), dtype
+def _row_block(architecture: Architecture, data: Data, spec: ObjectiveSpec) -> RowBlock:
+    backend, dtype = data.backend, architecture.dtype
+    inputs, targets, by_row, by_target = (
+        cast(column, dtype)
+        for column in (data.inputs, data.targets, data.row_weights, data.target_weights)
     )
-    rows = Rows(
-        place(f"X{suffix}", inputs, backend, dtype),
-        place(f"Y{suffix}", targets, backend, dtype),
-        weights(f"sample_weight{suffix}", settings.sample_weight, (n_networks, n_rows), dtype),
-        None if by_output is None else by_output[None],
-    )
-    if loss.name == "cross_entropy":
-        _check_probabilities(f"Y{suffix}", rows, architecture.output_activation.normalised)
-
-    totals = np.full(n_networks, float(n_rows))
-    if rows.row_weights is not None:
-        totals[:] = move(rows.row_weights.sum(axis=1, dtype=np.float64), CPU)
-    if not totals.all():
-        raise ValueError(f"sample_weight{suffix} is zero for every row. Give some row a weight.")
-
-    shape = n_networks, architecture.n_weights
-    masks = weights("mask", settings.mask, shape, np.float64)
-    if masks is not None:
-        masks = (masks != 0) * backend.xp.ones(shape)
-    decays = _strengths("weight_decay", settings.weight_decay, n_networks)
-    penalties = tuple(
-        _resolve(each, rows.inputs, architecture, n_networks)
-        for each in as_penalties(settings.penalties)
-    )
-    return Problem(
-        backend, architecture, rows, loss, totals, decays, masks, settings.decay_biases, penalties
-    )
+    if by_row is not None and by_row.ndim == 1:
+        by_row = by_row[None]
+    by_target, by_output = None if by_target is None else by_target[None], None
+    if spec.output_weights is not None:
+        by_output = backend.xp.asarray(spec.output_weights[None, None].astype(dtype))
+    if data.is_streamed:
+        rows = Rows(inputs, targets, by_row, by_output)
+        return StreamedBlock(backend, rows, by_target, data.placement)
+    if by_target is not None:
+        by_output = by_target if by_output is None else by_target * by_output
+    rows = Rows(inputs, targets, by_row, by_output)
+    if spec.feedback is None:
+        return RowBlock(backend, rows)
+    return ClosedLoopBlock(backend, rows, spec.feedback)
 
 
-def _resolve(
-    penalty: Penalty, inputs: Array, architecture: Architecture, n_networks: int
-) -> Stencil | WeightElimination:
-    kinked = any(activation.name == "relu" for activation in architecture.activations)
-    if kinked and isinstance(penalty, Smoothness) and penalty.order == 2:
-        raise ValueError("ReLU has no second derivative to smooth. Use order=1, or 'softplus'.")
-    posed: Any = (
-        penalty.stencil(inputs, architecture.n_outputs)
-        if isinstance(penalty, OutputPenalty)
-        else penalty
-    )
-    return replace(posed, strength=_strengths("strength", penalty.strength, n_networks))
-
-
-def _check_trainable(architecture: Architecture) -> None:
+def _check_network(architecture: Architecture, data: Data, spec: ObjectiveSpec) -> None:
+    """Refuse a network that cannot be trained in this way. It reads no rows."""
     for activation in architecture.layer_activations:
         if not activation.trainable:
             raise ValueError(
                 f"The {activation.name!r} activation has no useful derivative, so it can only "
                 "predict. Train with 'tanh' or 'logistic'."
             )
-
-
-def _check_probabilities(name: str, rows: Rows, softmax: bool) -> None:
-    targets: Array = rows.targets
-    if targets.min() < 0 or targets.max() > 1:
-        raise ValueError(
-            f"Cross-entropy needs {name} between 0 and 1. Encode classes as 0 and 1, "
-            "or use loss='squared_error'."
-        )
-    if softmax and abs(targets.sum(axis=1) - 1).max() > 1e-5:
-        raise ValueError(
-            f"Softmax cross-entropy needs each row of {name} to sum to 1. Encode classes one-hot, "
-            "or use output_activation='logistic' for labels that are not exclusive."
-        )
-    if softmax and rows.output_weights is not None:
+    output = architecture.output_activation
+    weighs_outputs = spec.output_weights is not None or data.target_weights is not None
+    if output.normalised and spec.loss.link == "logit" and weighs_outputs:
         raise ValueError(
             "Softmax cross-entropy has one loss per row, so it takes no output_weight. "
             "To weight a class, give its rows a sample_weight."
         )
-
-
-def _strengths(name: str, given: Any, n_networks: int) -> np.ndarray:
-    decays = as_array(name, given)
-    if decays.shape not in ((), (n_networks,)) or not 0 <= decays.min() <= decays.max() < np.inf:
+    if spec.feedback is not None and (data.is_streamed or output.name != "identity"):
         raise ValueError(
-            f"{name} must be a finite number of at least 0, or one for each network, not {given!r}."
+            "A closed loop needs linear outputs, and its rows in memory. "
+            "Use output_activation='identity', and pass NumPy or CuPy arrays."
         )
-    return np.full(n_networks, decays, np.float64)
+    if data.is_streamed:
+        layout = data.inputs.rows.layout
+        layout.check_importable(f"the {spec.loss.name!r} loss", type(spec.loss))
+        for activation in architecture.layer_activations:
+            layout.check_importable(f"the {activation.name!r} activation", activation.formula)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweep, SweepSetup
 from gpu_mlp.backends.uploads import Arrays, uploaded
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.memory import available_bytes, tape_budget
+from gpu_mlp.data.placement import Placement
 from gpu_mlp.data.streaming.layout import Store
 from gpu_mlp.data.streaming.recipes import Block
 from gpu_mlp.data.streaming.table import Table, for_shares
-from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.formulas.losses import Loss
 
 GIVEN = "weights", "where", "velocity", "acceleration"
 # With targets, `outputs` has the losses. Here it has one row for each network: their sums.
@@ -24,14 +25,7 @@ SUMS = "loss", "outputs", "gradient", "matrix", "diagonal", "hessian_product"
 KEPT_SHARE = 1 / 3  # Of a GPU's available memory, for rows that stay there between sweeps.
 
 Sums = dict[str, np.ndarray]
-
-
-class Placement(NamedTuple):
-    """What each share's dispatcher goes by."""
-
-    device: str
-    multiply_adds: float  # Of the whole job.
-    memory_limit: int | None
+Tables = tuple[Table, Table | None, Table | None, Table | None]  # In the order of `Rows`.
 
 
 class KeptRows:
@@ -44,31 +38,27 @@ class KeptRows:
         return KeptRows, ()
 
 
-class BlockSweeper:
-    """Offers the results that are sums over rows. `tables` are in the order of `Rows`.
+class StreamedSweeper:
+    """Offers the results that are sums over rows.
 
     Its setup's output weights, which have no axis of rows, multiply those among the `tables`.
     """
 
     def __init__(
-        self,
-        backend: Backend,
-        setup: SweepSetup,
-        loss_scale: float,
-        tables: tuple[Table, Table, Table | None, Table | None],
-        placement: Placement,
-        kept: Store,
+        self, setup: SweepSetup, tables: Tables, placement: Placement, kept: Store
     ) -> None:
-        self._backend, self._setup, self._tables, self._kept = backend, setup, tables, kept
+        self._backend, self._setup = placement.backend, setup
+        self._tables, self._kept = tables, kept
         self._layout = tables[0].rows.layout
         n_shares = len(self._layout.shares)
         n_bytes = sum(each.size * each.dtype.itemsize for each in tables if each is not None)
         self._job = partial(
             ShareSweep,
             setup.architecture,
-            setup.loss.name,
-            loss_scale,
-            placement._replace(multiply_adds=placement.multiply_adds / n_shares),
+            setup.loss,
+            placement.device,
+            placement.multiply_adds / n_shares,
+            placement.memory_limit,
             n_bytes // n_shares,
             setup.tape_bytes,
             setup.curvature,
@@ -97,9 +87,10 @@ class ShareSweep:
     """One sweep, as it is sent to a share. Its size does not depend on the rows."""
 
     architecture: Architecture
-    loss_name: str  # A formula that was sent would arrive without the source to compile.
-    loss_scale: float
-    placement: Placement
+    loss: Loss
+    device: str  # With the share's work, it decides the share's own backend.
+    multiply_adds: float
+    memory_limit: int | None
     n_bytes: int  # Of a share's rows, roughly.
     tape_bytes: int
     curvature: bool
@@ -109,7 +100,7 @@ class ShareSweep:
     networks: np.ndarray  # Those that are not skipped.
 
     def run(self, blocks: Iterator[Block], kept: KeptRows) -> Sums:
-        backend = select_backend(self.placement.device, multiply_adds=self.placement.multiply_adds)
+        backend = select_backend(self.device, multiply_adds=self.multiply_adds)
         with backend.activate():
             totals = self._sum(backend, self._on_device(backend, blocks, kept))
             sums = {name: move(total, CPU)[self.networks] for name, total in totals.items()}
@@ -121,7 +112,7 @@ class ShareSweep:
         if kept.blocks is not None:
             yield from kept.blocks
             return
-        room = available_bytes(backend, self.placement.memory_limit)
+        room = available_bytes(backend, self.memory_limit)
         keeping = backend.xp is not np and self.n_bytes <= KEPT_SHARE * room
         so_far: list[Arrays] = []
         for arrays in uploaded(backend, (each.arrays for each in blocks if len(each.arrays[0]))):
@@ -132,8 +123,7 @@ class ShareSweep:
         kept.blocks = so_far if keeping else None
 
     def _sum(self, backend: Backend, blocks: Iterator[Arrays]) -> dict[str, Array]:
-        xp, architecture = backend.xp, self.architecture
-        loss = find_loss(self.loss_name, architecture.output_activation, self.loss_scale)
+        xp, architecture, loss = backend.xp, self.architecture, self.loss
         n_networks = len(self.given["weights"])
         tape_bytes = min(self.tape_bytes, tape_budget(backend.free_bytes()))
         given = {name: _to_device(each, backend) for name, each in self.given.items()}

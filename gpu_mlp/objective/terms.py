@@ -11,7 +11,7 @@ import numpy as np
 
 from gpu_mlp.backends.protocol import Array, Rows, Sweep, Sweeper, SweepSetup
 from gpu_mlp.formulas.activations import ACTIVATIONS
-from gpu_mlp.formulas.losses import CROSS_ENTROPIES, find_loss
+from gpu_mlp.formulas.losses import SquaredError, gives_probabilities
 from gpu_mlp.objective.penalties import Stencil, WeightElimination
 from gpu_mlp.objective.problem import Problem
 
@@ -34,7 +34,7 @@ def terms_of(problem: Problem, tape_bytes: int) -> list[Term]:
     return [
         StencilTerm(problem, each, tape_bytes)
         if isinstance(each, Stencil)
-        else EliminationTerm(problem, each)
+        else EliminationTerm(problem, each)  # type: ignore[arg-type]
         for each in problem.penalties
     ]
 
@@ -106,7 +106,7 @@ class StencilTerm:
     def __init__(self, problem: Problem, stencil: Stencil, tape_bytes: int) -> None:
         self._backend, xp, n_networks = problem.backend, problem.backend.xp, problem.n_networks
         architecture = replace(problem.architecture, dtype=np.dtype(np.float64))
-        if stencil.logits and architecture.output_activation.name in CROSS_ENTROPIES:
+        if stencil.logits and gives_probabilities(architecture.output_activation):
             architecture = replace(architecture, output_activation=ACTIVATIONS["identity"])
         (n_sums, n_terms, n_inputs), n_outputs = stencil.points.shape, architecture.n_outputs
         self._factors = xp.asarray(problem.total_weights * stencil.strength / n_sums)
@@ -114,7 +114,7 @@ class StencilTerm:
         self._low, self._high = xp.asarray(stencil.bounds)
         self._always_active = self._low == self._high
         rows = Rows(xp.asarray(np.ascontiguousarray(stencil.points).reshape(-1, n_inputs)))
-        loss = find_loss("squared_error", architecture.output_activation)
+        loss = SquaredError()
         self._setup = SweepSetup(architecture, rows, loss, n_networks, tape_bytes, True)
         self._sweeper: Sweeper = self._backend.sweeper(self._setup)
 

@@ -12,7 +12,7 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.network.network import Network
-from gpu_mlp.objective.problem import EvidenceSettings
+from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.selection.recipe import (
     Fit,
     fit_holding_out,

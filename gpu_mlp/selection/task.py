@@ -14,7 +14,7 @@ from gpu_mlp.data.memory import available_bytes
 from gpu_mlp.data.streaming.table import Table
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.penalties import Penalty
-from gpu_mlp.objective.problem import EvidenceSettings
+from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.choice import gpu_work
@@ -39,7 +39,7 @@ class Task:
     evidence: EvidenceSettings | None = None
     alpha_penalty: Penalty | None = None
     output_weight: np.ndarray | None = None  # (M,)
-    loss: dict[str, Any] = field(default_factory=dict)  # Other keywords of `LossSettings`.
+    loss: dict[str, Any] = field(default_factory=dict)  # Other keywords of `LossKeywords`.
     run: dict[str, Any] = field(default_factory=dict)  # The rest of `train`'s.
 
     def with_loss(self, **keywords: Any) -> "Task":
@@ -77,7 +77,7 @@ class Task:
             yield replace(self, sample=Sample(*moved))
 
     def loss_keywords(self, row_weights: Array | None = None) -> dict[str, Any]:
-        """Those of `LossSettings`, for the sample's own row weights or for each network's."""
+        """Those of `LossKeywords`, for the sample's own row weights or for each network's."""
         weights = self.sample.weights if row_weights is None else row_weights
         strength = self.alpha / (2 * move(weights.sum(axis=-1), CPU))
         keywords = self.loss | {

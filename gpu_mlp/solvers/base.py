@@ -64,6 +64,7 @@ class Solver(Storable, BaseEstimator, ABC):
     monotone: ClassVar[bool] = True  # No step raises the loss.
     takes_weight_decay: ClassVar[bool] = True  # And the other penalties.
     takes_evidence: ClassVar[bool] = False
+    needs_products: ClassVar[bool] = False  # Of the curvature with a vector.
 
     @property
     def modes(self) -> tuple[str, ...]:
@@ -77,7 +78,7 @@ class Solver(Storable, BaseEstimator, ABC):
         mode = mode_of(batch_size, len(problem.rows.inputs))
         if mode not in self.modes:
             return f"{mode} training (batch_size={batch_size})"
-        if problem.weight_decays.any() and not self.takes_weight_decay:
+        if problem.alphas.any() and not self.takes_weight_decay:
             return "weight decay"
         if problem.penalties and not self.takes_weight_decay:
             return "penalties or hints"

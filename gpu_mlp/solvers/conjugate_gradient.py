@@ -78,6 +78,7 @@ class SCG(StepwiseSolver):
     """
 
     name = "scg"
+    needs_products = True
 
     def objection(self, problem: Problem, batch_size: int) -> str | None:
         return super().objection(problem, batch_size) or hessian_objection(problem)

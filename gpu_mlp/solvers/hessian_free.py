@@ -31,6 +31,7 @@ class HessianFree(LM):
     forcing: float = 0.01
     name = "hessian_free"
     side_by_side = False
+    needs_products = True
 
     def check(self) -> None:
         super().check()

@@ -54,7 +54,7 @@ class RecursiveSolver(EpochSolver):
             raise ValueError(f"forgetting must be above 0 and at most 1, not {self.forgetting!r}.")
 
     def objection(self, problem: Problem, batch_size: int) -> str | None:
-        if problem.loss.name != "squared_error":
+        if not problem.loss.is_squares:
             return f"loss={problem.loss.name!r}"
         if batch_size > MOST_BATCH:
             return f"batches of over {MOST_BATCH} rows"

@@ -101,8 +101,8 @@ class LM(Solver):
         step = self.new_step(objective)
         curvatures = step.largest_curvatures(weights).tolist()
         softmax = problem.architecture.output_activation.normalised
-        plain_squares = problem.loss.name == "squared_error" and not softmax
-        geodesic = self.geodesic and plain_squares and not problem.sums_only
+        plain_squares = problem.loss.is_squares and not softmax
+        geodesic = self.geodesic and plain_squares and problem.row_block.has_products
         backtracks = geodesic and self.schedule == "nielsen" and problem.evidence is None
         first_state = partial(self._first_state, LEAST_LENGTH if backtracks else 1)
         state = Records(backend, list(map(first_state, problem.total_weights, curvatures)))

@@ -42,7 +42,7 @@ class Newton(DenseCurvature, LineSearchSolver):
     pure: bool = False
     name = "newton"
     monotone = False
-    unit_steps = True
+    unit_steps = needs_products = True
 
     def objection(self, problem: Problem, batch_size: int) -> str | None:
         return super().objection(problem, batch_size) or hessian_objection(problem)

@@ -9,37 +9,22 @@ count once, so that the units of the row weights do not matter.
 """
 
 import sys
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from gpu_mlp.backends.protocol import Array, Rows
 from gpu_mlp.backends.records import Records
 from gpu_mlp.data.arrays import namespace
 from gpu_mlp.formulas.arithmetic import clip, product, total, unchanged
 from gpu_mlp.objective.objective import Objective, penalty
-from gpu_mlp.objective.problem import EvidenceSettings, Problem
+from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.steps.damped_step import DampedStep
 
-FIRST_RIDGE = {False: 0.01, True: 1.0}  # By whether the loss is cross-entropy.
 PERIOD = 3  # Trial steps. An estimate costs two factorisations, and moves little in one step.
 MOST_CHANGE = 10  # Of the ridge, in one estimate.
 # Of one output's noise variance to another's. A steeper ratio leaves LM with tiny steps.
 LEAST_NOISE_RATIO = 1e-4
 TINY = 1e-100
 LARGEST = sys.float_info.max
-
-
-def with_evidence(problem: Problem, settings: EvidenceSettings) -> Problem:
-    """The problem, with a decay to start from. From a large one, the weights collapse to zero."""
-    first = FIRST_RIDGE[problem.loss.name == "cross_entropy"] / (2 * len(problem.rows.inputs))
-    decays = np.where(problem.weight_decays > 0, problem.weight_decays, first)
-    return replace(
-        problem,
-        weight_decays=np.minimum(decays, settings.most_weight_decay),
-        decay_biases=True,
-        evidence=settings,
-    )
 
 
 @dataclass
@@ -112,7 +97,7 @@ class Evidence:
         self._objective, self._step, self._progress = objective, step, progress
         problem, xp, self._backend = objective.problem, objective.backend.xp, objective.backend
         architecture, by_network = problem.architecture, xp.ones((problem.n_networks, 1))
-        self._has_noise = problem.loss.name != "cross_entropy"
+        self._has_noise = problem.loss.has_noise
         n_exempt = architecture.shortcut * architecture.n_inputs * architecture.n_outputs
         shared = settings.factor, n_exempt, self._has_noise
         self._estimates = estimates = Records(
@@ -125,7 +110,7 @@ class Evidence:
 
         given = problem.rows.output_weights
         self._given = xp.ones((1, 1, architecture.n_outputs)) if given is None else given.copy()
-        n_used, counts, self._total_given = problem.sum_over_rows(_tally) * by_network
+        n_used, counts, self._total_given = problem.row_block.sum_over_rows(_tally) * by_network
         estimates["n_targets"][...] = counts.sum(axis=1)
         # Weights over 1 are counts of labels, each of which is evidence.
         estimates["label_weight"][...] = xp.minimum(estimates["total_weight"] / n_used[:, 0], 1)

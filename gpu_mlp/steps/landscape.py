@@ -66,6 +66,6 @@ class Landscape:
 
 def hessian_objection(problem: Problem) -> str | None:
     """What the kernels have no exact Hessian for, if this problem is such."""
-    if problem.architecture.output_activation.normalised and problem.loss.name != "cross_entropy":
+    if problem.architecture.output_activation.normalised and problem.loss.link != "logit":
         return f"softmax outputs under loss={problem.loss.name!r}"
     return None

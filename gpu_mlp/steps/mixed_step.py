@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_mlp.backends.protocol import Array, Rows, Sweep
+from gpu_mlp.backends.protocol import Array, Sweep
 from gpu_mlp.formulas.arithmetic import difference
 from gpu_mlp.objective.objective import Objective
 from gpu_mlp.objective.problem import Problem
@@ -14,9 +14,8 @@ ROUNDING = 1e-6  # Of a float32 matrix, relative to its largest entry, with a ma
 
 
 def can_mix(problem: Problem) -> bool:
-    """Only plain rows in memory can be copied in float32, and evidence may reweight the outputs."""
-    plain = type(problem) is Problem and not problem.balances_outputs
-    return plain and problem.architecture.dtype == np.float64 and not is_dual(problem)
+    """Whether there is a float64 matrix by weights to build."""
+    return problem.architecture.dtype == np.float64 and not is_dual(problem)
 
 
 def is_rough(moved: float, damping: float, rounding: float) -> float:
@@ -29,12 +28,10 @@ class MixedStep(PrimalStep):
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
         problem, xp, narrow = objective.problem, objective.backend.xp, np.dtype(np.float32)
-        rows = Rows(
-            *(each if each is None else each.astype(narrow) for each in vars(problem.rows).values())
-        )
+        block = problem.row_block.astype(narrow)
         architecture = replace(problem.architecture, dtype=narrow)
-        setup = replace(objective.setup, architecture=architecture, rows=rows, curvature=True)
-        self._rough_sweeper = self._backend.sweeper(setup)
+        setup = replace(objective.setup, architecture=architecture, rows=block.rows, curvature=True)
+        self._rough_sweeper, self._rough_rows = block.sweeper(setup), block.rows
         self._rough, self._exact, self._rounding = (
             xp.zeros((problem.n_networks, 1)) for _ in range(3)
         )
@@ -49,6 +46,9 @@ class MixedStep(PrimalStep):
         backend, (rough, exact) = self._backend, self._masks
         backend.map(is_rough, moved, damping, self._rounding, out=self._rough, where=None)
         backend.map(difference, moved, self._rough, out=self._exact, where=None)
+        if (problem := self._objective.problem).balances_outputs:  # Evidence revises these.
+            by_output: Array = self._rough_rows.output_weights
+            by_output[...] = problem.rows.output_weights
         self._rough_sweeper.run(Sweep(weights, rough, gradient=self.gradient, matrix=self._matrix))
         self._sweeper.run(Sweep(weights, rough, gradient=self.gradient))
         super()._linearise(weights, damping, exact)

@@ -2,7 +2,7 @@
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_choice
-from gpu_mlp.formulas.losses import CROSS_ENTROPIES
+from gpu_mlp.formulas.losses import gives_probabilities
 from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers import LBFGS, LM, SOLVERS, Adam, HessianFree, Solver
 
@@ -23,7 +23,7 @@ def find_solver(
     n_rows: int,
     batch_size: int | str,
     *,
-    in_blocks: bool = False,
+    streamed: bool = False,
 ) -> Solver:
     """Look a name up; pass a `Solver` through. "auto" chooses alike on every device."""
     if isinstance(solver, Solver):
@@ -39,17 +39,17 @@ def find_solver(
     if in_batches:
         return Adam()
     # Cross-entropy with decay is well conditioned, so conjugate gradients lose nothing on it.
-    if architecture.output_activation.name in CROSS_ENTROPIES:
+    if gives_probabilities(architecture.output_activation):
         exact, iterative = (
             kind().iteration_cost(architecture, n_rows) for kind in (LM, HessianFree)
         )
         if exact > max(iterative, QUICK_ITERATION) and iterative <= AFFORDABLE_ITERATION:
             return HessianFree()
-    return LM() if affordable else LBFGS() if in_blocks else Adam()
+    return LM() if affordable else LBFGS() if streamed else Adam()
 
 
 def is_full_batch(solver: str | Solver, n_rows: int, batch_size: int | str) -> bool:
-    """Whether it needs only sums over all the rows, so that they may come in blocks."""
+    """Whether it needs only sums over all the rows, so that they may be streamed."""
     if not isinstance(solver, Solver):
         check_choice("solver", solver, ("auto", *SOLVERS))
         solver = LM() if solver == "auto" else SOLVERS[solver]()
@@ -69,11 +69,13 @@ def gpu_work(
 
 def resolve_batch_size(solver: Solver, problem: Problem, batch_size: int | str) -> int:
     """The rows in a batch. If the solver cannot take the job, the error names those that can."""
-    n_rows = len(problem.rows.inputs)
+    block, n_rows = problem.row_block, len(problem.rows.inputs)
 
     def objection_of(candidate: Solver) -> str | None:
-        if problem.in_blocks and not is_full_batch(candidate, n_rows, batch_size):
-            return "streamed or Dask data, as it works on batches of rows"
+        if not block.has_batches and not is_full_batch(candidate, n_rows, batch_size):
+            return f"{block.kind}, as it works on batches of rows"
+        if not block.has_products and candidate.needs_products:
+            return f"{block.kind}, which has no products of its curvature with a vector"
         return candidate.objection(problem, rows_per_batch(candidate, n_rows, batch_size))
 
     if (objection := objection_of(solver)) is not None:

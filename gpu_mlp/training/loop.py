@@ -1,7 +1,6 @@
 """The training loop for a group of networks that fit the memory together."""
 
 import time
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,52 +10,46 @@ from tqdm.auto import tqdm
 from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.solvers.base import Progress, Solver
+from gpu_mlp.solvers.base import Progress
 from gpu_mlp.steps.batching import Batching
 from gpu_mlp.steps.evidence import Balance
-from gpu_mlp.training.checkpoints import Checkpoints, Snapshot
+from gpu_mlp.training.checkpoints import Snapshot
 from gpu_mlp.training.history import Iteration, TrainingResult, collect_results
 from gpu_mlp.training.resuming import SolverState, restore_memory, save_memories, settings_of
-from gpu_mlp.training.settings import TrainingSettings
+from gpu_mlp.training.spec import RunSpec
 from gpu_mlp.training.stopping import CALLBACK, DIVERGED, MAX_ITER, MAX_TIME, Rules, apply_rules
 
 # A checkpoint is of use only to a run in which these are the same.
 PATH_SETTINGS = (
-    "max_iter", "batch_size", "shuffle", "evidence", "tol", "absolute_tol", "gradient_tol",
+    "max_iter", "batch_size", "shuffle", "tol", "absolute_tol", "gradient_tol",
     "loss_goal", "n_iter_no_change",
 )  # fmt: skip
 GRADIENT_TOL = {np.dtype(np.float64): 1e-8, np.dtype(np.float32): 1e-5}
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What all groups share. `started` is when training began, by `time.perf_counter`."""
-
-    solver: Solver
-    batching: Batching
-    settings: TrainingSettings
-    started: float
-    checkpoints: Checkpoints | None
-
-
 class TrainingLoop:
     """Ticks until every network has stopped. The host reads one small report per tick.
 
-    `first_network` is the position of this group's first network among all.
+    `first_network` is the position of this group's first network among all. Times count from
+    `started`.
     """
 
     def __init__(
         self,
-        plan: Plan,
+        spec: RunSpec,
+        batching: Batching,
         objective: Objective,
         validation: Objective | None,
         weights: np.ndarray,
         states: list[SolverState | None],
+        *,
         first_network: int,
+        started: float,
     ) -> None:
-        self._plan, self._validation, self._first_network = plan, validation, first_network
+        self._spec, self._validation = spec, validation
+        self._first_network, self._started = first_network, started
         self._backend = backend = objective.backend
-        solver, problem = plan.solver, objective.problem
+        solver, problem = spec.solver, objective.problem
         self._balance = Balance(validation) if validation and problem.balances_outputs else None
         self._masks = (
             [None] * len(weights) if problem.masks is None else backend.download(problem.masks)
@@ -80,42 +73,45 @@ class TrainingLoop:
         self._progress = Records(
             backend, [Progress(weight_decay=decay) for decay in problem.weight_decays]
         )
-        self._run = solver.start(objective, self._weights, self._progress, plan.batching)
+        self._run = solver.start(objective, self._weights, self._progress, batching)
         for k, state in resumed.items():
             restore_memory(self._run, k, state.memory, backend)
         self._run.begin()
+        self._replayable = self._run.replayable and all(
+            each.replayable for each in (objective, validation) if each is not None
+        )
         self._reports, self._times = [self._progress.download()], [0.0]
-        n_batches = -(-len(problem.rows.inputs) // plan.batching.batch_size)
-        self._max_iter = _or_default(plan.settings.max_iter, solver.default_max_iter(n_batches))
+        n_batches = -(-len(problem.rows.inputs) // batching.batch_size)
+        self._max_iter = _or_default(spec.max_iter, solver.default_max_iter(n_batches))
         self._rules = Records(backend, self._first_rules(problem.architecture.dtype, n_batches))
         if snapshot is not None:
             self._restore(snapshot)
 
     def run(self) -> list[TrainingResult]:
-        plan = self._plan
-        replay = self._backend.replayable if self._run.replayable else lambda work: work
+        spec = self._spec
+        replay = self._backend.replayable if self._replayable else lambda work: work
         ticks = replay(self._tick), replay(self._tick)
-        bar = tqdm(total=self._max_iter, desc=plan.solver.name) if plan.settings.verbose else None
+        bar = tqdm(total=self._max_iter, desc=spec.solver.name) if spec.verbose else None
         try:
             while np.count_nonzero(self._reports[-1]["running"]):
                 ticks[self._run.choose_tick()]()
                 report = self._progress.download()
                 self._reports.append(report)
-                self._times.append(time.perf_counter() - plan.started)
+                self._times.append(time.perf_counter() - self._started)
                 if bar is not None:
                     bar.set_postfix(loss=report["loss"].min(), refresh=False)
                     bar.update(int(report["n_iter"].max()) - bar.n)
                 self._apply_host_rules()
-                if plan.checkpoints is not None:
-                    plan.checkpoints.note(self._snapshot, finished=False)
+                if spec.checkpoints is not None:
+                    spec.checkpoints.note(self._snapshot, finished=False)
         finally:
             if bar is not None:
                 bar.close()
-        if plan.checkpoints is not None:
-            plan.checkpoints.note(self._snapshot, finished=True)
+        if spec.checkpoints is not None:
+            spec.checkpoints.note(self._snapshot, finished=True)
         validated, device = self._validation is not None, self._backend.name
         return collect_results(
-            self._reports, self._times, self._states(), validated, plan.solver.name, device
+            self._reports, self._times, self._states(), validated, spec.solver.name, device
         )
 
     def final_weights(self) -> np.ndarray:
@@ -129,12 +125,13 @@ class TrainingLoop:
 
     def _earlier_attempt(self, objective: Objective, weights: np.ndarray) -> Snapshot | None:
         """This run's checkpoint. The loss at the starting weights stands for the data."""
-        if (checkpoints := self._plan.checkpoints) is None:
+        if (checkpoints := self._spec.checkpoints) is None:
             return None
-        snapshot, settings, backend = checkpoints.earlier_run(), self._plan.settings, self._backend
+        snapshot, settings, backend = checkpoints.earlier_run(), self._spec, self._backend
         job = [
             self._method, weights.shape, len(objective.problem.rows.inputs),
-            self._validation is None, *(getattr(settings, name) for name in PATH_SETTINGS),
+            self._validation is None, objective.problem.evidence,
+            *(getattr(settings, name) for name in PATH_SETTINGS),
         ]  # fmt: skip
         if snapshot is not None and snapshot["job"] != repr(job):
             raise checkpoints.mismatch()
@@ -182,13 +179,13 @@ class TrainingLoop:
 
     def _apply_host_rules(self) -> None:
         """Stop networks for the reasons that the device cannot know."""
-        callback, max_time = self._plan.settings.callback, self._plan.settings.max_time
+        callback, deadline = self._spec.callback, self._spec.deadline
         if callback is not None:
             stepped = self._reports[-1]["n_iter"] > self._reports[-2]["n_iter"]
             for network in np.flatnonzero(stepped).tolist():
                 if callback(self._iteration(network)):
                     self._stop(network, CALLBACK)
-        if max_time is not None and self._times[-1] >= max_time:
+        if deadline is not None and self._started + self._times[-1] >= deadline:
             for network in range(len(self._weights)):
                 self._stop(network, MAX_TIME)
 
@@ -199,7 +196,7 @@ class TrainingLoop:
                 self._progress[name][network] = report[name][network] = value
 
     def _first_rules(self, dtype: np.dtype, n_batches: int) -> list[Rules]:
-        settings, losses = self._plan.settings, self._reports[0]["loss"]
+        settings, losses = self._spec, self._reports[0]["loss"]
         held_out = np.zeros(len(losses))
         if self._validation is not None:
             held_out = self._validation.problem.total_weights
@@ -211,7 +208,7 @@ class TrainingLoop:
             gradient_tol=_or_default(settings.gradient_tol, GRADIENT_TOL[dtype]),
             loss_goal=settings.loss_goal,
             n_iter_no_change=_or_default(
-                settings.n_iter_no_change, self._plan.solver.default_patience(n_batches)
+                settings.n_iter_no_change, self._spec.solver.default_patience(n_batches)
             ),
         )
         return [

@@ -1,41 +1,32 @@
-"""`train` and `train_together`."""
+"""`train` and `train_together`, which turn keywords into the engine's types."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.data.memory import available_bytes, require_memory, tape_budget
+from gpu_mlp.checks import check_choice, check_count
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.placement import read_inputs
 from gpu_mlp.data.streaming.table import Table
 from gpu_mlp.network.network import Network
-from gpu_mlp.network.surgery import remove_idle_units
-from gpu_mlp.objective.objective import Objective
-from gpu_mlp.objective.problem import EvidenceSettings, LossSettings, Problem
-from gpu_mlp.objective.streamed import (
-    backend_for,
-    pose_anywhere,
-    read_inputs,
-    streamed_if_large,
-)
-from gpu_mlp.objective.streamed_sweeper import Placement
+from gpu_mlp.objective.keywords import LossKeywords, read_objective
+from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.solvers import Solver
-from gpu_mlp.steps.batching import Batching
-from gpu_mlp.steps.evidence import with_evidence
+from gpu_mlp.storage import Source
 from gpu_mlp.training.checkpoints import checkpointing
-from gpu_mlp.training.choice import find_solver, gpu_work, is_full_batch, resolve_batch_size
-from gpu_mlp.training.history import TrainingResult
-from gpu_mlp.training.loop import Plan, TrainingLoop
-from gpu_mlp.training.resuming import states_for
-from gpu_mlp.training.settings import TrainingSettings
-
-LARGEST_GROUP = 4096  # Networks. It fills any GPU, and is within the limits of a CUDA grid.
+from gpu_mlp.training.choice import find_solver
+from gpu_mlp.training.history import Iteration, TrainingResult
+from gpu_mlp.training.optimise import choose_device, optimise
+from gpu_mlp.training.resuming import SolverState
+from gpu_mlp.training.spec import RunSpec, Seed, deadline_after
 
 
 def train(
-    network: Network, X: Any, Y: Any, solver: str | Solver = "lm", **settings: Any
+    network: Network, X: ArrayLike, Y: ArrayLike, solver: str | Solver = "lm", **settings: Any
 ) -> TrainingResult:
     """Train a network in place. If it is interrupted, the network keeps its best weights so far.
 
@@ -47,139 +38,129 @@ def train(
     Y : array of shape (n_rows, n_outputs)
     solver : str or Solver, default="lm"
         A name in `gpu_mlp.solvers.SOLVERS`, "auto", or an object with that method's own settings.
-    **settings
-        The loss (`gpu_mlp.objective.problem.LossSettings`): ``loss``, ``sample_weight``,
-        ``output_weight``, ``weight_decay``, ``penalties`` and ``mask``. The run
-        (`gpu_mlp.training.settings.TrainingSettings`): ``max_iter``, ``batch_size``, ``tol``,
-        ``evidence``, ``max_time``, ``X_val``, ``Y_val``, ``callback``, ``resume`` and more.
+    loss, loss_scale, sample_weight, output_weight, weight_decay, decay_biases, penalties, mask
+        These define E. See `gpu_mlp.objective.keywords.LossKeywords`.
+    max_iter : int or "auto", default="auto"
+        Accepted steps, or epochs. "auto" is the solver's own limit: 200 for LM.
+    evidence : bool or EvidenceSettings, default=False
+        Bayesian regularisation, for "lm" and "hessian_free": estimate the weight decay, and each
+        output's noise, as training goes. The biases decay too. `weight_decay` is where it starts.
+    batch_size : int or "auto", default="auto"
+        Rows per update: 1 is online, and the number of rows or more is full batch.
+    shuffle : bool or str, default=True
+        The order of each epoch: a new random one, or if False the given one. "unlike" spreads each
+        class, or band of the target, evenly through it. "emphasis" draws rows with high loss more
+        often, and "unbiased_emphasis" also weights them down to match.
+    random_state : int, optional
+        Seeds the order.
+    resume : SolverState, or a list with one for each network, optional
+        An earlier result's ``state``. The run carries on as if it had never stopped. If it ended of
+        itself, or the weights, mask or solver have changed since, the solver starts afresh instead.
+    tol, absolute_tol : float, default=1e-6 and 0
+        Stop when 5 steps running each change E by at most ``tol * E + absolute_tol``.
+    gradient_tol : float or "auto", default="auto"
+        Stop when the gradient is no longer than this. "auto" is 1e-8, or 1e-5 in float32.
+    loss_goal : float, default=0
+        Stop when E is at most this.
+    max_time : float, optional
+        Seconds, checked after each trial step.
+    X_val, Y_val, sample_weight_val, output_weight_val : arrays, optional
+        Rows that only decide when to stop. The weights with their least loss are restored.
+    n_iter_no_change : int or "auto", default="auto"
+        Steps to wait for a new least validation loss. "auto" is the solver's own: 6 for LM.
+    checkpoint : path, optional
+        A file for the run's progress, written every `checkpoint_interval` seconds (default 60).
+        After a crash, the same call carries on from it. It is removed when the run ends.
+    callback : callable, optional
+        Called with an `Iteration` after each accepted step. A true result stops that network.
+    verbose : bool, default=False
+        Show a progress bar.
+    memory_limit : int, optional
+        Bytes of working memory, beyond the data. By default, what the device has free.
     """
     return train_together([network], X, Y, solver, **settings)[0]
 
 
 def train_together(
-    networks: Sequence[Network], X: Any, Y: Any, solver: str | Solver = "lm", **settings: Any
+    networks: Sequence[Network],
+    X: ArrayLike,
+    Y: ArrayLike,
+    solver: str | Solver = "lm",
+    *,
+    max_iter: int | str = "auto",
+    evidence: bool | EvidenceSettings = False,
+    batch_size: int | str = "auto",
+    shuffle: bool | str = True,
+    random_state: Seed = None,
+    resume: SolverState | Sequence[SolverState | None] | None = None,
+    tol: float = 1e-6,
+    absolute_tol: float = 0.0,
+    gradient_tol: float | str = "auto",
+    loss_goal: float = 0.0,
+    max_time: float | None = None,
+    X_val: ArrayLike | None = None,
+    Y_val: ArrayLike | None = None,
+    sample_weight_val: ArrayLike | None = None,
+    output_weight_val: ArrayLike | None = None,
+    n_iter_no_change: int | str = "auto",
+    checkpoint: Source | None = None,
+    checkpoint_interval: float = 60.0,
+    callback: Callable[[Iteration], object] | None = None,
+    verbose: bool = False,
+    memory_limit: int | None = None,
+    **loss_keywords: Unpack[LossKeywords],
 ) -> list[TrainingResult]:
     """Train networks of one architecture side by side, each as `train` would, but far faster.
 
     ``sample_weight``, ``sample_weight_val``, ``weight_decay`` and ``mask`` may have a leading axis,
     with an entry for each network. That makes restarts, folds and searches one call.
     """
-    started, options = time.perf_counter(), TrainingSettings(**settings)
+    started = time.perf_counter()
     if len({(network.architecture, network.device) for network in networks}) != 1:
         raise ValueError(
             "Pass at least one network, all with the same layers, activations, dtype and device. "
             "Train others in a call of their own."
         )
-    architecture = networks[0].architecture
-    inputs = read_inputs("X", X, architecture, options.memory_limit)
-    choose = partial(find_solver, solver, architecture, len(inputs), options.batch_size)
-    method = choose(in_blocks=isinstance(inputs, Table))
-    method.check()
-    problem, validation = _pose(networks, inputs, Y, method, options)
-    method = choose(in_blocks=problem.in_blocks)  # The device may have had no room for the rows.
-    return train_posed(networks, problem, validation, method, options, started)
-
-
-def train_posed(
-    networks: Sequence[Network],
-    problem: Problem,
-    validation: Problem | None,
-    solver: Solver,
-    options: TrainingSettings,
-    started: float,
-) -> list[TrainingResult]:
-    """Train on problems that are already on a device. `started` is by `time.perf_counter`."""
-    states = states_for(options.resume, len(networks))
-    batch_size = resolve_batch_size(solver, problem, options.batch_size)
-    seed = int(np.random.default_rng(options.random_state).integers(2**63))
-    batching, results = Batching(batch_size, options.shuffle, seed), []
-
-    with (
-        problem.backend.activate(),
-        checkpointing(options.checkpoint, options.checkpoint_interval) as checkpoints,
-    ):
-        plan = Plan(solver, batching, options, started, checkpoints)
-        group_size, tape_bytes = _share_memory(problem, plan)
-        for first in range(0, len(networks), group_size):
-            group = slice(first, first + group_size)
-            loop = TrainingLoop(
-                plan,
-                Objective(problem.group(group), tape_bytes),
-                None if validation is None else Objective(validation.group(group), tape_bytes),
-                np.stack([network.weights for network in networks[group]]),
-                states[group],
-                first,
-            )
-            try:
-                results += loop.run()
-            finally:
-                for network, weights in zip(networks[group], loop.final_weights(), strict=True):
-                    network.weights = weights
-            del loop  # The next group needs its memory.
-    if len(networks) == 1 and problem.masks is None:  # A committee and a mask need the shape kept.
-        _remove_spare_units(networks[0], solver, results[0])
-    return results
-
-
-def _remove_spare_units(network: Network, solver: Solver, result: TrainingResult) -> None:
-    spare, last_weights = solver.spare_units(result.state.memory), result.state.weights
-    # They are spare in the last weights, which early stopping may not have kept.
-    if spare and np.array_equal(last_weights.astype(network.weights.dtype), network.weights):
-        remove_idle_units(network, spare)
-
-
-def _pose(
-    networks: Sequence[Network], inputs: Any, Y: Any, solver: Solver, options: TrainingSettings
-) -> tuple[Problem, Problem | None]:
-    """The training problem and the validation problem, on the device that suits them."""
+    _check_validation(X_val, Y_val, sample_weight_val, output_weight_val)
+    if not isinstance(evidence, EvidenceSettings):
+        check_choice("evidence", evidence, (True, False))
+    if batch_size != "auto":
+        check_count("batch_size", batch_size)
     architecture, n_networks = networks[0].architecture, len(networks)
-    work = gpu_work(solver, architecture, n_networks, len(inputs), options.batch_size)
-    backend = select_backend(networks[0].device, data=inputs, multiply_adds=work)
-    limit, held_inputs = options.memory_limit, None
-    with backend.activate():
-        full_batch = is_full_batch(solver, len(inputs), options.batch_size)
-        inputs = streamed_if_large(inputs, backend, limit, full_batch=full_batch)
-        if options.X_val is not None:
-            held_inputs = read_inputs("X_val", options.X_val, architecture, limit)
-            held_inputs = streamed_if_large(held_inputs, backend, limit)
-        pose = partial(
-            pose_anywhere, backend_for(backend, inputs, held_inputs), architecture,
-            placement=Placement(networks[0].device, work, limit), n_networks=n_networks,
+    inputs = read_inputs("X", X, architecture.n_inputs, memory_limit)
+    choose_solver = partial(find_solver, solver, architecture, len(inputs), batch_size)
+    run = RunSpec(
+        choose_solver(streamed=isinstance(inputs, Table)), max_iter=max_iter, tol=tol,
+        absolute_tol=absolute_tol, gradient_tol=gradient_tol, loss_goal=loss_goal,
+        n_iter_no_change=n_iter_no_change, batch_size=batch_size, shuffle=shuffle,
+        seed=random_state, deadline=deadline_after(started, max_time), started=started,
+        callback=callback, verbose=verbose, memory_limit=memory_limit,
+    )  # fmt: skip
+    placement, held = choose_device(networks, inputs, run), None
+    data, objective = read_objective(
+        architecture, inputs, Y, placement, loss_keywords,
+        n_networks=n_networks, shares_output_weights=output_weight_val is None,
+    )  # fmt: skip
+    if evidence:
+        settings = evidence if isinstance(evidence, EvidenceSettings) else EvidenceSettings()
+        objective = replace(objective, evidence=settings)
+    if X_val is not None and Y_val is not None:
+        held = Data.read(
+            architecture, read_inputs("X_val", X_val, architecture.n_inputs, memory_limit), Y_val,
+            replace(placement, full_batch=True), sample_weight_val, output_weight_val,
+            n_networks=n_networks, suffix="_val",
         )  # fmt: skip
-        problem = pose(inputs, Y, options)
-        if options.evidence:
-            given = options.evidence
-            problem = with_evidence(
-                problem, given if isinstance(given, EvidenceSettings) else EvidenceSettings()
-            )
-        if held_inputs is None:
-            return problem, None
-        output_weight = options.output_weight_val
-        if output_weight is None and np.ndim(options.output_weight) == 1:
-            output_weight = options.output_weight
-        held_out = LossSettings(
-            loss=options.loss,
-            loss_scale=options.loss_scale,
-            sample_weight=options.sample_weight_val,
-            output_weight=output_weight,
-        )
-        return problem, pose(held_inputs, options.Y_val, held_out, suffix="_val")
+        with held.backend.activate():
+            objective.loss.check_targets("Y_val", held.targets, architecture.output_activation)
+    with checkpointing(checkpoint, checkpoint_interval) as checkpoints:
+        # The device may have had no room for the rows, which limits the solvers.
+        run = replace(run, solver=choose_solver(streamed=data.is_streamed), checkpoints=checkpoints)
+        return optimise(networks, data, objective, run, held=held, resume=resume)
 
 
-def _share_memory(problem: Problem, plan: Plan) -> tuple[int, int]:
-    """How many networks train at a time, and the bytes for each sweeper's tapes."""
-    solver, memory_limit = plan.solver, plan.settings.memory_limit
-    available, each = available_bytes(problem.backend, memory_limit), solver.bytes_needed(problem)
-    require_memory(
-        each,
-        available,
-        problem.backend,
-        f"The {solver.name!r} solver, for {problem.architecture.n_weights:,} weights and "
-        f"{len(problem.rows.inputs):,} rows,",
-        "Use narrower layers, or solver='adam' or 'lbfgs', whose memory is linear in the weights; "
-        "or raise memory_limit if it is set.",
-    )
-    group_size = min(max(available // (2 * each), 1), problem.n_networks, LARGEST_GROUP)
-    if not solver.side_by_side or plan.batching.follows_weights:
-        group_size = 1
-    return group_size, tape_budget(available - group_size * each)
+def _check_validation(X: object, Y: object, by_row: object, by_output: object) -> None:
+    if (X is None) != (Y is None):
+        raise ValueError("Validation needs both inputs and targets, but only one was given.")
+    for name, weights in (("sample_weight_val", by_row), ("output_weight_val", by_output)):
+        if X is None and weights is not None:
+            raise ValueError(f"{name} weights the validation rows. Pass X_val and Y_val too.")

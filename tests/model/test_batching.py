@@ -4,13 +4,13 @@ from scipy import stats
 
 from gpu_mlp import Network, solvers, train
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.objective.problem import LossSettings, pose_problem
 from gpu_mlp.steps.batching import epoch_order, permutation
+from tests.posing import pose
 from tests.reference import assert_close, make_data
 
 
 def orders(backend, network, X, Y, shuffle, n_epochs):
-    objective = Objective(pose_problem(backend, network.architecture, X, Y, LossSettings()), 2**20)
+    objective = Objective(pose(backend, network, X, Y), 2**20)
     weights, rng = backend.xp.asarray(network.weights[None]), np.random.default_rng(0)
     for _ in range(n_epochs):
         yield [

@@ -1,6 +1,5 @@
 """The closed loop against a step-by-step NumPy simulation, and finite differences of it."""
 
-import time
 import tracemalloc
 from unittest.mock import Mock
 
@@ -15,13 +14,12 @@ from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.backends.protocol import Sweep
 from gpu_mlp.network.free_run import run_freely, total_derivatives
-from gpu_mlp.objective.closed_loop import ClosedLoopProblem
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.objective.problem import LossSettings, pose_problem
 from gpu_mlp.solvers import LM
-from gpu_mlp.training.settings import TrainingSettings
-from gpu_mlp.training.train import train_posed
+from gpu_mlp.training.optimise import optimise
+from gpu_mlp.training.spec import RunSpec
 from tests import reference
+from tests.posing import pose, read
 from tests.reference import assert_close
 
 pytestmark = pytest.mark.kernels
@@ -51,10 +49,7 @@ def jacobian_of(network, weights, X, feedback):
 
 
 def closed_problem(backend, network, X, Y, feedback, n_networks=1, **keywords):
-    problem = pose_problem(
-        backend, network.architecture, X, Y, LossSettings(**keywords), n_networks=n_networks
-    )
-    return ClosedLoopProblem.closing(problem, feedback)
+    return pose(backend, network, X, Y, n_networks, feedback=feedback, **keywords)
 
 
 def sums(problem, weights, tape_bytes=ROOMY, where=None):
@@ -222,10 +217,9 @@ def test_lm_recovers_a_recurrent_network_from_its_free_run(backend, rng):
     pupils = [Network([3, 2, 1], shortcut=True) for _ in range(2)]
     for pupil in pupils:
         pupil.weights = teacher.weights + 0.02 * rng.normal(size=teacher.n_weights)
-    problem = closed_problem(backend, teacher, X, Y, feedback, 2)
+    data, spec = read(backend, teacher, X, Y, 2, feedback)
 
-    options = TrainingSettings(max_iter=8)
-    results = train_posed(pupils, problem, None, LM(damping=1e-3), options, time.perf_counter())
+    results = optimise(pupils, data, spec, RunSpec(LM(damping=1e-3), max_iter=8))
 
     for pupil, result in zip(pupils, results, strict=True):
         errors = simulate(pupil, pupil.weights, X, feedback)[0] - Y

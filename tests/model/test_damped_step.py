@@ -5,16 +5,16 @@ import pytest
 
 from gpu_mlp import Network
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.objective.problem import LossSettings, pose_problem
 from gpu_mlp.steps.damped_step import DualStep, PrimalStep, damped_step
 from tests import reference
+from tests.posing import pose
 from tests.reference import assert_close, make_data
 
 DAMPING = 0.05
 
 
 def take_steps(form, backend, network, X, Y, tape_bytes=2**24, **options):
-    problem = pose_problem(backend, network.architecture, X, Y, LossSettings(**options))
+    problem = pose(backend, network, X, Y, **options)
     objective = Objective(problem, tape_bytes)
     step, velocity, acceleration = form(objective), objective.new_vectors(), objective.new_vectors()
     weights, on = backend.xp.asarray(network.weights[None].astype(float)), backend.xp.ones(1)
@@ -67,8 +67,7 @@ def test_step_solves_the_damped_equations(
 def test_a_retry_from_the_same_weights_takes_the_new_damping(backend, rng, form, weight_decay):
     network = Network([3, 4, 2], random_state=0)
     X, Y = make_data(network, 11, rng)
-    settings = LossSettings(weight_decay=weight_decay)
-    objective = Objective(pose_problem(backend, network.architecture, X, Y, settings), 2**24)
+    objective = Objective(pose(backend, network, X, Y, weight_decay=weight_decay), 2**24)
     step, velocity = form(objective), objective.new_vectors()
     weights, on = backend.xp.asarray(network.weights[None]), backend.xp.ones(1)
 
@@ -119,5 +118,5 @@ def test_acceleration_matches_second_differences(
 def test_the_smaller_form_is_chosen_where_it_applies(backend, rng, n_rows, mask, form):
     network = Network([2, 5, 1])
     X, Y = make_data(network, n_rows, rng)
-    problem = pose_problem(backend, network.architecture, X, Y, LossSettings(mask=mask))
+    problem = pose(backend, network, X, Y, mask=mask)
     assert type(damped_step(Objective(problem, 2**20))) is form

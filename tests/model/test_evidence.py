@@ -4,19 +4,18 @@ from sklearn.linear_model import BayesianRidge
 
 from gpu_mlp import Network, train, train_together
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.objective.problem import LossSettings, pose_problem
 from gpu_mlp.solvers import LM
 from gpu_mlp.steps.damped_step import DualStep, PrimalStep
 from gpu_mlp.steps.evidence import PERIOD
 from gpu_mlp.steps.iterative_step import IterativeStep
 from tests import reference
+from tests.posing import pose
 from tests.reference import assert_close, make_data
 
 
 def estimate(new_step, backend, network, X, Y):
     """The effective number of weights, and its closed form."""
-    settings = LossSettings(weight_decay=0.01, decay_biases=True)
-    objective = Objective(pose_problem(backend, network.architecture, X, Y, settings), 2**24)
+    objective = Objective(pose(backend, network, X, Y, weight_decay=0.01, decay_biases=True), 2**24)
     step, on = new_step(objective), backend.xp.ones(1)
     weights = backend.xp.asarray(network.weights[None])
     step.solve(weights, on, on, on, objective.new_vectors())

@@ -24,7 +24,7 @@ from gpu_mlp.data.streaming.opening import alongside, open_table
 from gpu_mlp.data.streaming.table import evenly_spaced
 from gpu_mlp.selection import splitting
 from gpu_mlp.selection.splitting import Sample, canonical_sample, held_rows
-from gpu_mlp.solvers import SOLVERS
+from gpu_mlp.solvers import LM, SOLVERS
 from tests.reference import assert_close
 
 IN_BATCHES = {"lrls", "igls"}
@@ -128,7 +128,7 @@ def test_host_data_over_the_limit_passes_through_the_gpu_in_blocks(machine, rng,
     monkeypatch.setattr(machine, "allocate", watched)
     machine.counts.clear()
 
-    train(streamed, X, X[:, 0], max_iter=1, memory_limit=limit)
+    train(streamed, X, X[:, 0], LM(precision="full"), max_iter=1, memory_limit=limit)
 
     assert np.cumsum(changes).max() < limit < X.nbytes
     assert machine.counts["overlapped uploads"] > 100

@@ -59,7 +59,7 @@ def bind_output(architecture: Architecture) -> int:
 
 
 def bind_loops(setup: SweepSetup) -> Loops:
-    loss = compile_loop(loss_loop, setup.loss.formula, setup.architecture.dtype)
+    loss = compile_loop(loss_loop, setup.loss_formula, setup.architecture.dtype)
     return Loops(bind_output(setup.architecture), loss.address)
 
 

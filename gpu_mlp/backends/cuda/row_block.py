@@ -27,7 +27,7 @@ def pass_formulas(setup: SweepSetup) -> NamedFormulas:
     return (
         ("hidden_formula", hidden[:1] if len(set(hidden)) == 1 else hidden),
         ("output_formula", setup.architecture.output_activation.formula),
-        ("loss_formula", setup.loss.formula),
+        ("loss_formula", setup.loss_formula),
     )
 
 

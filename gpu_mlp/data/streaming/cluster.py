@@ -21,7 +21,6 @@ from distributed import Client, Future, KilledWorker, futures_of, get_client
 from gpu_mlp.data.streaming.layout import Layout, Result, Store, is_dask, on_host
 from gpu_mlp.data.streaming.order import Order
 from gpu_mlp.data.streaming.recipes import Pieces, Spans, divide
-from gpu_mlp.formulas.activations import Activation
 
 FAN_IN = 4  # Partial sums that one task adds up.
 
@@ -150,12 +149,11 @@ class ClusterLayout(Layout):
             level = [joined(level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
         return reduce(join, self._client.gather([future for _, future in level]))
 
-    def check_activation(self, activation: Activation) -> None:
-        formula = activation.formula
-        if formula.__module__ == "__main__" or "<" in formula.__qualname__:
+    def check_importable(self, what: str, code: Callable[..., object]) -> None:
+        if code.__module__ == "__main__" or "<" in code.__qualname__:
             raise ValueError(
-                f"Dask's workers compile the {activation.name!r} activation from its source, so "
-                "they must be able to import it. Define it at the top level of a module."
+                f"Dask's workers compile {what} from its source, so they must be able to import "
+                "it. Define it at the top level of a module."
             )
 
     def _submit(self, worker: str, function: Callable[..., Any], *futures: Future) -> Future:

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import gpu_holding
 from gpu_mlp.data.streaming.recipes import Spans
-from gpu_mlp.formulas.activations import Activation
 
 BLOCK_BYTES = 2**24  # Long enough to hide each block's fixed costs, on a GPU too.
 BLOCKS_IN_LIMIT = 16  # Several are under way at once, each with temporaries, beside the tapes.
@@ -40,8 +39,8 @@ class Layout:
         (result,) = results
         return result
 
-    def check_activation(self, activation: Activation) -> None:
-        """Refuse one that the jobs could not compile."""
+    def check_importable(self, what: str, code: Callable[..., object]) -> None:
+        """Refuse a function or a class whose source the jobs could not find to compile."""
 
     def check_length(self, name: str, n_rows: int) -> None:
         if n_rows != self.n_rows:

@@ -12,20 +12,23 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.dispatch import select_backend
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.placement import Placement
 from gpu_mlp.estimators.narx.decay import Decay, find_decays
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.parameters import is_auto
 from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.network.free_run import run_freely
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import merge
-from gpu_mlp.objective.closed_loop import ClosedLoopProblem
-from gpu_mlp.objective.problem import pose_problem
+from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.history import TrainingResult
-from gpu_mlp.training.settings import TrainingSettings
-from gpu_mlp.training.train import train_posed, train_together
+from gpu_mlp.training.optimise import optimise
+from gpu_mlp.training.spec import RunSpec, deadline_after
+from gpu_mlp.training.train import train_together
 
 OPEN_LOOP = 1  # A window of one step feeds nothing back.
 DRIVEN_WINDOWS = 32, 128, 1024
@@ -136,7 +139,7 @@ class Shooting:
         if window == OPEN_LOOP:
             results = self._train_open(networks, record, settings)
         else:
-            results = self._train_closed(networks, record, window, TrainingSettings(**settings))
+            results = self._train_closed(networks, record, window, alpha)
         self.n_iter += max(result.n_iter for result in results)
         return networks
 
@@ -156,16 +159,21 @@ class Shooting:
         return results
 
     def _train_closed(
-        self, networks: list[Network], record: Record, window: int | None, options: TrainingSettings
+        self, networks: list[Network], record: Record, window: int | None, alpha: float
     ) -> list[TrainingResult]:
-        solver = self._estimator.solver if type(self._estimator.solver) is LM else LM()
-        backend, architecture = select_backend(networks[0].device), networks[0].architecture
-        with backend.activate():
-            problem = pose_problem(
-                backend, architecture, record.X, record.Y, options, n_networks=len(networks)
-            )
-        closed = ClosedLoopProblem.closing(problem, self._lags.feedback(record.lengths, window))
-        return train_posed(networks, closed, None, solver, options, time.perf_counter())
+        estimator, architecture = self._estimator, networks[0].architecture
+        # In a closed loop the acceleration takes a second linearisation, which it does not repay.
+        solver = estimator.solver if type(estimator.solver) is LM else LM(geodesic=False)
+        run = RunSpec(
+            solver, STAGE_ITERATIONS if estimator.max_iter == "auto" else estimator.max_iter,
+            tol=estimator.tol, deadline=deadline_after(self._started, estimator.max_time),
+            callback=estimator.callback, verbose=estimator.verbose,
+            memory_limit=estimator.memory_limit,
+        )  # fmt: skip
+        loss = find_loss(estimator.loss, architecture.output_activation, estimator.loss_scale)
+        feedback = self._lags.feedback(record.lengths, window)
+        data = Data(record.X, record.Y).to(Placement(select_backend(networks[0].device)))
+        return optimise(networks, data, ObjectiveSpec(loss, alpha, feedback=feedback), run)
 
     def _has_time(self) -> bool:
         return self._seconds_left() != LEAST_SECONDS

@@ -1,6 +1,5 @@
 """What decides a GPU's speed, counted under the emulator."""
 
-import time
 from itertools import pairwise
 
 import numpy as np
@@ -19,13 +18,15 @@ from gpu_mlp import (
 from gpu_mlp.backends.cuda import cholesky, trainer
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
-from gpu_mlp.objective.closed_loop import ClosedLoopProblem
-from gpu_mlp.objective.problem import pose_problem
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.placement import Placement
+from gpu_mlp.formulas.losses import SquaredError
+from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.solvers import LM
 from gpu_mlp.steps.evidence import PERIOD
 from gpu_mlp.training.loop import TrainingLoop
-from gpu_mlp.training.settings import TrainingSettings
-from gpu_mlp.training.train import train_posed
+from gpu_mlp.training.optimise import optimise
+from gpu_mlp.training.spec import RunSpec
 from tests.reference import make_data
 
 POINTS = np.random.default_rng(1).normal(size=(4, 3))
@@ -42,15 +43,14 @@ def fit(n_rows, n_networks=1, n_outputs=1, max_iter=6, *, validated=True, **opti
 
 
 def fit_closed_loop(n_rows):
-    network, options = (
-        Network([3, 4, 1], device="cuda", random_state=0),
-        TrainingSettings(max_iter=4),
-    )
-    X, Y = make_data(network, n_rows, np.random.default_rng(0))
-    problem = pose_problem(select_backend("cuda"), network.architecture, X, Y, options)
+    network = Network([3, 4, 1], device="cuda", random_state=0)
+    data = Data(*make_data(network, n_rows, np.random.default_rng(0)))
     feedback = Feedback(np.array([(0, 0, 1)], TAP), np.array([0, 9, n_rows]))
-    closed = ClosedLoopProblem.closing(problem, feedback)
-    train_posed([network], closed, None, LM(), options, time.perf_counter())
+    spec, placement = (
+        ObjectiveSpec(SquaredError(), feedback=feedback),
+        Placement(select_backend("cuda")),
+    )
+    optimise([network], data.to(placement), spec, RunSpec(LM(), max_iter=4))
 
 
 @pytest.fixture

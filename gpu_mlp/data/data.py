@@ -1,0 +1,210 @@
+"""`Data`: the rows of a job, checked and placed once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.dispatch import CPU, select_backend
+from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.data.arrays import as_table, as_weights, move, namespace, place
+from gpu_mlp.data.moments import Moments, column_moments
+from gpu_mlp.data.placement import MOST_SHARE, ON_HOST, Placement
+from gpu_mlp.data.streaming.opening import alongside
+from gpu_mlp.data.streaming.table import Table, rowwise
+
+COLUMNS = "inputs", "targets", "row_weights", "target_weights", "groups", "positions", "classes"
+
+
+class ColumnMap(Protocol):
+    def apply(self, table: Array, dtype: np.dtype) -> Array:
+        """New columns, row by row. The table may be streamed: see `rescaled` and `rowwise`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """N rows with M targets each: arrays on one device, or streamed `Table`s.
+
+    Its values are taken to be sound: finite, with no negative weights. `read` checks a user's.
+    """
+
+    inputs: Array  # (N, n_inputs)
+    targets: Array  # (N, M)
+    row_weights: Array | None = None  # (N,); or to train on, (K, N), with a row for each network.
+    target_weights: Array | None = None  # (N, M): 0 or False where a target is missing.
+    groups: Array | None = None  # (N,), numbered from 0. A group's rows are never split up.
+    positions: Array | None = None  # (N,): each row's place in the user's data.
+    classes: Array | None = None  # (N,)
+    placement: Placement = ON_HOST  # Where streamed rows are summed.
+
+    @classmethod
+    def read(
+        cls,
+        architecture: Architecture,
+        inputs: Array,
+        Y: ArrayLike,
+        placement: Placement,
+        sample_weight: ArrayLike | None = None,
+        output_weight: ArrayLike | None = None,
+        *,
+        n_networks: int = 1,
+        suffix: str = "",
+    ) -> Self:
+        """Check a user's rows, and place them. Messages append `suffix` to the keywords' names.
+
+        `inputs` come from `read_inputs`.
+        """
+        backend, dtype, n_outputs = placement.backend, architecture.dtype, architecture.n_outputs
+        x_name, y_name, n_rows = f"X{suffix}", f"Y{suffix}", len(inputs)
+        with backend.activate():
+            inputs = placement.streamed_if_large(inputs)
+            targets = as_table(y_name, alongside(inputs, y_name, Y), n_outputs, "outputs")
+            if len(targets) != n_rows:
+                raise ValueError(
+                    f"{x_name} has {n_rows:,} rows, but {y_name} has {len(targets):,}. "
+                    "Pass one row of targets for each row of inputs."
+                )
+            inputs = place(x_name, inputs, backend, dtype)
+            targets, by_row, by_target = place(y_name, targets, backend, dtype), None, None
+            if output_weight is not None:
+                name, shapes = f"output_weight{suffix}", [(n_outputs,), (n_rows, n_outputs)]
+                if np.ndim(output_weight) == 2:
+                    given = alongside(inputs, name, output_weight)
+                    by_target = as_weights(name, given, shapes, backend, dtype)
+                else:
+                    home = CPU if isinstance(targets, Table) else backend
+                    by_target = 0 * targets + as_weights(name, output_weight, shapes, home, dtype)
+            if sample_weight is not None:
+                name, shapes = f"sample_weight{suffix}", [(n_rows,), (n_networks, n_rows)]
+                given = _row_weights_alongside(inputs, name, sample_weight)
+                by_row = as_weights(name, given, shapes, backend, dtype)
+                by_row = by_row[0] if len(by_row) == 1 else by_row
+            data = cls(inputs, targets, by_row, by_target, placement=placement)
+            if not data.total_weight.all():
+                raise ValueError(
+                    f"sample_weight{suffix} is zero for every row. Give some row a weight."
+                )
+        return data
+
+    def to(self, placement: Placement, share: float = MOST_SHARE) -> Self:
+        """These rows on that device, or streamed if the inputs need over `share` of its memory."""
+        backend = placement.backend
+        with backend.activate():
+            inputs = placement.streamed_if_large(self.inputs, share)
+
+            def placed(name: str, column: Array) -> Array:
+                beside = _row_weights_alongside if name == "row_weights" else alongside
+                return move(inputs if name == "inputs" else beside(inputs, name, column), backend)
+
+            return replace(self._mapped(placed), placement=placement)
+
+    @property
+    def is_streamed(self) -> bool:
+        return isinstance(self.inputs, Table)
+
+    @property
+    def backend(self) -> Backend:
+        """The device that holds the rows, or to which they are streamed."""
+        if self.is_streamed:
+            return self.placement.backend
+        return select_backend("auto", data=self.inputs)
+
+    @cached_property
+    def total_weight(self) -> np.ndarray:
+        """The sum of the row weights, on the host: one number, or one for each network."""
+        if self.row_weights is None:
+            return np.array(float(len(self)))
+        return np.asarray(move(self.row_weights.sum(axis=-1, dtype=np.float64), CPU))
+
+    @property
+    def weights(self) -> Array:
+        """The `row_weights`, or else ones."""
+        return rowwise(_ones, self.inputs) if self.row_weights is None else self.row_weights
+
+    @cached_property
+    def n_groups(self) -> int:
+        return len(self) if self.groups is None else int(self.groups.max()) + 1
+
+    @cached_property
+    def n_targets(self) -> int:
+        """Those that are not missing."""
+        if self.target_weights is None:
+            return self.targets.size
+        return int((self.target_weights != 0).sum())
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        """Those rows. Only a mask can choose among streamed ones."""
+
+        def chosen(name: str, column: Array) -> Array:
+            by_network = name == "row_weights" and column.ndim == 2 and not self.is_streamed
+            return column[:, rows] if by_network else column[rows]
+
+        return self._mapped(chosen)
+
+    def split(self, held: Array) -> tuple[Self, Self | None]:
+        """The other rows, and the ones that the mask `held` marks, if there are any."""
+        n_held = int(held.sum())
+        if n_held == 0:
+            return self, None
+        if not self.is_streamed and held[:n_held].all():
+            return self[n_held:], self[:n_held]  # The usual case, in which views will do.
+        return self[~held], self[held]
+
+    def folds(self, held: Sequence[Array]) -> tuple[Self, Self]:
+        """`split` for a network for each mask, by weights, so that all can train side by side."""
+        validation = self.weights * rowwise(_stack, *held)
+        training = self.weights - validation
+        return replace(self, row_weights=training), replace(self, row_weights=validation)
+
+    def thinned(self, least_rows: int) -> Self:
+        """That many evenly spaced rows or more, which carry the weight of all."""
+        if self.is_streamed:
+            return self  # They are in the user's order, in which no spacing is a fair sample.
+        some = self[:: max(len(self) // least_rows, 1)]
+        return replace(some, row_weights=some.weights / (some.weights.sum() / self.weights.sum()))
+
+    def moments(self) -> tuple[Moments, Moments]:
+        """The weighted moments of the inputs, and of the targets."""
+        by_target = weights = self.weights
+        if self.target_weights is not None:
+            by_target = weights[:, None] * self.target_weights
+        return column_moments(self.inputs, weights), column_moments(self.targets, by_target)
+
+    def scaled(self, inputs: ColumnMap, targets: ColumnMap, dtype: np.dtype) -> Self:
+        return replace(
+            self,
+            inputs=inputs.apply(self.inputs, dtype),
+            targets=targets.apply(self.targets, dtype),
+        )
+
+    def mean_of(self, values: Array) -> float:
+        """The weighted mean of a value for each target."""
+        by_target = 0 * values + 1 if self.target_weights is None else self.target_weights
+        weights = self.weights[:, None] * by_target
+        return float((weights * values).sum() / weights.sum())
+
+    def _mapped(self, function: Callable[[str, Array], Array]) -> Self:
+        columns = {name: each for name in COLUMNS if (each := getattr(self, name)) is not None}
+        return replace(self, **{name: function(name, each) for name, each in columns.items()})
+
+
+def _row_weights_alongside(inputs: Array, name: str, weights: Array) -> Array:
+    """`alongside`, for weights whose rows may be their second axis."""
+    if isinstance(inputs, Table) and not isinstance(weights, Table) and np.ndim(weights) == 2:
+        return rowwise(np.transpose, alongside(inputs, name, np.transpose(weights)))
+    return alongside(inputs, name, weights)
+
+
+def _ones(table: Array) -> Array:
+    return namespace(table).ones(len(table))
+
+
+def _stack(*masks: Array) -> Array:
+    return namespace(masks[0]).stack(masks)

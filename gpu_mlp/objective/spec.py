@@ -1,0 +1,52 @@
+"""What is to be minimised, apart from the network and the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_mlp.backends.feedback import Feedback
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.checks import check_number
+from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.objective.penalties import Penalty
+
+
+@dataclass(frozen=True)
+class EvidenceSettings:
+    """Departures from MacKay's estimate of the weight decay, for `train`'s `evidence`.
+
+    Parameters
+    ----------
+    factor : float, default=1
+        Multiplies each estimate. Evidence takes the network for linear, and so tends to overfit.
+    most_weight_decay : float, optional
+    """
+
+    factor: float = 1.0
+    most_weight_decay: float = np.inf
+
+    def __post_init__(self) -> None:
+        check_number("factor", self.factor, positive=True)
+        check_number("most_weight_decay", min(self.most_weight_decay, 1), positive=True)
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectiveSpec:
+    """The rows' weighted losses, summed, plus alpha / 2 times the squared weights, plus penalties.
+
+    In that unit `alpha` keeps its meaning on a part of the rows. It, the mask, and a penalty's
+    strength may have a leading axis, with an entry for each network.
+    """
+
+    loss: Loss
+    alpha: float | np.ndarray = 0.0  # Under evidence it is the start, with 0 for the usual one.
+    decay_biases: bool = False  # Evidence always does.
+    evidence: EvidenceSettings | None = None
+    penalties: tuple[Penalty, ...] = ()
+    output_weights: np.ndarray | None = None  # (M,). They multiply the data's `target_weights`.
+    mask: Array | None = None  # (W,): weights marked False keep their values.
+    feedback: Feedback | None = None  # Closes the loop: the errors are those of free runs.
+
+    def unpenalised(self) -> "ObjectiveSpec":
+        """Only the rows' losses, by which held-out rows are judged."""
+        return ObjectiveSpec(self.loss, output_weights=self.output_weights, feedback=self.feedback)
