@@ -1,6 +1,7 @@
 """Objects to and from one .npz file: a JSON header, and the arrays that it refers to.
 
-Nothing is pickled. The header can name only this package's `Storable` classes.
+Nothing is pickled. The header can name only the classes that this package has registered, and
+states each array's type and shape.
 """
 
 import json
@@ -10,42 +11,67 @@ import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from gpu_mlp.files import write_files
 from gpu_mlp.resources import free_memory
 
-FORMAT, VERSION = "gpu_mlp", 1
+FORMAT, VERSION = "gpu_mlp", 2
 HEADER = "header"
-Source = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
+Record = dict[str, Any]  # An object's fields, by name.
+Supplied = Mapping[str, Any]  # The user's own code that a file needs, by name.
+Reader = Callable[[Record, Supplied], object]
+
+KINDS: dict[str, Any] = {}
 
 
 class FormatError(ValueError):
     """A file is not one that this version of gpu_mlp can read."""
 
 
-class Storable:
-    """A class whose objects can be saved. By default it is a dataclass, saved by its fields."""
+def register(kind: type) -> None:
+    """Let files hold objects of a class that has `_to_record` and `_from_record`, if it is ours."""
+    if kind.__module__.startswith("gpu_mlp."):
+        KINDS[kind.__name__] = kind
 
-    _kinds: ClassVar[dict[str, type["Storable"]]] = {}
+
+class Storable:
+    """A registered class. By default it is a dataclass, whose fields are its part of the format."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if cls.__module__.startswith("gpu_mlp."):
-            Storable._kinds[cls.__name__] = cls
+        register(cls)
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> Record:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
     @classmethod
-    def _from_record(cls, record: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
-        """`supplied` is the user's own code that the file needs, by name."""
+    def _from_record(cls, record: Record, supplied: Supplied) -> Self:
         return cls(**record)
 
 
-def write(path: Source, kind: str, content: Any) -> None:
+def require(condition: bool, fault: str) -> None:
+    """For what is being read, which `read` then reports as damaged."""
+    if not condition:
+        raise ValueError(fault)
+
+
+def require_array(
+    name: str, array: object, shape: tuple[int | None, ...], dtype: type = np.float64
+) -> None:
+    """`require` a shape, in which None is any length, and a type."""
+    if not isinstance(array, np.ndarray) or not np.issubdtype(array.dtype, dtype):
+        raise ValueError(f"{name} is not an array of {dtype.__name__}")
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)
+    )
+    require(fits, f"{name} has the shape {array.shape}, not {shape}")
+
+
+def write(path: FilePath, kind: str, content: Any) -> None:
     arrays: dict[str, Any] = {}
     header = {
         "format": FORMAT,
@@ -57,14 +83,19 @@ def write(path: Source, kind: str, content: Any) -> None:
     write_files({Path(path): lambda file: np.savez(file, **arrays)})
 
 
-def read(path: Source, kind: str, supplied: Mapping[str, Any]) -> Any:
+def read(
+    path: FilePath, kind: str, supplied: Supplied, older: Mapping[int, Mapping[str, Reader]]
+) -> Any:
+    """`older` has, for each earlier version, readers of the records that have changed since."""
     with open(path, "rb") as file:
         if not b"PK\x03\x04".startswith(file.read(4)):
             raise FormatError(f"{path} is not a gpu_mlp file: it is not an .npz archive.")
         try:
             with zipfile.ZipFile(file) as archive:
                 header = _read_header(archive, path, kind)
-                return _decode(header["content"], lambda name: _read_array(archive, name), supplied)
+                readers = {name: each._from_record for name, each in KINDS.items()}
+                readers |= older.get(header["version"], {})
+                return _decode(header["content"], archive, readers, supplied)
         except (FormatError, MemoryError):
             raise
         except Exception as error:  # Damage can surface as almost any class.
@@ -82,7 +113,7 @@ def can_store(value: Any) -> bool:
     return True
 
 
-def _read_header(archive: zipfile.ZipFile, path: Source, kind: str) -> dict[str, Any]:
+def _read_header(archive: zipfile.ZipFile, path: FilePath, kind: str) -> dict[str, Any]:
     claimed = sum(entry.file_size for entry in archive.infolist())
     if claimed > free_memory():
         raise FormatError(f"{path} claims to hold {claimed:,} bytes, which is more than is free.")
@@ -123,7 +154,8 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         if value.dtype == object:
             return {"objects": _encode(value.tolist(), arrays)}
         arrays[name := f"array_{len(arrays)}"] = value
-        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+        tag = "array" if isinstance(value, np.ndarray) else "scalar"
+        return {tag: [name, value.dtype.str, *value.shape]}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list):
@@ -132,7 +164,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, dict):
         return {"dict": [_encode(list(item), arrays) for item in value.items()]}
-    if Storable._kinds.get(type(value).__name__) is type(value):
+    if KINDS.get(type(value).__name__) is type(value):
         record = value._to_record()
         return {type(value).__name__: {name: _encode(record[name], arrays) for name in record}}
     if isinstance(value, os.PathLike):
@@ -148,7 +180,18 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     )
 
 
-def _decode(value: Any, array: Callable[[str], np.ndarray], supplied: Mapping[str, Any]) -> Any:
+def _decode(
+    value: Any, archive: zipfile.ZipFile, readers: Mapping[str, Reader], supplied: Supplied
+) -> Any:
+    def array(entry: str | list[Any]) -> np.ndarray:
+        if isinstance(entry, str):  # Format 1 gave only the name.
+            return _read_array(archive, entry)
+        name, dtype, *shape = entry
+        found = _read_array(archive, name)
+        require(found.dtype == dtype, f"{name} holds {found.dtype}, not {np.dtype(dtype)}")
+        require_array(name, found, tuple(shape), np.generic)
+        return found
+
     def decode(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(decode, value))
@@ -167,6 +210,6 @@ def _decode(value: Any, array: Callable[[str], np.ndarray], supplied: Mapping[st
             case "dict":
                 return dict(decode(content))
         record = {name: decode(each) for name, each in content.items()}
-        return Storable._kinds[tag]._from_record(record, supplied)
+        return readers[tag](record, supplied)
 
     return decode(value)

@@ -73,7 +73,7 @@ def test_a_loaded_model_predicts_and_trains_on_to_the_same_bits(models, tmp_path
         model.save(tmp_path / name)
         loaded = load(tmp_path / name)
         assert repr(loaded) == repr(model)
-        assert vars(loaded).keys() == vars(model).keys()
+        assert dir(loaded) == dir(model)
         assert np.array_equal(answers(loaded), answers(model))
     original, loaded = fitted_models()["classifier"], load(tmp_path / "classifier")
     assert np.array_equal(loaded.predict(X), original.predict(X))
@@ -85,8 +85,50 @@ def test_version_1_files_open_whole(models):
     for name, model in models.items():
         loaded = load(VERSION_1 / f"{name}.npz")
         np.testing.assert_allclose(answers(loaded), expected[name], rtol=1e-5)
-        assert vars(loaded).keys() == vars(model).keys()
+        assert dir(loaded) == dir(model)
     assert load(VERSION_1 / "pruned.npz").set_params(warm_start=True).fit(X, y).mask_.sum() <= 11
+
+
+@pytest.mark.parametrize("name", ["regressor", "committee", "searched", "classifier"])
+def test_version_1_files_warm_start_and_save_again(name, tmp_path):
+    targets = {"classifier": LABELS, "committee": np.c_[y, y**2]}.get(name, y)
+    loaded = load(VERSION_1 / f"{name}.npz").set_params(warm_start=True)
+    loaded.save(tmp_path / "again.npz")
+    again, n_steps = load(tmp_path / "again.npz"), len(loaded.loss_curve_)
+    assert np.array_equal(answers(again.fit(X, targets)), answers(loaded.fit(X, targets)))
+    assert len(loaded.loss_curve_) > n_steps
+    with pytest.raises(ValueError, match="scaling changed"):
+        loaded.set_params(scaling=False).fit(X, targets)
+
+
+def spoilt_files(source, target, spoil):
+    """Write the file with each of its arrays spoilt in turn, and yield that array."""
+    arrays = dict(np.load(source))
+    for name, array in arrays.items():
+        if name != "header" and array.ndim and len(array) > 1:
+            np.savez(target, **arrays | {name: spoil(array)})
+            yield array
+
+
+@pytest.mark.parametrize("spoil", [lambda a: a[:1], lambda a: a[:-1], lambda a: a.astype("<c16")])
+def test_every_array_must_have_its_shape_and_type(models, tmp_path, spoil):
+    for model in models.values():
+        model.save(tmp_path / "whole.npz")
+        for _ in spoilt_files(tmp_path / "whole.npz", tmp_path / "spoilt.npz", spoil):
+            with pytest.raises(FormatError, match="damaged"):
+                load(tmp_path / "spoilt.npz")
+
+
+@pytest.mark.parametrize("name", ["regressor", "committee", "pruned"])
+def test_a_cut_version_1_file_never_gives_other_answers(name, tmp_path):
+    source, spoilt = VERSION_1 / f"{name}.npz", tmp_path / "spoilt.npz"
+    expected = answers(load(source))
+    for array in spoilt_files(source, spoilt, lambda array: array[:1]):
+        try:
+            assert np.array_equal(answers(load(spoilt)), expected)
+            assert array.ndim == 1  # Format 1 does not state the length of a curve.
+        except FormatError:
+            pass
 
 
 def test_the_error_bars_matrix_can_be_left_out(tmp_path):
@@ -144,7 +186,7 @@ def test_other_files_are_told_apart(path, models):
     whole = path.read_bytes()
     rewrite(path, lambda header: header)
     assert np.array_equal(answers(load(path)), answers(models["regressor"]))
-    rewrite(path, lambda header: json.dumps(json.loads(header) | {"version": 2}))
+    rewrite(path, lambda header: json.dumps(json.loads(header) | {"version": 3}))
     with pytest.raises(FormatError, match="newer gpu_mlp"):
         load(path)
     for length in (0, 3, 100, len(whole) - 1):
@@ -161,7 +203,11 @@ def test_other_files_are_told_apart(path, models):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("[2, 3, 1]", "[2, 3000000000, 1]"), ('"Scaling"', '"Popen"'), ("[2, 3, 1]", "[4, 2, 1]")],
+    [
+        ("[2, 3, 1]", "[2, 3000000000, 1]"),
+        ('"Standardisation"', '"Popen"'),
+        ("[2, 3, 1]", "[4, 2, 1]"),
+    ],
 )
 def test_a_header_that_lies_is_refused(path, old, new):
     rewrite(path, lambda header: header.replace(old, new))

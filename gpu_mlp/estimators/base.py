@@ -1,52 +1,122 @@
-"""Fitting, as the regressor and the classifier share it."""
+"""What the regressor and the classifier share: their parameters, and one `Fitted`."""
 
-import warnings
-from abc import abstractmethod
-from collections.abc import Callable
-from contextlib import ExitStack
-from copy import copy, deepcopy
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
+from numpy.typing import ArrayLike, DTypeLike
+from sklearn.base import BaseEstimator
 
-from gpu_mlp.backends.dispatch import CPU, select_backend
-from gpu_mlp.backends.protocol import Backend
-from gpu_mlp.data.memory import require_memory
-from gpu_mlp.data.streaming.table import Table
-from gpu_mlp.estimators.parameters import as_layers
-from gpu_mlp.estimators.reading import ReadingMLP
-from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.estimators.tasks import new_task
-from gpu_mlp.estimators.warm_start import refuse_changes
-from gpu_mlp.formulas.activations import condensed, find_hidden_activations
-from gpu_mlp.network.network import Network
-from gpu_mlp.objective.penalties import input_range
-from gpu_mlp.selection.criteria import optimal_validation_share
-from gpu_mlp.selection.guard import fit_guarded
-from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with_stop
-from gpu_mlp.selection.splitting import Sample
-from gpu_mlp.selection.task import Task
+from gpu_mlp import storage
+from gpu_mlp.backends.dispatch import select_backend
+from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.checks import check_choice
+from gpu_mlp.data.streaming.opening import by_blocks
+from gpu_mlp.estimators import saving
+from gpu_mlp.estimators.attributes import FittedAttribute
+from gpu_mlp.estimators.parameters import ATTRIBUTES, PARAMETERS
+from gpu_mlp.estimators.reading import (
+    TargetReader,
+    Targets,
+    UserData,
+    opened,
+    read_groups,
+    read_inputs,
+    read_rows,
+)
+from gpu_mlp.fitting.fit import Interrupted, fit_model, fit_one_epoch
+from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet
+from gpu_mlp.formulas.activations import HiddenActivations
+from gpu_mlp.model.coefficients import coefficients
+from gpu_mlp.model.columns import Columns
+from gpu_mlp.model.fitted import Fitted, Layers
+from gpu_mlp.model.function import ModelFunction
 from gpu_mlp.solvers import Solver
-from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
+from gpu_mlp.training.history import Iteration
+
+SPEC_FIELDS = [each.name for each in fields(FitSpec)]
 
 
-class BaseMLP(ReadingMLP):
-    """Starts networks, or carries on with them, and fits them."""
+@dataclass(eq=False, repr=False)
+class BaseMLP(BaseEstimator, ABC):
+    """It reads the user's data, and leaves the rest to `fit_model` and the `Model`."""
 
-    input_range_: np.ndarray | None
+    hidden_layer_sizes: int | Iterable[int] = (32,)
+    activation: HiddenActivations = "tanh"
+    _: KW_ONLY
+    solver: str | Solver = "auto"
+    loss: str = "auto"
+    loss_scale: float = 0.1
+    alpha: float | str = "auto"
+    penalty: str | Penalties = "weight_decay"
+    hints: Penalties | None = None
+    n_networks: int = 1
+    combine: str = "mean"
+    output_weight: ArrayLike | None = None
+    allow_missing: bool = False
+    max_iter: int | str = "auto"
+    batch_size: int | str = "auto"
+    learning_rate_init: float | str = "auto"
+    shuffle: bool | str = True
+    warm_start: bool = False
+    frozen_layers: Collection[int] = ()
+    tol: float = 1e-6
+    early_stopping: bool | str = "auto"
+    validation_fraction: float | str = 0.15
+    n_iter_no_change: int | str = "auto"
+    scaling: bool | str = True
+    shortcut: bool = False
+    device: str = "auto"
+    dtype: DTypeLike = "auto"
+    max_time: float | None = None
+    memory_limit: int | None = None
+    checkpoint: storage.FilePath | None = None
+    checkpoint_interval: float = 60.0
+    callback: Callable[[Iteration], object] | None = None
+    random_state: RandomState = None
+    verbose: bool = False
+
+    model_ = FittedAttribute("model")
+    network_ = FittedAttribute("model.network")
+    networks_ = FittedAttribute("model.networks", list)
+    input_scaling_ = FittedAttribute("model.inputs")
+    target_scaling_ = FittedAttribute("model.outputs")
+    input_range_ = FittedAttribute("model.input_range")
+    hidden_layer_sizes_ = FittedAttribute("model.architecture.sizes", lambda sizes: sizes[1:-1])
+    n_layers_ = FittedAttribute("model.architecture.sizes", len)
+    out_activation_ = FittedAttribute("model.architecture.output_activation.name")
+    n_features_in_ = FittedAttribute("model.columns.n_inputs")
+    feature_names_in_ = FittedAttribute("model.columns.input_names", optional=True)
+    alpha_ = FittedAttribute("continuation.alpha")
+    mask_ = FittedAttribute("continuation.mask")
+    loss_curve_ = FittedAttribute("history.loss_curve")
+    validation_curve_ = FittedAttribute("history.validation_curve")
+    n_iter_ = FittedAttribute("history.n_iter")
+    stop_reason_ = FittedAttribute("history.stop_reason", optional=True)
+    solver_ = FittedAttribute("history.solver", optional=True)
+    device_ = FittedAttribute("history.device", optional=True)
+    pruning_path_ = FittedAttribute("history.pruning_path", optional=True)
+    growth_path_ = FittedAttribute("history.growth_path", optional=True)
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        storage.register(cls)
+        cls.__doc__ = (cls.__doc__ or "").replace("{parameters}", PARAMETERS.strip())
+        cls.__doc__ = cls.__doc__.replace("{attributes}", ATTRIBUTES.strip())
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: UserData,
+        y: UserData,
+        sample_weight: UserData = None,
         *,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
+        groups: UserData = None,
+        X_val: UserData = None,
+        y_val: UserData = None,
     ) -> Self:
         """Fit the model. If that fails, the estimator is left as it was.
 
@@ -66,212 +136,147 @@ class BaseMLP(ReadingMLP):
         """
         if X_val is not None and not self.early_stopping:
             raise ValueError("X_val only decides when to stop. Drop it, or allow early_stopping.")
+        spec, earlier = self._spec(), getattr(self, "_fitted", None) if self.warm_start else None
+        with self._beside(X, y) as home:
+            X, X_val = opened(X, spec), opened(X_val, spec)
+            like = earlier and earlier.model.columns
+            data = self._read(home, like, X, y, sample_weight, groups, X_val, y_val)
+            try:
+                self._fitted = fit_model(spec, data, earlier)
+            except Interrupted as interruption:
+                self._fitted = interruption.fitted
+                raise KeyboardInterrupt from None
+        return self
 
-        def fit_copy(model: Self, home: Backend) -> None:
-            fresh = not (model.warm_start and hasattr(model, "networks_"))
-            given = model._read_sample(home, model._open(X), y, sample_weight, fresh=fresh)
-            with (
-                checkpointing(model.checkpoint, model.checkpoint_interval) as checkpoints,
-                ExitStack() as stack,
-            ):
-                if checkpoints is not None and model.random_state is None:
-                    model._seed = checkpoints.recall("seed", model._seed)
-                sample = model._canonical(given, groups, home)
-                if fresh:
-                    model._set_up(sample, given, groups, checkpoints)
-                else:
-                    model._carry_on(sample)
-                if not model.shuffle and not isinstance(sample.inputs, Table):
-                    sample = sample[home.xp.argsort(sample.positions)]
-                task = model._task(sample, model.solver).with_run(checkpoint=checkpoints)
-                del given, sample  # Training needs only the scaled copy.
-                held = model._read_held(home, model._open(X_val), y_val)
-                task = stack.enter_context(task.uploaded(model.networks_))
-                try:
-                    fit = model._fit(task, held, grouped=groups is not None)
-                except KeyboardInterrupt:
-                    self.__dict__ = model._interrupted(task).__dict__
-                    raise
-                model._keep(fit.best(task) if model.combine == "best" else fit, task)
-                model._conclude(model._settled(task), fit)
+    @by_blocks
+    def input_jacobian(self, X: UserData) -> Array:
+        """The derivatives by the inputs, in your units, of shape (n_rows, n_outputs, n_features).
 
-        return self._change(X, y, fit_copy)
+        They are those of a regressor's `predict`, or of a classifier's `predict_proba`.
+        """
+        with select_backend("auto", data=X).activate():
+            return self.model_.input_jacobian(self._rows_to_predict(X))
+
+    def as_function(self) -> ModelFunction:
+        """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
+        return ModelFunction(self.model_)
+
+    def save(self, path: storage.FilePath, *, error_bars: bool = True) -> None:
+        """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole.
+
+        Without `error_bars`, their matrix is left out: it is 8 W^2 bytes for W weights.
+        """
+        model = self.model_
+        if not error_bars and model.uncertainty is not None:
+            model = replace(model, uncertainty=model.uncertainty.without_curvature())
+        saving.save(self._holding(self._fitted._replace(model=model)), path)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """As in scikit-learn. A new `device` also applies to a fitted model's predictions."""
+        if "device" in parameters and self.__sklearn_is_fitted__():
+            select_backend(parameters["device"])
+            moved = self.model_.with_own_networks(parameters["device"])
+            self._fitted = self._fitted._replace(model=moved)
+        return super().set_params(**parameters)
+
+    @property
+    def coefs_(self) -> list[np.ndarray]:
+        """Each layer's matrix, (n_in, n_out), in your units."""
+        return coefficients(self.model_)[0][: self.n_layers_ - 1]
+
+    @property
+    def intercepts_(self) -> list[np.ndarray]:
+        """Each layer's biases, in your units."""
+        return coefficients(self.model_)[1]
+
+    @property
+    def shortcut_coef_(self) -> np.ndarray | None:
+        """The shortcut's matrix, (n_features, n_outputs), in your units."""
+        return coefficients(self.model_)[0][-1] if self.model_.architecture.shortcut else None
+
+    @property
+    def loss_(self) -> float:
+        """The last of `loss_curve_`."""
+        return float(self.loss_curve_[-1]) if len(self.loss_curve_) else np.nan
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
 
     @abstractmethod
-    def _output_activation(self) -> str: ...
+    def _read_targets(self, y: UserData, home: Backend, like: Columns | None) -> Targets:
+        """On the device that holds X. They must be `like` those of an earlier fit, if given."""
 
-    @abstractmethod
-    def _scale_targets(self, sample: Sample) -> Scaling: ...
+    def _spec(self) -> FitSpec:
+        for name in ("allow_missing", "warm_start"):
+            check_choice(name, getattr(self, name), (True, False))
+        given = {name: getattr(self, name) for name in SPEC_FIELDS if hasattr(self, name)}
+        given["hidden_layer_sizes"] = as_layers(self.hidden_layer_sizes)
+        return FitSpec(**given)
 
-    @abstractmethod
-    def _error(self, network: Network, sample: Sample) -> float:
-        """What a user calls the error, for a network in place of this model's, on scaled rows."""
-
-    def _conclude(self, task: Task, fit: Fit) -> None:
-        """Work out what only a finished fit has. The task has the decay that was settled on."""
-
-    def _change(self, X: Any, y: Any, change: Callable[[Self, Backend], None]) -> Self:
-        """Change a copy, on the device that holds X, and keep it only if that succeeds."""
+    @contextmanager
+    def _beside(self, X: UserData, y: UserData) -> Iterator[Backend]:
+        """The backend that holds the training data, active."""
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        self._check_parameters()
         select_backend(self.device, data=X)
-        model, home = copy(self), select_backend("auto", data=X)
+        home = select_backend("auto", data=X)
         with home.activate():
-            change(model, home)
-        self.__dict__ = model.__dict__
+            yield home
+
+    def _read(
+        self,
+        home: Backend,
+        like: Columns | None,
+        X: UserData,
+        y: UserData,
+        sample_weight: UserData,
+        groups: UserData = None,
+        X_val: UserData = None,
+        y_val: UserData = None,
+    ) -> TrainingSet:
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Pass X_val and y_val together, or neither.")
+        name, held = type(self).__name__, None
+        rows, columns = read_rows(name, self._read_targets, home, like, X, y, sample_weight)
+        if X_val is not None:
+            held = read_rows(name, self._read_targets, home, columns, X_val, y_val, None)[0]
+        return TrainingSet(rows, columns, read_groups(groups, rows.inputs, home), held)
+
+    def _fit_one_epoch(
+        self, X: UserData, y: UserData, sample_weight: UserData, read_targets: TargetReader
+    ) -> Self:
+        spec, earlier = self._spec(), getattr(self, "_fitted", None)
+        with self._beside(X, y) as home:
+            like = earlier and earlier.model.columns
+            read = read_rows(type(self).__name__, read_targets, home, like, X, y, sample_weight)
+            self._fitted = fit_one_epoch(spec, TrainingSet(*read), earlier)
         return self
 
-    def _fit(self, task: Task, held: Sample | None, *, grouped: bool) -> Fit:
-        networks, fraction = self.networks_, self.validation_fraction
-        if isinstance(fraction, str):
-            fraction = optimal_validation_share(networks[0].n_weights)
-        if held is not None:
-            return fit_with_stop(task, networks, held)
-        if self.early_stopping == "auto":
-            return fit_guarded(task, networks, fraction, self._stand_in, grouped=grouped)
-        if self.early_stopping:
-            if (fit := fit_holding_out(task, networks, fraction)) is None:
-                raise ValueError(
-                    "early_stopping=True found no rows or groups that it could hold out. "
-                    "Pass more data, X_val and y_val, or early_stopping=False."
-                )
-            return fit
-        return fit_plainly(task, networks)
+    def _rows_to_predict(self, X: UserData) -> Array:
+        """The model checks that they are finite, as it goes."""
+        return read_inputs(type(self).__name__, X, self.model_.columns, finite=False)[0]
 
-    def _fit_one_epoch(self, home: Backend, X: Any, y: Any, sample_weight: Any) -> None:
-        fresh = not hasattr(self, "networks_")
-        sample = self._read_sample(home, X, y, sample_weight, fresh=fresh)
-        if fresh:
-            self._start(sample[sample.weights > 0])
-        else:
-            self._carry_on(sample if sample_weight is None else sample[sample.weights > 0])
-        task = self._task(sample, "adam" if self.solver == "auto" else self.solver)
-        self._keep(Fit(self.networks_, task.train(self.networks_, max_iter=1)), task)
+    def _holding(self, fitted: Fitted) -> Self:
+        """A copy of the estimator, with that fit."""
+        twin = copy(self)
+        twin._fitted = fitted
+        return twin
 
-    def _set_up(
-        self, sample: Sample, given: Sample, groups: Any, checkpoints: Checkpoints | None
-    ) -> None:
-        """Start a fresh fit. `sample` is the distinct rows of those `given`."""
-        self._start(sample)
+    def _to_record(self) -> storage.Record:
+        fitted = self._fitted._asdict() if self.__sklearn_is_fitted__() else {}
+        return {"parameters": saving.storable_parameters(self), **fitted}
 
-    def _start(self, sample: Sample) -> None:
-        """Choose the scalings, and start new networks."""
-        self.input_scaling_ = Scaling.fitted(self.scaling, sample.inputs, sample.weights)
-        self.target_scaling_ = self._scale_targets(sample)
-        natural = "float32" if sample.inputs.dtype == np.float32 else "float64"
-        dtype = natural if str(self.dtype) == "auto" else self.dtype
-        first = self._new_network(0, dtype)
-        require_memory(
-            40 * self.n_networks * first.n_weights, CPU.free_bytes(), CPU,
-            f"{self.n_networks:,} x {first.n_weights:,} weights",
-            "Use fewer networks, or narrower layers.",
-        )  # fmt: skip
-        networks = [first, *(self._new_network(k, dtype) for k in range(1, self.n_networks))]
-        self._adopt(networks, input_range(sample.inputs))
+    @classmethod
+    def _from_record(cls, record: storage.Record, supplied: storage.Supplied) -> Self:
+        estimator = cls(**saving.usable_parameters(record.pop("parameters")))
+        if record:
+            estimator._fitted = Fitted(**record)
+            estimator._fitted.check_loaded()
+        return estimator
 
-    def _new_network(self, member: int, dtype: Any) -> Network:
-        hidden, activation, output, shortcut, *_ = self._wanted_shape()
-        return Network(
-            [self.input_scaling_.n_scaled, *hidden, len(self.target_scaling_.offset)],
-            activation,
-            output,
-            shortcut=shortcut,
-            init="nguyen_widrow",
-            dtype=dtype,
-            device=self.device,
-            random_state=[self._seed, member],
-        )
 
-    def _stand_in(self, fold: int) -> Network:
-        """A network that starts as this model's do: afresh, or from the fitted weights."""
-        if self._is_untrained:
-            return self._new_network(fold, self.networks_[0].architecture.dtype)
-        return deepcopy(self.networks_[fold % len(self.networks_)])
-
-    def _adopt(self, networks: list[Network], input_range: np.ndarray | None) -> None:
-        """Make these the fitted networks, with no history. The scalings are set apart."""
-        self.networks_, self.input_range_ = networks, input_range
-        for name in ("pruning_path_", "growth_path_"):
-            self.__dict__.pop(name, None)
-        self.n_features_in_ = len(self.input_scaling_.offset)
-        self._shape = *self._wanted_shape(), self._starting_settings()
-        self._states: Any = None
-        self._is_untrained = True
-        self.mask_: np.ndarray | None = None
-        self.loss_curve_ = np.empty(0)
-        # The decay, and how it was applied. Imported networks are taken to have had none.
-        self.alpha_, self._decay_biases, self._output_weight = 0.0, False, self.output_weight
-        self._forget_conclusions()
-
-    def _forget_conclusions(self) -> None:
-        """Drop what `_conclude` worked out."""
-
-    def _carry_on(self, sample: Sample) -> None:
-        """Keep the scalings and the weights."""
-        refuse_changes(self)
-        known: list[np.ndarray] = [] if self.input_range_ is None else [self.input_range_]
-        self.input_range_ = input_range(np.vstack([input_range(sample.inputs), *known]))
-        self.networks_, self._is_untrained = list(map(copy, self.networks_)), False
-        for network in self.networks_:
-            network.device, network.weights = self.device, network.weights
-
-    def _wanted_shape(self) -> tuple[Any, ...]:
-        activation = condensed(find_hidden_activations(self.activation, 1))
-        return self._hidden_layers(), activation, self._output_activation(), self.shortcut
-
-    def _hidden_layers(self) -> tuple[int, ...]:
-        return as_layers(self.hidden_layer_sizes)
-
-    def _wanted_alpha(self) -> float | str:
-        return self.alpha
-
-    def _task(self, sample: Sample, solver: str | Solver) -> Task:
-        """The job of training on raw rows, from where the last one left off."""
-        task = new_task(self, self._scaled(sample), sample.inputs, solver, self._wanted_alpha())
-        if task.evidence is not None:
-            task = replace(task, alpha=self.alpha_)
-        return task.with_run(random_state=self._seed, resume=self._states)
-
-    def _settled(self, task: Task) -> Task:
-        """The task with the decay and the outputs' weights that the fitted networks have."""
-        settled = replace(task, alpha=self.alpha_, evidence=None, output_weight=self._output_weight)
-        return settled.with_loss(decay_biases=self._decay_biases)
-
-    def _task_on(self, home: Backend, X: Any, y: Any, sample_weight: Any) -> Task:
-        """The job of working on a fitted model by LM, without its limits and its callback."""
-        check_is_fitted(self)
-        sample = self._read_sample(home, X, y, sample_weight, fresh=False)
-        quiet = copy(self).set_params(batch_size="auto", learning_rate_init="auto")
-        task = quiet._task(self._canonical(sample, None, home), "lm")
-        return replace(task, run={"memory_limit": self.memory_limit})
-
-    def _interrupted(self, task: Task) -> Self:
-        """The networks were trained in place, but their history is lost."""
-        self.validation_curve_: np.ndarray | None = None
-        self._states, self.n_iter_ = None, 0
-        self.stop_reason_, self.solver_, self.device_ = "interrupted", task.solver.name, self.device
-        self._forget_conclusions()
-        return self
-
-    def _keep(self, fit: Fit, task: Task) -> None:
-        reasons, first = {each.stop_reason for each in fit.results}, fit.results[0]
-        if "non_finite" in reasons:
-            raise ValueError("The loss overflows. Use scaling=True, or smaller sample weights.")
-        if "diverged" in reasons:
-            message = (
-                f"{first.solver!r} diverged; its best weights were kept. Lower learning_rate_init."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
-        settled = fit.settled(task)
-        self.networks_ = fit.networks
-        self._states = [None if each.state.spent else each.state for each in fit.results]
-        self.alpha_, self._output_weight = float(settled.alpha), settled.output_weight
-        self._decay_biases = settled.loss.get("decay_biases", False)
-        self.loss_curve_ = np.concatenate([self.loss_curve_, first.loss_curve])
-        self.validation_curve_ = first.validation_curve
-        self.n_iter_, self.stop_reason_ = first.n_iter, first.stop_reason
-        self.solver_, self.device_ = first.solver, first.device
-        self._forget_conclusions()
+def as_layers(sizes: Any) -> Layers:
+    """`hidden_layer_sizes` as a tuple."""
+    return tuple(sizes) if np.iterable(sizes) else (sizes,)

@@ -1,18 +1,17 @@
 """`diagnose`: what the curvature says of a fit, with no further training."""
 
-from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import CPU, select_backend
+from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.checks import check_kind
 from gpu_mlp.data.arrays import move
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.estimators.reading import UserData
+from gpu_mlp.fitting.tasks import revision_task, scaled_rows, settled_task
 from gpu_mlp.selection.criteria import rows_needed
-from gpu_mlp.selection.curvature import Curvature, criteria_of
+from gpu_mlp.selection.curvature import criteria_of, curvature_of
 
 
 @dataclass(frozen=True)
@@ -51,29 +50,30 @@ class Diagnosis:
         return rows_needed(self.n_weights, error)
 
 
-def diagnose(model: BaseMLP, X: Any, y: Any, sample_weight: Any = None) -> Diagnosis:
+def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData = None) -> Diagnosis:
     """Diagnose a fitted estimator of one network on its training rows."""
     check_kind("diagnose", model, BaseMLP, "a fitted MLPRegressor or MLPClassifier")
-    model, home = copy(model), select_backend("auto", data=X)
-    with home.activate():
-        task = model._settled(model._task_on(home, X, y, sample_weight))
-        network, *others = model.networks_
-        if others:
-            raise ValueError("diagnose takes one network. Use n_networks=1, or combine='best'.")
-        curvature = Curvature.of(network, task)
+    network, *others = model.networks_
+    if others:
+        raise ValueError("diagnose takes one network. Use n_networks=1, or combine='best'.")
+    spec, fitted, columns = model._spec(), model._fitted, model.model_.columns
+    with model._beside(X, y) as home:
+        data = model._read(home, columns, X, y, sample_weight)
+        task = settled_task(revision_task(spec, data, fitted), fitted)
+        curvature = curvature_of(network, task)
         gamma = curvature.effective_weights
         diagnosis = Diagnosis(len(curvature.root), gamma, *criteria_of(network, task, gamma))
-        if not isinstance(model, MLPRegressor):
+        if columns.classes is not None:
             return diagnosis
-        rows = model._scaled(model._read_sample(home, X, y, sample_weight, fresh=False))
+        rows = scaled_rows(spec, fitted.model, data.rows)
         by_output = task.output_weights_of(rows)
         leverage = rows.weights[:, None] * curvature.quadratic(network, rows.inputs)
         leverage = move(leverage, CPU) * (1 if by_output is None else move(by_output, CPU))
         targets, outputs = move(rows.targets, CPU), move(network.predict(rows.inputs), CPU)
         left_out = targets - (targets - outputs) / (1 - leverage)
-        residuals = model.target_scaling_.invert(targets) - model.target_scaling_.invert(left_out)
+        residuals = fitted.model.outputs.invert(targets) - fitted.model.outputs.invert(left_out)
         if rows.known is not None:
             residuals[~move(rows.known, CPU)] = np.nan
     return replace(
-        diagnosis, leverage=model._shaped(leverage), loo_residuals=model._shaped(residuals)
+        diagnosis, leverage=columns.shaped(leverage), loo_residuals=columns.shaped(residuals)
     )

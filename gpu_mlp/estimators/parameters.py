@@ -1,21 +1,4 @@
-"""The parameters that both estimators take."""
-
-from collections.abc import Callable, Collection
-from copy import copy
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
-
-import numpy as np
-
-from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.checks import check_choice, check_count, check_fraction, check_number
-from gpu_mlp.estimators.saving import StorableEstimator
-from gpu_mlp.formulas.activations import HiddenActivations
-from gpu_mlp.network.network import Network
-from gpu_mlp.solvers import Solver
-from gpu_mlp.training.history import Iteration
-
-MOST_NETWORKS = 100_000
+"""What `help` says of the parameters and attributes that the estimators share."""
 
 PARAMETERS = """
     Parameters
@@ -115,98 +98,25 @@ ATTRIBUTES = """
     n_iter_, stop_reason_, solver_, device_
 """
 
+CV_PARAMETERS = """
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence, default=((8,), (32,))
+        The candidates, such as ``[8, 32, (16, 16)]``.
+    alphas : sequence of float or "auto", default=("auto", 1e-3, 1e-2, 0.1, 1, 10)
+        The candidates for `alpha`, which is the strength of the named `penalty`.
+    cv : int, "loo", a scikit-learn splitter, or pairs of row indices, default=5
+        So many folds, or leave-one-out. Both keep rows with equal inputs, or of one group,
+        together. A splitter, such as `TimeSeriesSplit`, sees the rows as you gave them.
 
-@dataclass(eq=False, repr=False)
-class MLPParameters(StorableEstimator):
-    hidden_layer_sizes: Any = (32,)
-    activation: HiddenActivations = "tanh"
-    _: KW_ONLY
-    solver: str | Solver = "auto"
-    loss: str = "auto"
-    loss_scale: float = 0.1
-    alpha: float | str = "auto"
-    penalty: Any = "weight_decay"
-    hints: Any = None
-    n_networks: int = 1
-    combine: str = "mean"
-    output_weight: Any = None
-    allow_missing: bool = False
-    max_iter: int | str = "auto"
-    batch_size: int | str = "auto"
-    learning_rate_init: float | str = "auto"
-    shuffle: bool | str = True
-    warm_start: bool = False
-    frozen_layers: Any = ()
-    tol: float = 1e-6
-    early_stopping: bool | str = "auto"
-    validation_fraction: float | str = 0.15
-    n_iter_no_change: int | str = "auto"
-    scaling: bool | str = True
-    shortcut: bool = False
-    device: str = "auto"
-    dtype: Any = "auto"
-    max_time: float | None = None
-    memory_limit: int | None = None
-    checkpoint: Any = None
-    checkpoint_interval: float = 60.0
-    callback: Callable[[Iteration], Any] | None = None
-    random_state: Any = None
-    verbose: bool = False
+    The other parameters are the plain estimator's, without `alpha` and those of early stopping.
+    `max_time` is shared evenly among the search's runs and the last fit.
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        cls.__doc__ = (cls.__doc__ or "").replace("{parameters}", PARAMETERS.strip())
-        cls.__doc__ = cls.__doc__.replace("{attributes}", ATTRIBUTES.strip())
-
-    def set_params(self, **parameters: Any) -> Self:
-        """As in scikit-learn. A new `device` also applies to a fitted model's predictions."""
-        if "device" in parameters and hasattr(self, "networks_"):
-            select_backend(parameters["device"])
-            self.networks_: list[Network] = list(map(copy, self.networks_))
-            for network in self.networks_:
-                network.device = parameters["device"]
-        return super().set_params(**parameters)
-
-    def _starting_settings(self) -> dict[str, Any]:
-        """Those that only a fresh fit reads, beyond the networks' shape."""
-        return {"n_networks": self.n_networks, "scaling": self.scaling}
-
-    def _check_parameters(self) -> None:
-        """Check what `Network` and `train` do not, or do too late."""
-        if not is_auto(self.alpha):
-            check_number("alpha", self.alpha)
-        for name in ("batch_size", "max_iter"):
-            if not is_auto(getattr(self, name)):
-                check_count(name, getattr(self, name))
-        for name in ("max_time", "memory_limit"):
-            if getattr(self, name) is not None:
-                check_number(name, getattr(self, name), positive=True)
-        for name in ("allow_missing", "shortcut", "warm_start"):
-            check_choice(name, getattr(self, name), (True, False))
-        if self.penalty is None:
-            raise ValueError(
-                "penalty=None would still leave the weight decay. For none, set alpha=0."
-            )
-        if not isinstance(self.frozen_layers, Collection):
-            raise ValueError(
-                f"frozen_layers must be a list of layers, such as [0], not {self.frozen_layers!r}."
-            )
-        check_count("n_networks", self.n_networks)
-        if self.n_networks > MOST_NETWORKS:
-            raise ValueError(f"n_networks is over the limit of {MOST_NETWORKS:,}. Use fewer.")
-        check_choice("combine", self.combine, ("mean", "best"))
-        check_choice("early_stopping", self.early_stopping, ("auto", True, False))
-        check_choice("scaling", self.scaling, (True, False, "whiten"))
-        if self.validation_fraction != "optimal":
-            check_number("validation_fraction", self.validation_fraction, positive=True)
-            check_fraction("validation_fraction", self.validation_fraction)
-
-
-def is_auto(value: Any) -> bool:
-    """Unlike `==`, it takes an array for one value."""
-    return isinstance(value, str) and value == "auto"
-
-
-def as_layers(sizes: Any) -> tuple[int, ...]:
-    """`hidden_layer_sizes` as a tuple."""
-    return tuple(sizes) if np.iterable(sizes) else (sizes,)
+    Attributes
+    ----------
+    hidden_layer_sizes_, alpha_
+        What was chosen. The model is fitted to all the rows with them.
+    cv_results_ : dict of lists
+        For each candidate: "hidden_layer_sizes", "alpha", "fold_losses" and their weighted mean,
+        "loss". That is E on the held-out rows, in scaled units, and the least wins.
+"""

@@ -1,82 +1,149 @@
-"""From users' training data to a `Sample`."""
+"""From users' tables to checked arrays."""
 
-from abc import abstractmethod
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_consistent_length
+from sklearn.utils.validation import check_array, validate_data
 
-from gpu_mlp.backends.dispatch import CPU, gpu_holding
+from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.data.arrays import as_array, as_weights, distinct, move
+from gpu_mlp.data.arrays import as_array, as_weights, check_finite, distinct, move, unwrapped
 from gpu_mlp.data.streaming.layout import is_dask
-from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows
-from gpu_mlp.data.streaming.table import Table, rowwise, stored
-from gpu_mlp.estimators.fitted import FittedMLP
-from gpu_mlp.selection.splitting import Sample, canonical_sample
+from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows, refuse_dask
+from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
+from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.model.columns import Classes, Columns
+from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.training.choice import is_full_batch
 
+UserData: TypeAlias = Any  # An array, a list, a frame, a tensor or a Dask collection.
+
 MOST_SHARE = 0.25  # Of the free memory, for X. A fit in memory holds several copies of it.
+DTYPES = [np.float64, np.float32]  # Any other becomes the first.
+CONVERSION = {"dtype": DTYPES, "ensure_all_finite": False}  # `check_finite` names the entry.
 
 
-class ReadingMLP(FittedMLP):
-    """Checks the rows, encodes the targets, and scales both."""
+class Targets(NamedTuple):
+    """y, with a column for each of the networks' outputs."""
 
-    @abstractmethod
-    def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
-        """The `Sample`'s targets, and its known and classes if any, on the device that holds X."""
+    table: Array
+    known: Array | None = None  # Like `table`: False where a target is missing.
+    flat: bool = False
+    classes: Classes | None = None
+    codes: Array | None = None  # Each row's place among the classes.
 
-    def _open(self, X: Any) -> Any:
-        """X; as a `Table`, if it is to come in blocks."""
-        is_array = isinstance(X, np.ndarray) and X.ndim == 2
-        full_batch = is_array and is_full_batch(self.solver, len(X), self.batch_size)
-        large = outgrows(X, CPU, MOST_SHARE, self.memory_limit, full_batch=full_batch)
-        return open_table(X, self.memory_limit) if large or is_dask(X) else X
 
-    def _read_sample(
-        self, home: Backend, X: Any, y: Any, sample_weight: Any, *, fresh: bool
-    ) -> Sample:
-        if fresh:
-            self._seed = int(check_random_state(self.random_state).randint(2**31))
-        inputs = self._read_inputs(X, reset=fresh)
-        encoded = self._encode_targets(alongside(inputs, "y", y), home, reset=fresh)
-        check_consistent_length(inputs, encoded["targets"])
-        positions = inputs.positions if isinstance(inputs, Table) else home.xp.arange(len(inputs))
-        weights = 0.0 * positions + 1
-        if sample_weight is not None:
-            given = alongside(inputs, "sample_weight", sample_weight)
-            weights = as_weights("sample_weight", given, [weights.shape], home, float)[0]
-        if encoded.get("known") is not None:
-            weights = weights * encoded["known"].any(axis=1)
-        if not weights.any():
-            raise ValueError("sample_weight is zero for every row. Give some row a weight.")
-        return Sample(inputs, weights=weights, units=positions, positions=positions, **encoded)
+TargetReader = Callable[[UserData, Backend, Columns | None], Targets]
 
-    def _read_held(self, home: Backend, X_val: Any, y_val: Any) -> Sample | None:
-        if (X_val is None) != (y_val is None):
-            raise ValueError("Pass X_val and y_val together, or neither.")
-        if X_val is None:
-            return None
-        return self._scaled(self._read_sample(home, X_val, y_val, None, fresh=False))
 
-    def _canonical(self, sample: Sample, groups: Any, home: Backend) -> Sample:
-        if groups is None:
-            return canonical_sample(sample, None, self._seed)
-        if isinstance(labels := alongside(sample.inputs, "groups", groups), Table):
-            numbers = stored(rowwise(np.searchsorted, distinct(labels), labels))
-            return canonical_sample(sample, numbers, self._seed)
-        check_consistent_length(sample.inputs, groups)
-        labels = groups if gpu_holding(groups) is None else move(as_array("groups", groups), CPU)
-        numbers = np.unique(
-            np.asarray(labels.detach() if hasattr(labels, "detach") else labels),
-            return_inverse=True,
-        )[1].reshape(len(labels))
-        return canonical_sample(sample, move(numbers, home), self._seed)
+def opened(X: UserData, spec: FitSpec) -> UserData:
+    """X; as a `Table`, if it is to come in blocks. A search's folds need all rows in memory."""
+    if spec.search is not None:
+        return X
+    is_array = isinstance(X, np.ndarray) and X.ndim == 2
+    full_batch = is_array and is_full_batch(spec.solver, len(X), spec.batch_size)
+    large = outgrows(X, CPU, MOST_SHARE, spec.memory_limit, full_batch=full_batch)
+    return open_table(X, spec.memory_limit) if large or is_dask(X) else X
 
-    def _scaled(self, sample: Sample) -> Sample:
-        dtype = self.networks_[0].architecture.dtype
-        inputs = self.input_scaling_.apply(sample.inputs, dtype)
-        return replace(
-            sample, inputs=inputs, targets=self.target_scaling_.apply(sample.targets, dtype)
-        )
+
+def read_rows(
+    owner: str,
+    read_targets: TargetReader,
+    home: Backend,
+    like: Columns | None,
+    X: UserData,
+    y: UserData,
+    sample_weight: UserData,
+) -> tuple[Sample, Columns]:
+    """The rows and their columns, which must be `like` any that are given.
+
+    Messages name the estimator as `owner`.
+    """
+    inputs, names = read_inputs(owner, X, like)
+    targets = read_targets(alongside(inputs, "y", y), home, like)
+    check_consistent_length(inputs, targets.table)
+    positions = inputs.positions if isinstance(inputs, Table) else home.xp.arange(len(inputs))
+    weights = 0.0 * positions + 1
+    if sample_weight is not None:
+        given = alongside(inputs, "sample_weight", sample_weight)
+        weights = as_weights("sample_weight", given, [weights.shape], home, float)[0]
+    if targets.known is not None:
+        weights = weights * targets.known.any(axis=1)
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some row a weight.")
+    rows = Sample(
+        inputs, targets.table, weights, positions, positions, targets.known, targets.codes
+    )
+    sizes = inputs.shape[1], targets.table.shape[1]
+    return rows, like or Columns(*sizes, names, targets.flat, targets.classes)
+
+
+def read_inputs(
+    owner: str, X: UserData, like: Columns | None, *, finite: bool = True
+) -> tuple[Array, np.ndarray | None]:
+    """X as a table of floats, and its columns' names."""
+    home, names = select_backend("auto", data=X), None
+    is_table = is_plain(X) and X.ndim == 2
+    if is_table and (like is None or (like.input_names is None and X.shape[1] == like.n_inputs)):
+        inputs = X
+    else:
+        inputs, names = _converted(owner, X, like, home)
+    if finite and not isinstance(inputs, Table):
+        check_finite("X", inputs, home)
+    return inputs, names
+
+
+def read_groups(groups: UserData, inputs: Array, home: Backend) -> Array | None:
+    """A number for each row's label."""
+    if groups is None:
+        return None
+    if isinstance(labels := alongside(inputs, "groups", groups), Table):
+        return stored(rowwise(np.searchsorted, distinct(labels), labels))
+    check_consistent_length(inputs, groups)
+    labels = groups if gpu_holding(groups) is None else move(as_array("groups", groups), CPU)
+    labels = np.asarray(labels.detach() if hasattr(labels, "detach") else labels)
+    return move(np.unique(labels, return_inverse=True)[1].reshape(len(labels)), home)
+
+
+def is_plain(data: UserData) -> bool:
+    """Whether it needs none of scikit-learn's conversions, which outlast a small prediction."""
+    return type(data) is np.ndarray and data.size > 0 and data.dtype in DTYPES
+
+
+def _converted(
+    owner: str, X: UserData, like: Columns | None, home: Backend
+) -> tuple[Array, np.ndarray | None]:
+    """scikit-learn checks the columns, through attributes that it keeps on an estimator."""
+    keeper, reset = _estimator_named(owner)(), like is None
+    if like is not None:
+        keeper.n_features_in_, keeper.feature_names_in_ = like.n_inputs, like.input_names
+    if isinstance(X, Table):
+        dtype, *_ = each_block(_check_block, X, X.positions)
+        inputs, header = X.astype(dtype), X if X.header is None else X.header
+        validate_data(keeper, header, reset=reset, skip_check_array=True)
+    elif home is CPU:
+        refuse_dask(X, f"This use of {owner}")
+        inputs = validate_data(keeper, unwrapped("X", X), reset=reset, **CONVERSION)
+    else:
+        inputs = as_array("X", X)
+        if inputs.ndim != 2 or inputs.size == 0:
+            raise ValueError(
+                f"X has shape {inputs.shape}. Pass at least one row of (n_rows, n_features)."
+            )
+        validate_data(keeper, inputs, reset=reset, skip_check_array=True)
+    return inputs, getattr(keeper, "feature_names_in_", None)
+
+
+@cache
+def _estimator_named(name: str) -> type:
+    return type(name, (BaseEstimator,), {})
+
+
+def _check_block(block: UserData, rows: np.ndarray) -> np.dtype:
+    inputs = check_array(block, input_name="X", **CONVERSION)
+    check_finite("X", inputs, CPU, rows[0])
+    return inputs.dtype

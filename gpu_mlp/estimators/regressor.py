@@ -1,30 +1,24 @@
 """`MLPRegressor`."""
 
-from copy import copy
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted
 
-from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
+from gpu_mlp.backends.dispatch import gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_choice
-from gpu_mlp.data.arrays import as_array, as_table, move, namespace, place, unwrapped
+from gpu_mlp.data.arrays import as_array, as_table, move, place, unwrapped
 from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.data.streaming.table import Table, rowwise
+from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.fitted import is_plain
-from gpu_mlp.estimators.outliers import without_outliers
-from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.estimators.reading import Targets, UserData, is_plain
 from gpu_mlp.estimators.scoring import r_squared
-from gpu_mlp.network.network import Network
-from gpu_mlp.selection.error_bars import ErrorBars, is_worth_curvature
-from gpu_mlp.selection.recipe import Fit
-from gpu_mlp.selection.splitting import Sample
-from gpu_mlp.selection.task import Task
+from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.model.columns import Columns
 
 
 @dataclass(eq=False, repr=False)
@@ -47,75 +41,46 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     target_transform: str | None = None
     error_bars: bool | str = "auto"
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    n_outputs_ = FittedAttribute("model.columns.n_outputs")
+
+    def partial_fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
         """Train for one epoch on these rows. The first call fixes the scaling."""
-        return self._change(
-            X, y, lambda model, home: model._fit_one_epoch(home, X, y, sample_weight)
-        )
+        return self._fit_one_epoch(X, y, sample_weight, self._read_targets)
 
     @by_blocks
-    def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
+    def predict(
+        self, X: UserData, return_std: bool = False, *, include_noise: bool = True
+    ) -> Array:
         """Float64 predictions, of shape (n_rows,) if y was flat and else (n_rows, n_outputs).
 
         With `return_std`, also the standard deviation of a new reading at each row; or, without
         `include_noise`, that of the curve itself. Dask data gives lazy Dask arrays.
         """
         with select_backend("auto", data=X).activate():
-            predictions = self._values(self._respond(X)[0])
+            model, rows = self.model_, self._rows_to_predict(X)
+            predictions = model.columns.shaped(model.predict(rows))
             if not return_std:
-                return self._shaped(predictions)
-            dtype = self.networks_[0].architecture.dtype
-            inputs = self.input_scaling_.apply(self._read_inputs(X, reset=False), dtype)
-            variances = self._finished_error_bars().variances(
-                self.networks_, inputs, include_noise=include_noise
-            )
-            deviations = namespace(inputs).sqrt(variances) * self._target_slopes(predictions)
-            return self._shaped(predictions), self._shaped(deviations)
+                return predictions
+            deviations = model.deviations(rows, include_noise=include_noise)
+            return predictions, model.columns.shaped(deviations)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: UserData, y: UserData, sample_weight: UserData = None) -> float:
         """R², as a mean over the outputs. Under `allow_missing`, a NaN in y is left out."""
         return r_squared(y, self.predict(X), sample_weight, allow_missing=self.allow_missing)
 
     @property
     def noise_std_(self) -> np.ndarray:
-        check_is_fitted(self)
-        if self._error_bars is None:
+        if (uncertainty := self.model_.uncertainty) is None:
             raise AttributeError(
                 "noise_std_ comes from fit, which this model has not been through."
             )
-        return np.sqrt(self._error_bars.noise) * self.target_scaling_.scale
+        return np.sqrt(uncertainty.noise) * self.model_.outputs.scale
 
-    def _finished_error_bars(self) -> ErrorBars:
-        if self._error_bars is None:
-            raise ValueError(
-                "Error bars come from fit, not from partial_fit, an import or an interrupted fit. "
-                "Call fit, with warm_start=True to keep the weights."
-            )
-        return self._error_bars
+    def _spec(self) -> FitSpec:
+        check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
+        return super()._spec()
 
-    def _values(self, outputs: Array) -> Array:
-        return namespace(outputs).exp(outputs) if self.target_scaling_.log else outputs
-
-    def _value_slopes(self, outputs: Array, slopes: Array) -> Array:
-        return slopes * self._values(outputs)[..., None] if self.target_scaling_.log else slopes
-
-    def _forget_conclusions(self) -> None:
-        self._error_bars: ErrorBars | None = None
-
-    def _without_curvature(self) -> Self:
-        model = copy(self)
-        model._error_bars = self._error_bars and replace(self._error_bars, curvature=None)
-        return model
-
-    def _target_slopes(self, predictions: Array) -> Array:
-        """The derivatives of the predictions by the networks' outputs."""
-        scale = namespace(predictions).asarray(self.target_scaling_.scale)
-        return predictions * scale if self.target_scaling_.log else scale
-
-    def _shaped(self, table: Array) -> Array:
-        return table[:, 0] if self._flat_targets else table
-
-    def _encode_targets(self, y: Any, home: Backend, *, reset: bool) -> dict[str, Array]:
+    def _read_targets(self, y: UserData, home: Backend, like: Columns | None) -> Targets:
         if (
             gpu_holding(y) is None
             and not isinstance(y, Table)
@@ -129,10 +94,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
                 input_name="y",
             )
         targets, xp = as_array("y", y), home.xp
-        if reset:
-            self._flat_targets = targets.ndim == 1
-            self.n_outputs_ = 1 if self._flat_targets else targets.shape[-1]
-        targets = move(as_table("y", targets, self.n_outputs_, "outputs"), home)
+        flat = targets.ndim == 1
+        n_outputs = like.n_outputs if like else 1 if flat else targets.shape[-1]
+        targets = move(as_table("y", targets, n_outputs, "outputs"), home)
         known = ~xp.isnan(targets)
         if known.all():
             known = None
@@ -150,42 +114,4 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
                 "target_transform='log' needs positive targets, but y has "
                 f"{float(targets.min()):g}. Drop the transform, or those rows."
             )
-        return {"targets": targets, "known": known}
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
-        check_choice("error_bars", self.error_bars, ("auto", True, False))
-        check_choice("target_transform", self.target_transform, (None, "log"))
-
-    def _output_activation(self) -> str:
-        return "identity"
-
-    def _wanted_shape(self) -> tuple[Any, ...]:
-        return *super()._wanted_shape(), self.target_transform
-
-    def _scale_targets(self, sample: Sample) -> Scaling:
-        log, weights = self.target_transform == "log", sample.weights
-        if sample.known is not None:
-            weights = weights[:, None] * sample.known
-            if len(empty := np.flatnonzero(~move(weights.any(axis=0), CPU))):
-                raise ValueError(f"y has no values for output {empty[0]}. Drop that column.")
-        values = namespace(weights).log(sample.targets) if log else sample.targets
-        scaling = Scaling.fitted(bool(self.scaling), values, weights)
-        if self.scaling and self.loss in ("huber", "cauchy"):
-            scaling = without_outliers(scaling, values, weights, self.loss)
-        return replace(scaling, log=log)
-
-    def _error(self, network: Network, sample: Sample) -> float:
-        """The root mean square, over rows and outputs."""
-        invert = self.target_scaling_.invert
-        squares = (invert(network.predict(sample.inputs)) - invert(sample.targets)) ** 2
-        return sample.mean_of(squares) ** 0.5
-
-    def _conclude(self, task: Task, fit: Fit) -> None:
-        network, wanted = self.networks_[0], self.error_bars
-        if wanted == "auto":
-            wanted = is_worth_curvature(network, task, sum(each.n_trials for each in fit.results))
-        self._error_bars = ErrorBars.of(
-            network, task, fit.held_out_errors, curved=bool(wanted), warm=not self._is_untrained
-        )
+        return Targets(targets, known, flat)

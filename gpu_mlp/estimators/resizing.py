@@ -1,16 +1,23 @@
 """`prune` and `grow`."""
 
-from copy import copy, deepcopy
+from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.checks import check_choice, check_count, check_kind, check_number
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.cross_validated import CrossValidated
+from gpu_mlp.estimators.reading import UserData
+from gpu_mlp.fitting.fit import with_error_bars
+from gpu_mlp.fitting.spec import FitSpec, TrainingSet
+from gpu_mlp.fitting.starting import fixed_settings
+from gpu_mlp.fitting.tasks import revision_task, scaled_rows, settled_task, with_decay_of
 from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.model.fitted import Fitted, Layers
+from gpu_mlp.model.model import Model
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import remove_idle_units, silence_dead_units
 from gpu_mlp.selection.growing import Grower
@@ -19,21 +26,21 @@ from gpu_mlp.selection.recipe import Fit
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
 
-Model = TypeVar("Model", bound=BaseMLP)
+Estimator = TypeVar("Estimator", bound=BaseMLP)
 
 
 def prune(
-    model: Model,
-    X: Any,
-    y: Any,
+    model: Estimator,
+    X: UserData,
+    y: UserData,
     method: str = "obs",
     *,
     n_weights: int | None = None,
     max_error: float | None = None,
-    sample_weight: Any = None,
-    X_val: Any = None,
-    y_val: Any = None,
-) -> Model:
+    sample_weight: UserData = None,
+    X_val: UserData = None,
+    y_val: UserData = None,
+) -> Estimator:
     """A new fitted estimator with fewer weights, retrained by LM after each removal.
 
     Biases are pruned too, dead units are removed, and a committee becomes one network. With neither
@@ -60,33 +67,28 @@ def prune(
         check_count("n_weights", n_weights)
     if max_error is not None:
         check_number("max_error", max_error)
-
-    def change(result: Any, home: Backend) -> None:
-        task, held = _job(result, home, X, y, sample_weight, X_val, y_val)
-        task = result._settled(task)
-        pruner = Pruner(
-            task, method, lambda each: model._error(each, held or task.sample), n_weights, max_error
-        )
-        network, path = pruner.run(result.network_)
+    spec = _checked_spec(model)
+    with model._beside(X, y) as home:
+        data = model._read(home, model.model_.columns, X, y, sample_weight, None, X_val, y_val)
+        task, held, error = _job(spec, data, model._fitted)
+        task = settled_task(task, model._fitted)
+        network, path = Pruner(task, method, error, n_weights, max_error).run(model.network_)
         remove_idle_units(network, silence_dead_units(network))
-        _install(result, network, task, held, network.weights != 0)
-        result.pruning_path_ = path
-
-    return _copied(model)._change(X, y, change)
+        return _resized(model, network, task, held, network.weights != 0, pruning_path=path)
 
 
 def grow(
-    model: Model,
-    X: Any,
-    y: Any,
+    model: Estimator,
+    X: UserData,
+    y: UserData,
     *,
     max_units: int = 64,
     max_layers: int | None = None,
     goal: float | None = None,
-    sample_weight: Any = None,
-    X_val: Any = None,
-    y_val: Any = None,
-) -> Model:
+    sample_weight: UserData = None,
+    X_val: UserData = None,
+    y_val: UserData = None,
+) -> Estimator:
     """A new fitted estimator, grown by a unit each time that LM levels off, while that helps.
 
     After three units that do not help, it adds a layer if it may, and else returns the best size.
@@ -111,56 +113,78 @@ def grow(
         check_count("max_layers", max_layers)
     if goal is not None:
         check_number("goal", goal)
-
-    def change(result: Any, home: Backend) -> None:
-        task, held = _job(result, home, X, y, sample_weight, X_val, y_val)
-        network = result.networks_[0]
-        if len(result.networks_) > 1 or len(network.layer_sizes) < 3:
-            raise ValueError(
-                "grow starts from one network with a hidden layer. "
-                "Fit one with n_networks=1 and, say, hidden_layer_sizes=1."
-            )
+    spec = _checked_spec(model)
+    network, *others = model.networks_
+    if others or len(network.layer_sizes) < 3:
+        raise ValueError(
+            "grow starts from one network with a hidden layer. "
+            "Fit one with n_networks=1 and, say, hidden_layer_sizes=1."
+        )
+    with model._beside(X, y) as home:
+        data = model._read(home, model.model_.columns, X, y, sample_weight, None, X_val, y_val)
+        task, held, error = _job(spec, data, model._fitted)
         # Evidence starts afresh at each size: too small a network mistakes signal for noise.
         task = replace(task, alpha=0 if task.evidence else task.alpha).with_loss(mask=None)
-        grower = Grower(
-            task, held, lambda each: model._error(each, held or task.sample),
-            max_units, max_layers or 1, goal, np.random.default_rng(result._seed),
-        )  # fmt: skip
-        fit, path = grower.run(network)
-        _install(result, fit.networks[0], fit.settled(task), held, None)
-        result.growth_path_ = path
-
-    return _copied(model)._change(X, y, change)
+        rng = np.random.default_rng(model._fitted.continuation.seed)
+        fit, path = Grower(task, held, error, max_units, max_layers or 1, goal, rng).run(network)
+        return _resized(model, fit.networks[0], fit.settled(task), held, None, growth_path=path)
 
 
-def _copied(model: Model) -> Model:
-    check_kind("Resizing", model, BaseMLP, "a fitted MLPRegressor or MLPClassifier")
-    return copy(model)
+def _checked_spec(estimator: BaseMLP) -> FitSpec:
+    check_kind("Resizing", estimator, BaseMLP, "a fitted MLPRegressor or MLPClassifier")
+    spec = estimator._spec()
+    if len(spec.frozen_layers):
+        raise ValueError("Resizing retrains every layer. Call set_params(frozen_layers=()) first.")
+    return spec
 
 
 def _job(
-    model: BaseMLP, home: Backend, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any
-) -> tuple[Task, Sample | None]:
-    if len(model.frozen_layers):
-        raise ValueError("Resizing retrains every layer. Call set_params(frozen_layers=()) first.")
-    return model._task_on(home, X, y, sample_weight), model._read_held(home, X_val, y_val)
+    spec: FitSpec, data: TrainingSet, fitted: Fitted
+) -> tuple[Task, Sample | None, Callable[[Network], float]]:
+    """The task, any validation rows, and the error by which goals are judged."""
+    task, model = revision_task(spec, data, fitted), fitted.model
+    held = None if data.held is None else scaled_rows(spec, model, data.held)
+    return task, held, partial(_error, model, task.sample if held is None else held)
 
 
-def _install(
-    model: BaseMLP, network: Network, task: Task, held: Sample | None, mask: np.ndarray | None
-) -> None:
-    """Make `network` the model's only one."""
-    hidden = network.layer_sizes[1:-1]
-    if isinstance(model, CrossValidated):
-        model.hidden_layer_sizes_ = hidden
-    else:
-        model.hidden_layer_sizes = hidden
-    if not isinstance(model.activation, str | Activation):  # A layer may have been added.
-        model.activation = network.activations
-    history, model.n_networks = model.loss_curve_, 1
-    model._adopt([deepcopy(network)], model.input_range_)
-    model.mask_, model.loss_curve_ = mask, history
-    model.alpha_, model._output_weight = float(task.alpha), task.output_weight
-    model._decay_biases = task.loss.get("decay_biases", False)
+def _error(model: Model, rows: Sample, network: Network) -> float:
+    """The RMSE or the share of mistakes on scaled rows, with `network` in place of the model's."""
+    outputs, classes = network.predict(rows.inputs), model.columns.classes
+    if classes is None:
+        invert = model.outputs.invert
+        return rows.mean_of((invert(outputs) - invert(rows.targets)) ** 2) ** 0.5
+    if classes.is_exclusive:
+        return rows.mean_of((outputs.argmax(axis=1) != rows.classes)[:, None])
+    return rows.mean_of((outputs > 0.5) != (rows.targets > 0.5))
+
+
+def _resized(
+    estimator: Estimator,
+    network: Network,
+    task: Task,
+    held: Sample | None,
+    mask: np.ndarray | None,
+    *,
+    pruning_path: list[tuple[int, float]] | None = None,
+    growth_path: list[tuple[Layers, float]] | None = None,
+) -> Estimator:
+    """A new estimator, whose only network is `network` and whose parameters describe it."""
+    result = copy(estimator).set_params(n_networks=1)
+    if estimator._spec().search is None:
+        result.hidden_layer_sizes = network.layer_sizes[1:-1]
+    if not isinstance(result.activation, str | Activation):  # A layer may have been added.
+        result.activation = network.activations
+    spec, (model, continuation, history) = result._spec(), estimator._fitted
+    continuation = replace(
+        continuation, settings=fixed_settings(spec), solver_states=None, mask=mask
+    )
+    fitted = Fitted(
+        replace(model, networks=(network,), uncertainty=None),
+        with_decay_of(task, continuation),
+        replace(history, pruning_path=pruning_path, growth_path=growth_path),
+    )
     errors = None if held is None else mean_squares(squared_errors(network, held))
-    model._conclude(task.with_loss(mask=mask), Fit([network], [], held_out_errors=errors))
+    fit = Fit([network], [], held_out_errors=errors)
+    return result._holding(
+        with_error_bars(spec, fitted, task.with_loss(mask=mask), fit, warm=False)
+    )

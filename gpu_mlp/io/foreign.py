@@ -1,6 +1,5 @@
 """Another library's network, and how it becomes a fitted estimator. Every import ends here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +7,10 @@ import numpy as np
 
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.fitting.starting import fixed_settings
+from gpu_mlp.model.columns import Classes, Columns
+from gpu_mlp.model.fitted import Continuation, assemble
+from gpu_mlp.model.transforms import Standardisation, Transforms
 from gpu_mlp.network.network import Network
 
 Estimator = MLPRegressor | MLPClassifier
@@ -27,12 +29,13 @@ class Foreign:
     """A network between two scalings, with its activations under our names."""
 
     layers: list[Dense]
-    inputs: Scaling
-    targets: Scaling
+    inputs: Standardisation
+    targets: Standardisation
     shortcut: np.ndarray | None = None
     input_range: np.ndarray | None = None
     input_names: np.ndarray | None = None
     flat: bool = False  # Whether one output is predicted as a flat array.
+    log_targets: bool = False  # Whether `targets` scales their logarithms.
 
     @property
     def n_outputs(self) -> int:
@@ -44,7 +47,7 @@ class Foreign:
         return bool(unscaled) and self.layers[-1].activation in ("logistic", "softmax")
 
 
-def followed_by(first: Scaling, offset: Any, scale: Any) -> Scaling:
+def followed_by(first: Standardisation, offset: Any, scale: Any) -> Standardisation:
     """One scaling that does `first`, and then (x - offset) / scale."""
     return replace(first, offset=first.offset + offset * first.scale, scale=first.scale * scale)
 
@@ -63,8 +66,7 @@ def as_estimator(foreign: Foreign, classes: Any = None) -> Estimator:
         )
     if foreign.layers[-1].activation != "identity":
         foreign = _with_linear_outputs(foreign)
-    flat = foreign.flat and foreign.n_outputs == 1
-    return _fitted(MLPRegressor, foreign, n_outputs_=foreign.n_outputs, _flat_targets=flat)
+    return _fitted(foreign, None)
 
 
 def _with_linear_outputs(foreign: Foreign) -> Foreign:
@@ -90,7 +92,7 @@ def _as_classifier(foreign: Foreign, classes: Any) -> Estimator:
                 f"The {n_outputs} logistic outputs are independent labels, which go by their "
                 "columns. Drop `classes`."
             )
-        return _fitted(MLPClassifier, foreign, classes_=np.arange(n_outputs), multilabel_=True)
+        return _fitted(foreign, Classes(np.arange(n_outputs), multilabel=True))
 
     n_classes = max(n_outputs, 2)
     labels = np.arange(n_classes) if classes is None else np.asarray(classes)
@@ -108,13 +110,12 @@ def _as_classifier(foreign: Foreign, classes: Any) -> Estimator:
         foreign,
         layers=[*hidden, Dense(mixing @ matrix, mixing @ biases, output)],
         shortcut=None if foreign.shortcut is None else mixing @ foreign.shortcut,
-        targets=Scaling.identity(len(mixing)),
+        targets=Standardisation.identity(len(mixing)),
     )
-    return _fitted(MLPClassifier, ordered, classes_=labels[order], multilabel_=False)
+    return _fitted(ordered, Classes(labels[order]))
 
 
-def _fitted(kind: Callable[..., Estimator], foreign: Foreign, **attributes: Any) -> Estimator:
-    """The one place that knows what a fitted estimator holds."""
+def _fitted(foreign: Foreign, classes: Classes | None) -> Estimator:
     for scaling in (foreign.inputs, foreign.targets):
         if not (np.isfinite([scaling.offset, scaling.scale]).all() and scaling.scale.all()):
             raise ValueError(
@@ -124,21 +125,23 @@ def _fitted(kind: Callable[..., Estimator], foreign: Foreign, **attributes: Any)
     network = _network(foreign)
     architecture = network.architecture
     names = tuple(activation.name for activation in network.activations) or ("tanh",)
-    model = kind(
+    kind = MLPRegressor if classes is None else MLPClassifier
+    estimator = kind(
         architecture.sizes[1:-1],
         names[0] if len(set(names)) == 1 else names,
         shortcut=architecture.shortcut,
         warm_start=True,
     )
-    if foreign.targets.log:
-        attributes["target_transform"] = "log"
-    if foreign.input_names is not None:
-        attributes["feature_names_in_"] = foreign.input_names
-    for name, value in attributes.items():
-        setattr(model, name, value)
-    model.input_scaling_, model.target_scaling_, model._seed = foreign.inputs, foreign.targets, 0
-    model._adopt([network], foreign.input_range)
-    return model
+    if foreign.log_targets:
+        estimator.set_params(target_transform="log")
+    inputs = Transforms.of(foreign.inputs)
+    outputs = Transforms.of(foreign.targets, logged=foreign.log_targets)
+    flat = foreign.flat and foreign.n_outputs == 1 and classes is None
+    columns = Columns(inputs.n_raw, foreign.n_outputs, foreign.input_names, flat, classes)
+    continuation = Continuation(0, fixed_settings(estimator._spec()))
+    return estimator._holding(
+        assemble(inputs, [network], outputs, columns, foreign.input_range, continuation)
+    )
 
 
 def _network(foreign: Foreign) -> Network:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.data.arrays import as_array
-from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.io.foreign import Dense, Estimator, Foreign, as_estimator
+from gpu_mlp.model.transforms import Standardisation
 
 # From here on, the straight line that PyTorch's Softplus switches to is within 2e-9 of it.
 SOFTPLUS_THRESHOLD = 20
@@ -42,11 +42,11 @@ def from_torch(
     n_inputs, n_outputs = layers[0].matrix.shape[1], len(layers[-1].biases)
     if classes is not None and layers[-1].activation == "identity":
         layers[-1] = layers[-1]._replace(activation="softmax" if n_outputs > 1 else "logistic")
-    inputs = Scaling(
+    inputs = Standardisation(
         _per_column("input_mean", input_mean, n_inputs),
         _per_column("input_std", input_std, n_inputs),
     )
-    targets = Scaling(
+    targets = Standardisation(
         _per_column("target_mean", target_mean, n_outputs),
         _per_column("target_std", target_std, n_outputs),
     )

@@ -1,6 +1,5 @@
 """`from_sklearn`."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.io.foreign import Dense, Estimator, Foreign, as_estimator, followed_by
+from gpu_mlp.model.transforms import Standardisation
 
 
 def from_sklearn(estimator: Any) -> Estimator:
@@ -31,15 +30,16 @@ def from_sklearn(estimator: Any) -> Estimator:
     activations = [mlp.activation] * (len(mlp.coefs_) - 1)
     activations.append("identity" if exponential else mlp.out_activation_)
     layers = list(map(Dense, (matrix.T for matrix in mlp.coefs_), mlp.intercepts_, activations))
-    targets = replace(Scaling.identity(mlp.n_outputs_), log=exponential)
+    targets = Standardisation.identity(mlp.n_outputs_)
     if target_steps and _is_logarithm(target_steps[0]):
-        targets, target_steps = replace(targets, log=True), target_steps[1:]
+        exponential, target_steps = True, target_steps[1:]
     foreign = Foreign(
         layers,
-        _scaling(Scaling.identity(mlp.n_features_in_), input_steps),
+        _scaling(Standardisation.identity(mlp.n_features_in_), input_steps),
         _scaling(targets, target_steps),
         input_names=getattr([*input_steps, mlp][0], "feature_names_in_", None),
         flat=True,
+        log_targets=exponential,
     )
     multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
     return as_estimator(foreign, None if multilabel else getattr(mlp, "classes_", None))
@@ -80,7 +80,7 @@ def _is_logarithm(step: Any) -> bool:
     )
 
 
-def _scaling(scaling: Scaling, steps: list[Any]) -> Scaling:
+def _scaling(scaling: Standardisation, steps: list[Any]) -> Standardisation:
     for step in steps:
         scaling = followed_by(scaling, *_offset_and_scale(step))
     return scaling

@@ -33,7 +33,7 @@ from gpu_mlp.objective.evaluation import (
 from gpu_mlp.objective.keywords import LossKeywords, read_objective
 from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.steps.landscape import Landscape, hessian_objection
-from gpu_mlp.storage import Source, Storable, write
+from gpu_mlp.storage import FilePath, Storable, write
 
 MOST_WEIGHTS = 2**31 - 1  # The kernels index weights with 32 bits.
 MOST_LAYERS = 256  # The plan of products grows with their square.
@@ -179,7 +179,7 @@ class Network(Storable):
             )
             return _beside(X, Landscape(objective).hessian_product(weights[0], vector))
 
-    def save(self, path: Source) -> None:
+    def save(self, path: FilePath) -> None:
         """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole."""
         write(path, "model", self)
 

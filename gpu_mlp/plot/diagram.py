@@ -1,9 +1,8 @@
 """A network's units and weights."""
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.checks import check_kind
 from gpu_mlp.estimators.base import BaseMLP
@@ -29,16 +28,14 @@ KINDS = {
 MOST_NAMES = 30  # More would overlap.
 
 
-def network(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+def network(model: BaseMLP | Network, *, ax: "Axes | None" = None) -> "Axes":
     """The units and weights of an estimator or a `Network`, with the inputs on the left.
 
     A line's width shows the size of its weight, in scaled units. Weights of zero are dotted, a
     shortcut arches over the rest, and a unit that feeds nothing is hollow. Biases are not drawn.
     """
     check_kind("This plot", model, BaseMLP | Network, "an MLPRegressor, MLPClassifier or Network")
-    if not isinstance(model, Network):
-        check_is_fitted(model)
-    drawn: Any = getattr(model, "network_", model)
+    drawn = model if isinstance(model, Network) else model.network_
     sizes = drawn.layer_sizes
     places = np.array([(i, -(j + 0.5) / n) for i, n in enumerate(sizes) for j in range(n)])
     ax = axes_or_new(ax)
@@ -109,13 +106,13 @@ def _name_units(ax: "Axes", places: np.ndarray, names: list[str], side: int) -> 
         )  # fmt: skip
 
 
-def _network_input_names(model: Any, n_inputs: int) -> list[str]:
+def _network_input_names(model: BaseMLP | Network, n_inputs: int) -> list[str]:
     if isinstance(model, Network) or model.input_scaling_.rotation is None:
         return input_names(model, n_inputs)
     return [f"Whitened {i}" for i in range(n_inputs)]
 
 
-def _output_names(model: Any, n_outputs: int) -> list[str]:
+def _output_names(model: BaseMLP | Network, n_outputs: int) -> list[str]:
     # Two classes have one output, which is the second's.
     names = getattr(model, "classes_", [f"y{i}" for i in range(n_outputs)])
     return list(map(str, names[-n_outputs:]))

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from scipy.signal import correlate
-from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.checks import check_count, check_kind
 from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
+from gpu_mlp.estimators.narx.system import System
 from gpu_mlp.plot.canvas import VERBATIM
 
 NORMAL_95 = 1.96
@@ -18,10 +18,10 @@ def free_run(model: NARXRegressor, u: Any, y: Any, *, axes: Any = None) -> Any:
 
     `axes` has one entry for each output. Returns the axes.
     """
-    _check_model(model)
-    experiment, start, note = model._read(u, y, ""), model.max_lag_, "free run"
+    system = _system_of(model)
+    experiment, start, note = system.read(u, y), model.max_lag_, "free run"
     try:
-        run = model._free_run(experiment.u, experiment.y[:start])
+        run = system.free_run(experiment.u, experiment.y[:start])
     except DivergenceError as error:
         run, note = error.outputs, f"free run, diverges at step {error.step}"
     panels = _panels(axes, model.n_outputs_, 1)[:, 0]
@@ -49,10 +49,10 @@ def residual_correlations(
     Bars outside the 95% band of white noise show what the model has missed. A positive lag looks
     into the past. `axes` is (n_outputs, 1 + n_inputs). Returns the axes.
     """
-    _check_model(model)
+    system = _system_of(model)
     check_count("max_lag", max_lag)
-    experiment, start = model._read(u, y, ""), model.max_lag_
-    residuals = (experiment.y - model._one_step_ahead(experiment))[start:]
+    experiment, start = system.read(u, y), model.max_lag_
+    residuals = (experiment.y - system.one_step_ahead(experiment))[start:]
     max_lag, band = min(max_lag, len(residuals) - 1), NORMAL_95 / np.sqrt(len(residuals))
     past, both_ways = np.arange(1, max_lag + 1), np.arange(-max_lag, max_lag + 1)
     names = _names(model.input_names_, "u", model.n_inputs_)
@@ -71,9 +71,9 @@ def residual_correlations(
     return panels
 
 
-def _check_model(model: Any) -> None:
+def _system_of(model: NARXRegressor) -> System:
     check_kind("This plot", model, NARXRegressor, "a fitted NARXRegressor")
-    check_is_fitted(model)
+    return model.system_
 
 
 def _correlations(later: np.ndarray, earlier: np.ndarray, lags: np.ndarray) -> np.ndarray:

@@ -1,58 +1,37 @@
 """The inverse curvature at a fitted network, for error bars, leverage, criteria and pruning."""
 
-from copy import copy
-from dataclasses import dataclass, replace
-
 import numpy as np
 from scipy.linalg import lapack
 
 from gpu_mlp.backends.dispatch import CPU
-from gpu_mlp.backends.protocol import Array
-from gpu_mlp.data.arrays import BAND_ENTRIES, move, namespace
+from gpu_mlp.data.arrays import move
 from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.model.committee import in_float64
+from gpu_mlp.model.uncertainty import Curvature
 from gpu_mlp.network.network import Network
 from gpu_mlp.selection.criteria import information_criteria
 from gpu_mlp.selection.task import Task
-from gpu_mlp.storage import Storable
 
 JITTERS = 10.0 ** np.arange(-14, 1, 2)  # Of the largest entry: what a singular matrix may need.
 
 
-@dataclass(frozen=True)
-class Curvature(Storable):
-    """Q = (A + decay)^-1 = root^T root, on the host. Masked weights have columns of zeros."""
-
-    root: np.ndarray  # (free weights, W)
-    effective_weights: float
-
-    @classmethod
-    def of(cls, network: Network, task: Task) -> "Curvature":
-        matrix, free = penalised_matrix(network, task)
-        keywords, architecture = task.loss_keywords(), network.architecture
-        parts = architecture.penalised_groups(biases=keywords.get("decay_biases", False))
-        ridge = task.alpha * ("weight_decay" in keywords) * parts[architecture.groups][free]
-        triangle, jitter = inverse_root(matrix)
-        root = np.zeros((len(triangle), network.n_weights))
-        root[:, free] = triangle
-        shrinkage = (ridge + jitter) * np.einsum("ki,ki->i", triangle, triangle)
-        return cls(root, float(np.sum(1 - shrinkage)))
-
-    def quadratic(self, network: Network, inputs: Array) -> Array:
-        """j Q j for each row and output, j being that output's derivative by the weights."""
-        xp, n_outputs = namespace(inputs), network.architecture.n_outputs
-        root, forms = xp.asarray(self.root), xp.empty((len(inputs), n_outputs))
-        length, exact = (
-            max(2 * BAND_ENTRIES // (n_outputs * network.n_weights), 1),
-            in_float64(network),
-        )
-        for first in range(0, len(inputs), length):
-            images = exact.jacobian(inputs[first : first + length]) @ root.T
-            forms[first : first + length] = (images * images).sum(axis=1).reshape(-1, n_outputs)
-        return forms
+def curvature_of(network: Network, task: Task) -> Curvature:
+    matrix, free = penalised_matrix(network, task)
+    keywords, architecture = task.loss_keywords(), network.architecture
+    parts = architecture.penalised_groups(biases=keywords.get("decay_biases", False))
+    ridge = task.alpha * ("weight_decay" in keywords) * parts[architecture.groups][free]
+    triangle, jitter = inverse_root(matrix)
+    root = np.zeros((len(triangle), network.n_weights))
+    root[:, free] = triangle
+    shrinkage = (ridge + jitter) * np.einsum("ki,ki->i", triangle, triangle)
+    return Curvature(root, float(np.sum(1 - shrinkage)))
 
 
 def penalised_matrix(network: Network, task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """A with the penalties, summed over rows, among the free weights; and their indices."""
+    """A with the penalties, summed over rows, among the free weights; and their indices.
+
+    It is in float64, since inverting A squares its rounding error.
+    """
     sample, keywords = task.sample, task.loss_keywords()
     matrix = in_float64(network).normal_equations(sample.inputs, sample.targets, **keywords)[0]
     if keywords.get("mask") is None:
@@ -84,11 +63,3 @@ def criteria_of(network: Network, task: Task, n_parameters: float) -> tuple[floa
         n_parameters,
         cross_entropy=cross_entropy,
     )
-
-
-def in_float64(network: Network) -> Network:
-    """Inverting A squares its rounding error, which float32 could not bear."""
-    exact = copy(network)
-    exact.architecture = replace(network.architecture, dtype=np.dtype(np.float64))
-    exact.weights = network.weights
-    return exact

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import add_layer, add_unit
-from gpu_mlp.selection.curvature import Curvature, criteria_of
+from gpu_mlp.selection.curvature import criteria_of, curvature_of
 from gpu_mlp.selection.recipe import Fit
 from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task
@@ -68,5 +68,5 @@ class Grower:
         network = fit.networks[0]
         if self.held is not None:
             return self.task.data_loss(network, self.held)
-        gamma = Curvature.of(network, fit.settled(self.task)).effective_weights
+        gamma = curvature_of(network, fit.settled(self.task)).effective_weights
         return criteria_of(network, self.task, gamma)[1]

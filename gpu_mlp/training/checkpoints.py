@@ -23,12 +23,12 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 class Checkpoints:
     """Writes to `path` at most every `interval` seconds. A failure warns, and the fit goes on."""
 
-    def __init__(self, path: storage.Source, interval: float) -> None:
+    def __init__(self, path: storage.FilePath, interval: float) -> None:
         check_number("checkpoint_interval", interval)
         self.path, self._interval = Path(path), interval
         self._content: dict[str, Any] = {"notes": {}, "runs": []}
         if resuming := self.path.exists():
-            self._content = storage.read(path, "checkpoint", {})
+            self._content = storage.read(path, "checkpoint", {}, {})
         self._n_finished, self._failing = 0, False
         self._write(path_is_untried=not resuming)
 

@@ -16,7 +16,7 @@ from gpu_mlp.network.network import Network
 from gpu_mlp.objective.keywords import LossKeywords, read_objective
 from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.solvers import Solver
-from gpu_mlp.storage import Source
+from gpu_mlp.storage import FilePath
 from gpu_mlp.training.checkpoints import checkpointing
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.history import Iteration, TrainingResult
@@ -103,7 +103,7 @@ def train_together(
     sample_weight_val: ArrayLike | None = None,
     output_weight_val: ArrayLike | None = None,
     n_iter_no_change: int | str = "auto",
-    checkpoint: Source | None = None,
+    checkpoint: FilePath | None = None,
     checkpoint_interval: float = 60.0,
     callback: Callable[[Iteration], object] | None = None,
     verbose: bool = False,

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gpu_mlp import Activation, MLPClassifier, MLPRegressor, Network
-from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.fitting.scaling import input_transforms
 from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.formulas.arithmetic import clip
+from gpu_mlp.model.transforms import Standardisation, Transforms
 
 AWKWARD_NAMES = ['a "b" \\', "*/ oops /* ??/", "two\nlines", "$x^$ {0} %s", "température 温度7"]
 HIDDEN_ACTIVATIONS = [name for name in ACTIVATIONS if name != "softmax"]
@@ -62,10 +63,20 @@ def classifier(labels, X=None, **settings):
     return fitted(MLPClassifier, np.resize(labels, 40), X, **settings)
 
 
-def with_log_targets():
-    model = regressor()
-    model.target_scaling_ = Scaling(np.array([5.0, -3.0]), np.array([0.3, 0.1]), log=True)
-    return model
+def with_parts(estimator, **parts):
+    return estimator._holding(estimator._fitted._replace(model=replace(estimator.model_, **parts)))
+
+
+def with_log_targets(logged=True):
+    scaling = Standardisation(np.array([5.0, -3.0]), np.array([0.3, 0.1]))
+    return with_parts(regressor(), outputs=Transforms.of(scaling, logged=logged))
+
+
+def with_some_logarithms():
+    """Of one input, beside a timestamp and before whitening, and of one output."""
+    model, logged = with_log_targets(np.array([False, True])), np.array([False, False, True])
+    inputs = input_transforms("whiten", table(), np.ones(40), logged=logged)
+    return with_parts(model, inputs=inputs)
 
 
 def whitened():
@@ -78,8 +89,7 @@ def committee(model):
     members = [deepcopy(model.network_) for _ in range(3)]
     for seed, member in enumerate(members):
         member.weights = np.random.default_rng(seed).normal(size=member.n_weights)
-    model._adopt(members, model.input_range_)
-    return model
+    return with_parts(model, networks=tuple(members))
 
 
 def pruned(share):
@@ -94,8 +104,9 @@ def multilabel():
     network = model.network_
     logistic = ACTIVATIONS["logistic"]
     network.architecture = replace(network.architecture, output_activation=logistic)
-    model.multilabel_ = True
-    return model
+    columns = model.model_.columns
+    classes = replace(columns.classes, multilabel=True)
+    return with_parts(model, columns=replace(columns, classes=classes))
 
 
 def awkwardly_named():
@@ -107,6 +118,7 @@ ESTIMATORS = {
     "regressor": regressor,
     "flat": lambda: regressor(flat=True),
     "log": with_log_targets,
+    "some_logarithms": with_some_logarithms,
     "whitened": whitened,
     "unlike_layers": lambda: committee(regressor(activation=["softplus", "tanh"])),
     "committee": lambda: committee(regressor(shortcut=True)),

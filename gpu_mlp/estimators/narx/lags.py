@@ -11,20 +11,25 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.estimators.narx.series import Experiment
-from gpu_mlp.estimators.scaling import Scaling
+from gpu_mlp.model.transforms import Standardisation
+from gpu_mlp.storage import Storable
 
 MOST_LAGS = 100_000
 
+LagChoice = int | Sequence[int] | Sequence[Sequence[int]]
+
 
 @dataclass(frozen=True)
-class Lags:
+class Lags(Storable):
     """Tables with a row (channel, lag) for each regressor. The outputs' regressors come first."""
 
     outputs: np.ndarray
     inputs: np.ndarray
 
     @classmethod
-    def parse(cls, output_lags: Any, input_lags: Any, n_inputs: int, n_outputs: int) -> "Lags":
+    def parse(
+        cls, output_lags: LagChoice, input_lags: LagChoice, n_inputs: int, n_outputs: int
+    ) -> "Lags":
         lags = cls(
             _table("output_lags", output_lags, n_outputs, least=1),
             _table("input_lags", input_lags, n_inputs, least=0),
@@ -66,9 +71,9 @@ class Lags:
         parts = of_outputs[..., self.outputs[:, 0]], of_inputs[..., self.inputs[:, 0]]
         return np.concatenate(parts, axis=-1)
 
-    def scaling(self, of_inputs: Scaling, of_outputs: Scaling) -> Scaling:
+    def scaling(self, of_inputs: Standardisation, of_outputs: Standardisation) -> Standardisation:
         """Each lag is scaled as its channel is, so that scaled outputs feed straight back."""
-        return Scaling(
+        return Standardisation(
             self.per_regressor(of_inputs.offset, of_outputs.offset),
             self.per_regressor(of_inputs.scale, of_outputs.scale),
         )
@@ -122,5 +127,5 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or np.ndim(value) > 0
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)

@@ -1,23 +1,26 @@
 """Identification from a stream of samples, one step ahead."""
 
-from copy import copy
 from dataclasses import dataclass
-from typing import Any
 
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment, series_array
 from gpu_mlp.estimators.narx.template import scaled_rows
-from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.estimators.reading import UserData
+from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.model.model import Model
 from gpu_mlp.solvers import LRLS
 from gpu_mlp.solvers.base import ONLINE
 from gpu_mlp.storage import Storable
 from gpu_mlp.training.choice import find_solver
+from gpu_mlp.training.resuming import SolverState
 from gpu_mlp.training.train import train_together
 
 # A few samples say little of a signal's scale, so until there are this many, each call starts anew.
 SETTLING_SAMPLES = 100
 MOST_LIKELY_CHANNELS = 16
 DRIFT = 1e-6  # Of a weight's variance in one sample. The solver's own would chase sensor noise.
+
+States = list[SolverState] | None  # The solver's, for each network.
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,23 @@ class Stream(Storable):
 
     tail: Experiment | None = None  # The last samples, for the next ones' lags.
     settling: tuple[Experiment, ...] | None = None  # All samples, until the scaling is fixed.
-    states: list[Any] | None = None  # The solver's, for each network.
+    states: States = None
+
+    def extended(
+        self, samples: Experiment, longest_lag: int, *, new_experiment: bool
+    ) -> tuple[list[Experiment], "Stream"]:
+        """What there is to learn once `samples` have come, and the stream after them."""
+        tail = None if new_experiment else self.tail
+        latest = samples if tail is None else tail + samples
+        new_tail, earlier = latest[max(len(latest) - longest_lag, 0) :], self.settling
+        if earlier is None:
+            return [latest], Stream(new_tail, states=self.states)
+        unlearnt = [*earlier, samples] if tail is None else [*earlier[:-1], earlier[-1] + samples]
+        settled = sum(map(len, unlearnt)) >= SETTLING_SAMPLES
+        return unlearnt, Stream(new_tail, None if settled else tuple(unlearnt))
 
 
-def refuse_ambiguous_start(**series: Any) -> None:
+def refuse_ambiguous_start(**series: UserData) -> None:
     """The first call fixes the channels, so it must be clear which axis is which."""
     for name, values in series.items():
         shape: tuple[int, ...] = () if values is None else series_array(name, values).shape
@@ -45,7 +61,7 @@ def refuse_ambiguous_start(**series: Any) -> None:
             )
 
 
-def as_samples(name: str, values: Any, n_channels: int) -> Any:
+def as_samples(name: str, values: UserData, n_channels: int) -> UserData:
     """Where there are several channels, a flat array is one sample of them."""
     if values is None or n_channels < 2 or series_array(name, values).ndim != 1:
         return values
@@ -53,16 +69,14 @@ def as_samples(name: str, values: Any, n_channels: int) -> Any:
 
 
 def learn(
-    estimator: MLPRegressor, lags: Lags, experiments: list[Experiment], states: list[Any] | None
-) -> tuple[MLPRegressor, list[Any] | None]:
-    """A copy of the estimator that has met each sample once, in order; and its solver's states."""
+    spec: FitSpec, model: Model, lags: Lags, experiments: list[Experiment], states: States
+) -> tuple[Model, States]:
+    """The model once it has met each sample, in order; and its solver's states."""
     usable = [each for each in experiments if len(each) > lags.longest]
     if not usable:
-        return estimator, states
-    estimator = copy(estimator)
-    estimator.networks_ = networks = list(map(copy, estimator.networks_))
-    X, Y = scaled_rows(estimator, lags, usable)
-    solver = estimator.solver
+        return model, states
+    model = model.with_own_networks(spec.device)
+    networks, solver, (X, Y) = model.networks, spec.solver, scaled_rows(model, lags, usable)
     if solver == "auto":
         solver = LRLS(blocks="network", noise=DRIFT)
     solver = find_solver(solver, networks[0].architecture, len(X), 1)
@@ -72,13 +86,13 @@ def learn(
             "solver='auto', 'lrls' or 'igls', or call fit."
         )
     results = train_together(
-        networks, X, Y, solver, loss=estimator.loss, loss_scale=estimator.loss_scale,
+        networks, X, Y, solver, loss=spec.loss, loss_scale=spec.loss_scale,
         max_iter=1, batch_size=1, shuffle=False, resume=states,
-        memory_limit=estimator.memory_limit,
+        memory_limit=spec.memory_limit,
     )  # fmt: skip
     if any(result.stop_reason in ("diverged", "non_finite") for result in results):
         raise ValueError(
             f"{solver.name!r} diverged on these samples, so the model is left as it was. "
             "Check them for outliers, or lower the solver's variance or learning rate."
         )
-    return estimator, [result.state for result in results]
+    return model, [result.state for result in results]

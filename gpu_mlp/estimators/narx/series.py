@@ -1,7 +1,6 @@
 """Users' time series: told apart from lists of them, checked, and made float64 tables."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import as_array, move
 from gpu_mlp.data.streaming.opening import refuse_dask
+from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.storage import Storable
 
 
@@ -30,7 +30,7 @@ class Experiment(Storable):
 
 
 @dataclass(frozen=True)
-class Channels:
+class Channels(Storable):
     """What the columns of a series must be."""
 
     count: int
@@ -38,13 +38,13 @@ class Channels:
     flat: bool = False  # The one channel came without an axis of its own.
 
     @classmethod
-    def of(cls, name: str, series: Any) -> "Channels":
+    def of(cls, name: str, series: UserData) -> "Channels":
         if series is None:
             return cls(0)
         shape = series_array(name, series).shape
         return cls(shape[1] if len(shape) > 1 else 1, _column_names(series), len(shape) < 2)
 
-    def read(self, name: str, series: Any) -> np.ndarray:
+    def read(self, name: str, series: UserData) -> np.ndarray:
         """A copy of the series, as a table. A number is one sample."""
         if series is None:
             raise ValueError(f"{name} is None, but {self.count} channels are needed. Pass them.")
@@ -69,13 +69,13 @@ class Channels:
         return table
 
 
-def series_array(name: str, series: Any) -> Array:
+def series_array(name: str, series: UserData) -> Array:
     """The series as an array of numbers, on the device where it is."""
     refuse_dask(series, "NARXRegressor")
     return as_array(name, series)
 
 
-def read_inputs(name: str, u: Any, channels: Channels, n_samples: int) -> np.ndarray:
+def read_inputs(name: str, u: UserData, channels: Channels, n_samples: int) -> np.ndarray:
     """The inputs as a table, which has `n_samples` empty rows for a model with none."""
     if channels.count or np.shape(u)[1:] == (0,):
         return channels.read(name, u)
@@ -84,7 +84,9 @@ def read_inputs(name: str, u: Any, channels: Channels, n_samples: int) -> np.nda
     return np.empty((n_samples, 0))
 
 
-def read_experiment(u: Any, y: Any, inputs: Channels, outputs: Channels, label: str) -> Experiment:
+def read_experiment(
+    u: UserData, y: UserData, inputs: Channels, outputs: Channels, label: str
+) -> Experiment:
     """Messages call the series u and y, with `label` appended."""
     y = outputs.read(f"y{label}", y)
     u = read_inputs(f"u{label}", u, inputs, len(y))
@@ -96,6 +98,15 @@ def read_experiment(u: Any, y: Any, inputs: Channels, outputs: Channels, label: 
     return Experiment(u, y)
 
 
+def read_long_enough(
+    u: UserData, y: UserData, inputs: Channels, outputs: Channels, label: str, longest_lag: int
+) -> Experiment:
+    """An experiment that has something to predict."""
+    experiment = read_experiment(u, y, inputs, outputs, label)
+    require_samples(f"y{label}", experiment.y, longest_lag + 1, longest_lag)
+    return experiment
+
+
 def require_samples(name: str, table: np.ndarray, least: int, longest_lag: int) -> None:
     if len(table) < least:
         turned = " Time runs down the rows: is it transposed?" * (table.shape[1] > len(table))
@@ -105,12 +116,12 @@ def require_samples(name: str, table: np.ndarray, least: int, longest_lag: int) 
         )
 
 
-def require_outputs(name: str, y: Any) -> None:
+def require_outputs(name: str, y: UserData) -> None:
     if y is None:
         raise ValueError(f"{name} is missing. For a series with no inputs, pass (None, {name}).")
 
 
-def pair_up(u: Any, y: Any, name: str = "y") -> list[tuple[Any, Any, str]]:
+def pair_up(u: UserData, y: UserData, name: str = "y") -> list[tuple[UserData, UserData, str]]:
     """Each experiment's u, y, and label for messages, which is "" unless they came in lists."""
     require_outputs(name, y)
     if not (is_list_of_series(name, y) if u is None else is_list_of_series("u", u)):
@@ -123,7 +134,7 @@ def pair_up(u: Any, y: Any, name: str = "y") -> list[tuple[Any, Any, str]]:
     return [(None if u is None else u[i], each, f"[{i}]") for i, each in enumerate(y)]
 
 
-def is_list_of_series(name: str, data: Any) -> bool:
+def is_list_of_series(name: str, data: UserData) -> bool:
     """Lists of arrays are experiments. Lists of lists of one length are the rows of a table."""
     if not isinstance(data, list | tuple) or len(data) == 0 or not all(map(_has_length, data)):
         return False
@@ -142,10 +153,10 @@ def is_list_of_series(name: str, data: Any) -> bool:
     return arrays
 
 
-def _has_length(item: Any) -> bool:
+def _has_length(item: UserData) -> bool:
     return isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0
 
 
-def _column_names(series: Any) -> list[str] | None:
+def _column_names(series: UserData) -> list[str] | None:
     names = list(getattr(series, "columns", []))
     return names if names and all(isinstance(name, str) for name in names) else None

@@ -16,9 +16,9 @@ from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.estimators.narx.decay import Decay, find_decays
 from gpu_mlp.estimators.narx.lags import Lags
-from gpu_mlp.estimators.parameters import is_auto
-from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.fitting.spec import FitSpec, is_auto
 from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.network.free_run import run_freely
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import merge
@@ -73,8 +73,10 @@ class Stage:
 class Shooting:
     """One fit, with an estimator's settings and a stage for each window. The last judges all."""
 
-    def __init__(self, estimator: MLPRegressor, lags: Lags, windows: Sequence[int | None]) -> None:
-        self._estimator, self._lags, self._windows = estimator, lags, windows
+    def __init__(
+        self, spec: FitSpec, start: Fitted, lags: Lags, windows: Sequence[int | None]
+    ) -> None:
+        self._spec, self._start, self._lags, self._windows = spec, start, lags, windows
         self._started, self.n_iter = time.perf_counter(), 0
         self._paths: list[list[Stage]] = []  # The stages that have ended, for each decay.
 
@@ -110,7 +112,7 @@ class Shooting:
 
     def _pilot(self, record: Record) -> tuple[list[Network], list[Decay]]:
         """The starting networks, and the decays to try."""
-        start, alpha = self._estimator.networks_, self._estimator.alpha
+        start, alpha = list(self._start.model.networks), self._spec.alpha
         if alpha != "auto":
             return start, [Decay(float(alpha), float(alpha))]
         fit = partial(self._train, start, record, OPEN_LOOP)
@@ -129,11 +131,11 @@ class Shooting:
     def _train(
         self, start: list[Network], record: Record, window: int | None, alpha: float
     ) -> list[Network]:
-        networks, estimator = list(map(copy, start)), self._estimator
+        networks, spec = list(map(copy, start)), self._spec
         settings: dict[str, Any] = {
-            **{name: getattr(estimator, name) for name in SHARED_SETTINGS},
+            **{name: getattr(spec, name) for name in SHARED_SETTINGS},
             "weight_decay": alpha / (2 * len(record.X)),
-            "max_iter": STAGE_ITERATIONS if estimator.max_iter == "auto" else estimator.max_iter,
+            "max_iter": STAGE_ITERATIONS if spec.max_iter == "auto" else spec.max_iter,
             "max_time": self._seconds_left(),
         }
         if window == OPEN_LOOP:
@@ -146,12 +148,12 @@ class Shooting:
     def _train_open(
         self, networks: list[Network], record: Record, settings: dict[str, Any]
     ) -> list[TrainingResult]:
-        estimator = self._estimator
-        solver = find_solver(estimator.solver, networks[0].architecture, len(record.X), "auto")
+        spec = self._spec
+        solver = find_solver(spec.solver, networks[0].architecture, len(record.X), "auto")
         if not isinstance(solver, LM):
-            own = {"max_iter": estimator.max_iter, "shuffle": estimator.shuffle}
-            settings = settings | own | {"random_state": estimator._seed}
-        if estimator.alpha == "auto" and not solver.takes_weight_decay:
+            own = {"max_iter": spec.max_iter, "shuffle": spec.shuffle}
+            settings = settings | own | {"random_state": self._start.continuation.seed}
+        if spec.alpha == "auto" and not solver.takes_weight_decay:
             settings = settings | {"weight_decay": 0}
         results = train_together(networks, record.X, record.Y, solver, **settings)
         if any(result.stop_reason == "non_finite" for result in results):
@@ -161,16 +163,16 @@ class Shooting:
     def _train_closed(
         self, networks: list[Network], record: Record, window: int | None, alpha: float
     ) -> list[TrainingResult]:
-        estimator, architecture = self._estimator, networks[0].architecture
+        spec, architecture = self._spec, networks[0].architecture
         # In a closed loop the acceleration takes a second linearisation, which it does not repay.
-        solver = estimator.solver if type(estimator.solver) is LM else LM(geodesic=False)
+        solver = spec.solver if type(spec.solver) is LM else LM(geodesic=False)
         run = RunSpec(
-            solver, STAGE_ITERATIONS if estimator.max_iter == "auto" else estimator.max_iter,
-            tol=estimator.tol, deadline=deadline_after(self._started, estimator.max_time),
-            callback=estimator.callback, verbose=estimator.verbose,
-            memory_limit=estimator.memory_limit,
+            solver, STAGE_ITERATIONS if spec.max_iter == "auto" else spec.max_iter,
+            tol=spec.tol, deadline=deadline_after(self._started, spec.max_time),
+            callback=spec.callback, verbose=spec.verbose,
+            memory_limit=spec.memory_limit,
         )  # fmt: skip
-        loss = find_loss(estimator.loss, architecture.output_activation, estimator.loss_scale)
+        loss = find_loss(spec.loss, architecture.output_activation, spec.loss_scale)
         feedback = self._lags.feedback(record.lengths, window)
         data = Data(record.X, record.Y).to(Placement(select_backend(networks[0].device)))
         return optimise(networks, data, ObjectiveSpec(loss, alpha, feedback=feedback), run)
@@ -179,9 +181,9 @@ class Shooting:
         return self._seconds_left() != LEAST_SECONDS
 
     def _seconds_left(self) -> float | None:
-        if self._estimator.max_time is None:
+        if self._spec.max_time is None:
             return None
-        return max(self._started + self._estimator.max_time - time.perf_counter(), LEAST_SECONDS)
+        return max(self._started + self._spec.max_time - time.perf_counter(), LEAST_SECONDS)
 
 
 def choose(stages: Sequence[Stage]) -> Stage:

@@ -6,7 +6,7 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment
-from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.model.model import Model
 from gpu_mlp.network.free_run import run_freely, total_derivatives
 
 PIECE_ENTRIES = 2**18  # Regressors built at a time.
@@ -29,19 +29,19 @@ class DivergenceError(ArithmeticError):
 
 
 def free_run(
-    estimator: MLPRegressor, lags: Lags, u: np.ndarray, y_init: np.ndarray, bounds: np.ndarray
+    model: Model, lags: Lags, u: np.ndarray, y_init: np.ndarray, bounds: np.ndarray
 ) -> np.ndarray:
     """`y_init`, and then the model's own outputs to the end of `u`. `bounds` is their range."""
-    network, (low, high) = estimator.network_, bounds
+    network, (low, high) = model.network, bounds
     margin = RUNAWAY * np.where(high > low, high - low, np.maximum(abs(high), 1))
     run = Experiment(u, np.zeros((len(u), y_init.shape[1])))
     run.y[: len(y_init)] = y_init
     piece_rows = max(PIECE_ENTRIES // network.architecture.n_inputs, 1)
     for begin in range(len(y_init), len(u), piece_rows):
         X = lags.regressors(run[begin - lags.longest : begin + piece_rows])
-        X = estimator.input_scaling_.apply(X, network.architecture.dtype)
+        X = model.inputs.apply(X, network.architecture.dtype)
         with np.errstate(all="ignore"):
-            y = estimator.target_scaling_.invert(run_freely(network, X, lags.feedback([len(X)])))
+            y = model.outputs.invert(run_freely(network, X, lags.feedback([len(X)])))
         run.y[begin : begin + len(y)] = y
         sound = ((low - margin <= y) & (y <= high + margin)).all(axis=1)
         if not sound.all():
@@ -50,16 +50,16 @@ def free_run(
     return run.y
 
 
-def run_jacobian(estimator: MLPRegressor, lags: Lags, run: Experiment, n_given: int) -> np.ndarray:
+def run_jacobian(model: Model, lags: Lags, run: Experiment, n_given: int) -> np.ndarray:
     """d y[t, m] / d u[s, i], as (t, m, s, i), along a free run from `n_given` samples."""
-    network, (n_samples, n_inputs) = estimator.network_, run.u.shape
+    network, (n_samples, n_inputs) = model.network, run.u.shape
     shape = n_samples, run.y.shape[1], n_samples, n_inputs
     what, way_out = f"The Jacobian over {n_samples:,} samples", "Use a shorter horizon."
     require_memory(16 * run.u.size * run.y.size, CPU.free_bytes(), CPU, what, way_out)
 
     X = lags.regressors(run[n_given - lags.longest :])
-    slopes = network.input_jacobian(estimator.input_scaling_.apply(X, network.architecture.dtype))
-    slopes = slopes * estimator.target_scaling_.scale[:, None] / estimator.input_scaling_.scale
+    slopes = network.input_jacobian(model.inputs.apply(X, network.architecture.dtype))
+    slopes = slopes * model.outputs.scale[:, None] / model.inputs.scale
     jacobian, times = np.zeros(shape), np.arange(n_given, n_samples)
     for column, (channel, lag) in enumerate(lags.inputs.tolist(), len(lags.outputs)):
         jacobian[times, :, times - lag, channel] = slopes[:, :, column]

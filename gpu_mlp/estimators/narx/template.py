@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import check_random_state
 
 from gpu_mlp.checks import check_choice
-from gpu_mlp.estimators.cross_validated import CrossValidated
+from gpu_mlp.estimators.cross_validated import MLPRegressorCV
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment
-from gpu_mlp.estimators.parameters import as_layers
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.estimators.warm_start import refuse_changes
+from gpu_mlp.fitting.scaling import input_transforms
+from gpu_mlp.fitting.spec import FitSpec, RandomState, is_auto
+from gpu_mlp.fitting.starting import draw_seed, fixed_settings, refuse_changes
+from gpu_mlp.model.columns import Columns
+from gpu_mlp.model.fitted import Continuation, Fitted, assemble
+from gpu_mlp.model.model import Model
+from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.network.network import Network
 
 DEFAULT_UNITS = 10
@@ -29,11 +31,11 @@ SUPPORTED = {
 }  # fmt: skip
 
 
-def new_template(estimator: Any) -> MLPRegressor:
+def new_template(estimator: object, random_state: RandomState) -> MLPRegressor:
     """A checked, unfitted copy. A setting that would have no effect is refused, not ignored."""
     if estimator is None:
-        return _default_estimator()
-    if not isinstance(estimator, MLPRegressor) or isinstance(estimator, CrossValidated):
+        estimator = _default_estimator()
+    if not isinstance(estimator, MLPRegressor) or isinstance(estimator, MLPRegressorCV):
         raise TypeError(f"estimator must be a gpu_mlp.MLPRegressor or None, not {estimator!r}.")
     for name, default in MLPRegressor().get_params(deep=False).items():
         if name not in SUPPORTED and not np.array_equal(getattr(estimator, name), default):
@@ -43,7 +45,8 @@ def new_template(estimator: Any) -> MLPRegressor:
             )
     template = clone(estimator)
     template.callback = estimator.callback  # Not a copy, which would keep its findings to itself.
-    template._check_parameters()
+    if random_state is not None:
+        template.random_state = random_state
     check_choice("scaling for NARXRegressor", template.scaling, (True, False))
     # No stage stops early: the hold-out only chooses among them.
     check_choice("early_stopping for NARXRegressor", template.early_stopping, ("auto", False))
@@ -52,33 +55,29 @@ def new_template(estimator: Any) -> MLPRegressor:
 
 def with_settings(fitted: MLPRegressor, estimator: MLPRegressor | None) -> MLPRegressor:
     """A copy of `fitted` that trains on as `estimator` now says."""
-    given, model = vars(estimator or _default_estimator()), copy(fitted)
-    if given["device"] != model.device:
-        model.set_params(device=given["device"])
-    model.__dict__ |= {name: given[name] for name in SUPPORTED - {"random_state"}}
-    refuse_changes(model, "call fit")
-    return model
+    given = (estimator or _default_estimator()).get_params(deep=False)
+    changes = {name: given[name] for name in SUPPORTED - {"random_state"}}
+    if given["device"] == fitted.device:
+        del changes["device"]  # Setting it would copy the networks.
+    updated = copy(fitted).set_params(**changes)
+    refuse_changes(updated._spec(), updated._fitted, "call fit")
+    return updated
 
 
-def start_estimator(
-    template: MLPRegressor, lags: Lags, experiments: Sequence[Experiment], flat: bool
-) -> MLPRegressor:
-    """Scale the template to these experiments, and give it untrained networks."""
+def start_model(spec: FitSpec, lags: Lags, experiments: Sequence[Experiment], flat: bool) -> Fitted:
+    """Untrained networks, between transforms that suit these experiments."""
     u, y = (np.concatenate([getattr(each, name) for each in experiments]) for name in "uy")
-    of_inputs, of_outputs = (
-        Scaling.fitted(template.scaling and table.size > 0, table, np.ones(len(table)))
+    of_inputs, outputs = (
+        input_transforms(spec.scaling and table.size > 0, table, np.ones(len(table)))
         for table in (u, y)
     )
-    template.input_scaling_ = lags.scaling(of_inputs, of_outputs)
-    template.target_scaling_ = of_outputs
-    template.n_outputs_, template._flat_targets = y.shape[1], flat
-    template._seed = int(check_random_state(template.random_state).randint(2**31))
-    hidden = as_layers(template.hidden_layer_sizes)
-    layer_sizes = template.input_scaling_.n_scaled, *hidden, y.shape[1]
-    rng = np.random.default_rng(template._seed)
-    networks = [_new_network(template, layer_sizes, rng) for _ in range(template.n_networks)]
-    template._adopt(networks, lags.per_regressor(value_range(u), value_range(y)))
-    return template
+    inputs = Transforms.of(lags.scaling(of_inputs.standardisation, outputs.standardisation))
+    columns, seed = Columns(inputs.n_raw, outputs.n_raw, flat=flat), draw_seed(spec)
+    rng = np.random.default_rng(seed)
+    networks = [_new_network(spec, columns, rng) for _ in range(spec.n_networks)]
+    span = lags.per_regressor(value_range(u), value_range(y))
+    continuation = Continuation(seed, fixed_settings(spec))
+    return assemble(inputs, networks, outputs, columns, span, continuation)
 
 
 def value_range(table: np.ndarray) -> np.ndarray:
@@ -87,31 +86,29 @@ def value_range(table: np.ndarray) -> np.ndarray:
 
 
 def scaled_rows(
-    estimator: MLPRegressor, lags: Lags, experiments: Sequence[Experiment]
+    model: Model, lags: Lags, experiments: Sequence[Experiment]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The regressors and targets, as the networks take them."""
     X, Y = lags.rows(experiments)
-    dtype = estimator.networks_[0].architecture.dtype
-    return estimator.input_scaling_.apply(X, dtype), estimator.target_scaling_.apply(Y, dtype)
+    dtype = model.architecture.dtype
+    return model.inputs.apply(X, dtype), model.outputs.apply(Y, dtype)
 
 
 def _default_estimator() -> MLPRegressor:
     return MLPRegressor((DEFAULT_UNITS,), shortcut=True, n_networks=DEFAULT_COMMITTEE)
 
 
-def _new_network(
-    template: MLPRegressor, layer_sizes: tuple[int, ...], rng: np.random.Generator
-) -> Network:
+def _new_network(spec: FitSpec, columns: Columns, rng: np.random.Generator) -> Network:
     network = Network(
-        layer_sizes,
-        template.activation,
-        shortcut=template.shortcut,
+        [columns.n_inputs, *spec.hidden_layer_sizes, columns.n_outputs],
+        spec.activation,
+        shortcut=spec.shortcut,
         init="nguyen_widrow",
         # Rounding errors build up over a free run, so float32 has to be asked for.
-        dtype="float64" if str(template.dtype) == "auto" else template.dtype,
-        device=template.device,
+        dtype="float64" if is_auto(spec.dtype) else spec.dtype,
+        device=spec.device,
         random_state=rng,
     )
-    if template.shortcut:
+    if spec.shortcut:
         network.weights[network.architecture.layers[-1].matrix_slice] *= OUTPUT_SHRINK
     return network

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp.estimators.narx.system import System
 from gpu_mlp.io.c.interface import Public, public_function
 from gpu_mlp.io.c.syntax import C_TYPES, function, loop, table
 
@@ -10,15 +10,19 @@ from gpu_mlp.io.c.syntax import C_TYPES, function, loop, table
 class Dynamics:
     """The state is the last `max_lag_` samples, newest first; each is its y, then its u."""
 
-    def __init__(self, model: NARXRegressor, name: str, dtype: np.dtype) -> None:
+    def __init__(self, system: System, name: str, dtype: np.dtype) -> None:
         self._name, self._real = name, C_TYPES[dtype.name]
-        self._n_inputs, self._n_outputs = model.n_inputs_, model.n_outputs_
-        self._width = model.n_outputs_ + model.n_inputs_
-        self._size = model.max_lag_ * self._width
-        channel, lag = np.vstack([model.output_lags_, model.input_lags_]).T
-        channel[len(model.output_lags_) :] += model.n_outputs_
+        lags, self._n_inputs, self._n_outputs = (
+            system.lags,
+            system.inputs.count,
+            system.outputs.count,
+        )
+        self._width = self._n_outputs + self._n_inputs
+        self._size = lags.longest * self._width
+        channel, lag = np.vstack([lags.outputs, lags.inputs]).T
+        channel[len(lags.outputs) :] += self._n_outputs
         # Where each regressor is: in the state, or past its end in the present inputs.
-        present = self._size + channel - model.n_outputs_
+        present = self._size + channel - self._n_outputs
         self._places = np.where(lag > 0, (lag - 1) * self._width + channel, present).astype(
             np.uint32
         )

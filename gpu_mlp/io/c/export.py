@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp.estimators.narx import NARXRegressor
 from gpu_mlp.files import write_files
@@ -21,7 +20,7 @@ from gpu_mlp.io.c.interface import (
 )
 from gpu_mlp.io.c.program import Program
 from gpu_mlp.io.c.rounding import probe_rows, rounding_error
-from gpu_mlp.io.chain import Interface, Model, describe
+from gpu_mlp.io.chain import Exportable, Interface, describe
 from gpu_mlp.network.network import check_dtype
 
 # On the include path, a header with one of these names would hide the C library's.
@@ -56,7 +55,7 @@ class CExport:
 
 
 def to_c(
-    model: Model | NARXRegressor,
+    model: Exportable | NARXRegressor,
     folder: str | PathLike[str],
     name: str = "model",
     *,
@@ -86,8 +85,7 @@ def to_c(
     dtype, folder = check_dtype(dtype), Path(folder)
     dynamics = None
     if isinstance(model, NARXRegressor):
-        check_is_fitted(model)
-        model, dynamics = model.estimator_, Dynamics(model, name, dtype)
+        model, dynamics = model.estimator_, Dynamics(model.system_, name, dtype)
     chain, interface = describe(model)
     program = Program(chain, name, dtype)
     tables = public_tables(name, interface, dtype)
@@ -131,7 +129,7 @@ def _functions(program: Program, interface: Interface, errors: np.ndarray) -> li
         f"void {name}_jacobian(const {real} *x, {real} *jacobian)",
         program.jacobian_body(),
     )
-    if interface.classes is None or interface.multilabel:
+    if interface.classes is None or interface.classes.multilabel:
         return [predict, jacobian]
     return [predict, jacobian, classify_function(name, n_outputs, program.dtype)]
 

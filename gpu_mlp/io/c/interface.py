@@ -84,7 +84,7 @@ def public_tables(name: str, interface: Interface, dtype: np.dtype) -> list[Publ
     if interface.input_names is not None:
         publics.append(_names(f"{name}_input_names", "x", interface.input_names))
     if interface.classes is not None:
-        publics.append(_names(f"{name}_class_names", "y", list(map(str, interface.classes))))
+        publics.append(_names(f"{name}_class_names", "y", list(map(str, interface.classes.labels))))
     return publics
 
 

@@ -5,7 +5,8 @@ import numpy as np
 from gpu_mlp.io.c.activations import activation_functions
 from gpu_mlp.io.c.matrices import PRODUCTS, pack
 from gpu_mlp.io.c.syntax import C_TYPES, loop, table
-from gpu_mlp.io.chain import IDENTITY, Chain, narrowed
+from gpu_mlp.io.chain import Chain, narrowed
+from gpu_mlp.model.layers import IDENTITY
 
 
 class Program:

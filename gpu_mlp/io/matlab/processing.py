@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.io.matlab.reading import Struct
+from gpu_mlp.model.transforms import Standardisation
 
 # Each computes (x - xoffset) * gain, plus the setting named here.
 AFFINE = {"mapminmax": "ymin", "mapstd": "ymean"}
 
 
-def read_processing(port: Struct) -> tuple[Scaling, np.ndarray]:
+def read_processing(port: Struct) -> tuple[Standardisation, np.ndarray]:
     """An input's or an output's scaling, and the columns that reach the network.
 
     A constant column that MATLAB removes has its constant as its offset, so it scales to zero.
@@ -35,4 +35,4 @@ def read_processing(port: Struct) -> tuple[Scaling, np.ndarray]:
                 f"{name!r}, in {port.path}.processFcns, cannot be represented: only mapminmax, "
                 "mapstd and removeconstantrows can. Apply it to the data, and train without it."
             )
-    return Scaling(offset, scale), kept
+    return Standardisation(offset, scale), kept

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpu_mlp.files import write_files
-from gpu_mlp.io.chain import Interface, Model, describe
+from gpu_mlp.io.chain import Exportable, Interface, describe
+from gpu_mlp.model.columns import Classes
 
 if TYPE_CHECKING:
     from gpu_mlp.io.onnx.graph import Graph
 
 
-def to_onnx(model: Model, path: str | PathLike[str]) -> None:
+def to_onnx(model: Exportable, path: str | PathLike[str]) -> None:
     """Write a fitted model as ONNX, with its scaling in float64 and its network in float32.
 
     The input "X" is float64, with any number of rows. A regressor or a `Network` has the output
@@ -28,7 +29,7 @@ def to_onnx(model: Model, path: str | PathLike[str]) -> None:
     outputs = graph.chain(chain, graph.input("X", chain.sizes[0]))
     if interface.classes is not None:
         graph.output("probabilities", outputs, np.float64, row_shape)
-        _add_labels(graph, outputs, interface.classes, interface.multilabel)
+        _add_labels(graph, outputs, interface.classes)
     elif interface.flat:
         column = graph.node("Squeeze", outputs, graph.constant(np.array([1], np.int64)))
         graph.output("predictions", column, np.float64, [])
@@ -37,18 +38,19 @@ def to_onnx(model: Model, path: str | PathLike[str]) -> None:
     write_files({Path(path): graph.model(_metadata(interface)).SerializeToString()})
 
 
-def _add_labels(graph: "Graph", probabilities: str, classes: np.ndarray, multilabel: bool) -> None:
-    if multilabel:
+def _add_labels(graph: "Graph", probabilities: str, classes: Classes) -> None:
+    if classes.multilabel:
         present = graph.node("Greater", probabilities, graph.constant(0.5))
-        graph.output("labels", graph.cast(present, np.int64), np.int64, [len(classes)])
+        graph.output("labels", graph.cast(present, np.int64), np.int64, [len(classes.labels)])
         return
     labels, winners = _labels(classes), graph.node("ArgMax", probabilities, axis=1, keepdims=0)
     graph.output("labels", graph.node("Gather", graph.constant(labels), winners), labels.dtype, [])
 
 
-def _labels(classes: np.ndarray) -> np.ndarray:
+def _labels(classes: Classes) -> np.ndarray:
     """Numbers as they are, and anything else as text."""
-    return classes if classes.dtype.kind in "biuf" else np.array(list(map(str, classes)), object)
+    labels = classes.labels
+    return labels if labels.dtype.kind in "biuf" else np.array(list(map(str, labels)), object)
 
 
 def _metadata(interface: Interface) -> dict[str, str]:

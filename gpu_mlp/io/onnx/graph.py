@@ -7,7 +7,8 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation
 from gpu_mlp.formulas.tracing import Term, trace, translator
-from gpu_mlp.io.chain import Chain, Layer, narrowed
+from gpu_mlp.io.chain import Chain, narrowed
+from gpu_mlp.model.layers import Layer
 
 OPSET = 17
 SINGLE: np.dtype = np.dtype(np.float32)

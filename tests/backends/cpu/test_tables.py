@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from gpu_mlp.estimators.scaling import Scaling
 from sklearn.preprocessing import StandardScaler
 
 from gpu_mlp.backends.cpu import tables
 from gpu_mlp.data.arrays import extremes
-from gpu_mlp.estimators.scaling import Scaling
 from gpu_mlp.selection.splitting import Sample, _sorted, canonical_sample
 
 

@@ -2,23 +2,26 @@
 
 import numpy as np
 
-from gpu_mlp.estimators.scaling import Scaling
-from gpu_mlp.network.network import Network
+from gpu_mlp.model.model import Model
+from gpu_mlp.model.transforms import Standardisation
 
 
-def fold(
-    network: Network, inputs: Scaling, targets: Scaling
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Every link's matrix, (n_in, n_out), and every layer's biases, with the scalings folded in."""
+def coefficients(model: Model) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Every link's matrix, (n_in, n_out), and every layer's biases, with the scaling absorbed.
+
+    They lead from the inputs to the outputs, or to the logarithms of those that have one.
+    """
+    network, inputs, targets = model.network, model.inputs, model.outputs.standardisation
+    if model.columns.classes is not None:  # The last v are logits, which have no units.
+        targets = Standardisation.identity(targets.n_in)
     architecture, weights = network.architecture, network.weights.astype(np.float64)
     biases = {layer.target: weights[layer.bias_slice] for layer in architecture.layers}
     output, matrices = architecture.layers[-1].target, []
     for link in architecture.links:
         matrix = weights[link.matrix_slice].reshape(link.n_out, link.n_in).T
         if link.source == 0:
-            matrix = (
-                matrix if inputs.rotation is None else inputs.rotation @ matrix
-            ) / inputs.scale[:, None]
+            matrix = matrix if inputs.rotation is None else inputs.rotation @ matrix
+            matrix = matrix / inputs.scale[:, None]
             biases[link.target] -= inputs.offset @ matrix
         matrices.append(matrix * targets.scale if link.target == output else matrix)
     biases[output] = biases[output] * targets.scale + targets.offset

@@ -1,0 +1,1 @@
+"""From a `FitSpec` and raw rows to a fitted model."""

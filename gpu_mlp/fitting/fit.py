@@ -1,0 +1,158 @@
+"""`fit_model`: one fit, from its start to its error bars."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpu_mlp.data.arrays import namespace
+from gpu_mlp.data.streaming.table import Table
+from gpu_mlp.fitting.search import search_then_start, share_of_time
+from gpu_mlp.fitting.spec import FitSpec, TrainingSet
+from gpu_mlp.fitting.starting import carry_on, draw_seed, network_for_fold, start_afresh
+from gpu_mlp.fitting.tasks import new_task, scaled_rows, settled_task, with_decay_of
+from gpu_mlp.model.fitted import Fitted
+from gpu_mlp.network.network import Network
+from gpu_mlp.selection.criteria import optimal_validation_share
+from gpu_mlp.selection.error_bars import estimate_error_bars, is_worth_curvature
+from gpu_mlp.selection.guard import fit_guarded
+from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with_stop
+from gpu_mlp.selection.splitting import canonical_sample
+from gpu_mlp.selection.task import Task
+from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
+
+Procedure = Callable[[Task, list[Network]], Fit]  # It trains the networks in place.
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a fit, which has got as far as `fitted`."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted = fitted
+
+
+def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -> Fitted:
+    """Fit afresh, or carry on from an `earlier` fit. The data's backend must be active."""
+    warm = earlier is not None
+    with checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints:
+        start, task = _prepare(spec, data, earlier, checkpoints)
+        procedure = pick_procedure(spec, data, start, warm=warm)
+        with task.uploaded(start.model.networks) as task:
+            try:
+                fit = procedure(task, list(start.model.networks))
+            except KeyboardInterrupt:
+                raise Interrupted(_interrupted(spec, start, task)) from None
+            fitted = _after(start, fit.best(task) if spec.combine == "best" else fit, task)
+            return with_error_bars(spec, fitted, settled_task(task, fitted), fit, warm=warm)
+
+
+def fit_one_epoch(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -> Fitted:
+    """`partial_fit`: the rows as they come, with no hold-out and no error bars."""
+    rows = data.rows
+    counted = rows if rows.weights.all() else rows[rows.weights > 0]
+    if earlier is None:
+        start = start_afresh(spec, counted, data.columns, draw_seed(spec))
+    else:
+        start = carry_on(spec, earlier, counted)
+    task = new_task(spec, start, rows, "adam" if spec.solver == "auto" else spec.solver)
+    networks = list(start.model.networks)
+    return _after(start, Fit(networks, task.train(networks, max_iter=1)), task)
+
+
+def pick_procedure(spec: FitSpec, data: TrainingSet, start: Fitted, *, warm: bool) -> Procedure:
+    fraction = spec.validation_fraction
+    if isinstance(fraction, str):
+        fraction = optimal_validation_share(start.model.architecture.n_weights)
+    if data.held is not None:
+        return partial(fit_with_stop, held=scaled_rows(spec, start.model, data.held))
+    if spec.search is not None or not spec.early_stopping:  # A search's folds had no stop either.
+        return fit_plainly
+    if spec.early_stopping == "auto":
+        new_network, grouped = partial(network_for_fold, start, warm=warm), data.groups is not None
+        return partial(fit_guarded, fraction=fraction, new_network=new_network, grouped=grouped)
+    return partial(_fit_holding_out, fraction=fraction)
+
+
+def with_error_bars(spec: FitSpec, fitted: Fitted, task: Task, fit: Fit, *, warm: bool) -> Fitted:
+    """A regression's. The task has the decay that was settled on."""
+    model, wanted = fitted.model, spec.error_bars
+    if model.columns.classes is not None:
+        return fitted
+    network = model.networks[0]
+    if wanted == "auto":
+        wanted = is_worth_curvature(network, task, sum(each.n_trials for each in fit.results))
+    bars = estimate_error_bars(network, task, fit.held_out_errors, curved=bool(wanted), warm=warm)
+    return fitted._replace(model=replace(model, uncertainty=bars))
+
+
+def _prepare(
+    spec: FitSpec, data: TrainingSet, earlier: Fitted | None, checkpoints: Checkpoints | None
+) -> tuple[Fitted, Task]:
+    """The start and the task. Only the scaled copy of the rows outlives this."""
+    seed = draw_seed(spec) if earlier is None else earlier.continuation.seed
+    if checkpoints is not None and spec.random_state is None:
+        seed = checkpoints.recall("seed", seed)
+    rows = canonical_sample(data.rows, data.groups, seed)
+    if earlier is not None:
+        start = carry_on(spec, earlier, rows)
+    elif spec.search is not None:
+        spec = share_of_time(spec, spec.search)
+        start = search_then_start(spec, data, rows, seed, checkpoints)
+    else:
+        start = start_afresh(spec, rows, data.columns, seed)
+    if not spec.shuffle and not isinstance(rows.inputs, Table):
+        rows = rows[namespace(rows.positions).argsort(rows.positions)]
+    return start, new_task(spec, start, rows, spec.solver).with_run(checkpoint=checkpoints)
+
+
+def _fit_holding_out(task: Task, networks: list[Network], fraction: float) -> Fit:
+    if (fit := fit_holding_out(task, networks, fraction)) is None:
+        raise ValueError(
+            "early_stopping=True found no rows or groups that it could hold out. "
+            "Pass more data, X_val and y_val, or early_stopping=False."
+        )
+    return fit
+
+
+def _after(start: Fitted, fit: Fit, task: Task) -> Fitted:
+    """The model, its continuation and its history once the networks are trained."""
+    reasons, first = {each.stop_reason for each in fit.results}, fit.results[0]
+    if "non_finite" in reasons:
+        raise ValueError("The loss overflows. Use scaling=True, or smaller sample weights.")
+    if "diverged" in reasons:
+        message = (
+            f"{first.solver!r} diverged; its best weights were kept. Lower learning_rate_init."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    states = [None if each.state.spent else each.state for each in fit.results]
+    continuation = with_decay_of(
+        fit.settled(task), replace(start.continuation, solver_states=states)
+    )
+    history = replace(
+        start.history,
+        loss_curve=np.concatenate([start.history.loss_curve, first.loss_curve]),
+        validation_curve=first.validation_curve,
+        n_iter=first.n_iter,
+        stop_reason=first.stop_reason,
+        solver=first.solver,
+        device=first.device,
+    )
+    model = replace(start.model, networks=tuple(fit.networks), uncertainty=None)
+    return Fitted(model, continuation, history)
+
+
+def _interrupted(spec: FitSpec, start: Fitted, task: Task) -> Fitted:
+    """The networks were trained in place, but their history is lost."""
+    history = replace(
+        start.history,
+        validation_curve=None,
+        n_iter=0,
+        stop_reason="interrupted",
+        solver=task.solver.name,
+        device=spec.device,
+    )
+    continuation = replace(start.continuation, solver_states=None)
+    return Fitted(replace(start.model, uncertainty=None), continuation, history)

@@ -1,0 +1,103 @@
+"""Choosing the transforms that suit the training rows."""
+
+import warnings
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import move, sum_rows
+from gpu_mlp.data.moments import column_moments
+from gpu_mlp.data.streaming.table import each_block, rowwise
+from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.model.columns import Columns
+from gpu_mlp.model.transforms import Logarithm, Standardisation, Transforms
+from gpu_mlp.selection.splitting import Sample
+
+MOST_ROWS = 10**5  # That are read for the deciles.
+MOST_SWELLING = 10
+NORMAL_RANGE = 2.563  # From the first decile to the last, in standard deviations.
+
+
+def choose_transforms(
+    spec: FitSpec, rows: Sample, columns: Columns
+) -> tuple[Transforms, Transforms]:
+    """Those of the inputs, and those of the outputs."""
+    inputs = input_transforms(spec.scaling, rows.inputs, rows.weights)
+    if columns.classes is None:
+        return inputs, target_transforms(spec, rows, logged=spec.target_transform == "log")
+    if not columns.classes.clipped:
+        return inputs, Transforms.of(Standardisation.identity(columns.n_outputs))
+    # Targets of 0.1 and 0.9 keep the outputs off the logistic's flat tails.
+    ones = np.ones(columns.n_outputs)
+    return inputs, Transforms.of(Standardisation(-0.125 * ones, 1.25 * ones))
+
+
+def input_transforms(
+    scaling: bool | str, table: Array, weights: Array, *, logged: np.ndarray | bool = False
+) -> Transforms:
+    if not scaling:
+        return Transforms.of(Standardisation.identity(table.shape[1]), logged=logged)
+    table = _with_logarithms(table, logged)
+    standard = Standardisation(*column_moments(table, weights))
+    rotation = _whitening(standard, table, weights) if scaling == "whiten" else None
+    return Transforms.of(standard, logged=logged, rotation=rotation)
+
+
+def target_transforms(spec: FitSpec, rows: Sample, *, logged: np.ndarray | bool) -> Transforms:
+    weights = rows.weights
+    if rows.known is not None:
+        weights = weights[:, None] * rows.known
+        if len(empty := np.flatnonzero(~move(weights.any(axis=0), CPU))):
+            raise ValueError(f"y has no values for output {empty[0]}. Drop that column.")
+    if not spec.scaling:
+        return Transforms.of(Standardisation.identity(rows.targets.shape[1]), logged=logged)
+    values = _with_logarithms(rows.targets, logged)
+    standard = Standardisation(*column_moments(values, weights))
+    if spec.loss in ("huber", "cauchy"):
+        standard = _without_outliers(standard, values, weights, spec.loss)
+    return Transforms.of(standard, logged=logged)
+
+
+def _with_logarithms(table: Array, logged: np.ndarray | bool) -> Array:
+    columns = np.full(table.shape[1], logged, bool)
+    return rowwise(Logarithm(columns).apply, table) if columns.any() else table
+
+
+def _whitening(standard: Standardisation, table: Array, weights: Array) -> np.ndarray | None:
+    """The rotation that decorrelates standardised columns, less directions that do not vary."""
+    shares = (weights / weights.sum())[:, None]
+
+    def covariance(part: Array, share: Array) -> Array:
+        scaled = standard.apply(part)
+        return scaled.T @ (share * scaled)
+
+    values, vectors = np.linalg.eigh(move(sum_rows(covariance, table, shares), CPU))
+    varies = values > 1e-10 * max(values[-1], 1)
+    return vectors[:, varies] / np.sqrt(values[varies]) if varies.any() else None
+
+
+def _without_outliers(
+    scaling: Standardisation, targets: Array, weights: Array, loss: str
+) -> Standardisation:
+    """The scaling, but by the middle 80% of any output whose tails swell it tenfold."""
+    step = len(targets) // MOST_ROWS + 1
+
+    def some(values: Array, shares: Array) -> np.ndarray:
+        values, shares = move(values[::step], CPU), move(shares[::step], CPU)
+        return np.where(shares.reshape(len(values), -1) > 0, values, np.nan)
+
+    rows = np.concatenate(each_block(some, targets, weights))
+    low, median, high = np.nanquantile(rows, [0.1, 0.5, 0.9], axis=0)
+    spread = (high - low) / NORMAL_RANGE
+    swamped = (spread > 0) & (MOST_SWELLING * spread < scaling.scale)
+    if swamped.any() and loss == "huber":
+        output = swamped.argmax()
+        warnings.warn(
+            f"A few targets of output {output} make its standard deviation "
+            f"{scaling.scale[output]:.3g}, where that of the rest is {spread[output]:.3g}. Huber's "
+            "loss counts them as noise in all the rows. If they are errors, use loss='cauchy'.",
+            stacklevel=2,
+        )
+    offset, scale = np.where(swamped, [median, spread], [scaling.offset, scaling.scale])
+    return Standardisation(offset, scale)

@@ -1,0 +1,129 @@
+"""Where a fit starts: from new networks, or from a fitted model."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+from sklearn.utils import check_random_state
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.data.memory import require_memory
+from gpu_mlp.fitting.scaling import choose_transforms
+from gpu_mlp.fitting.spec import FitSpec, is_auto
+from gpu_mlp.formulas.activations import condensed, find_hidden_activations
+from gpu_mlp.model.columns import Classes, Columns
+from gpu_mlp.model.fitted import Continuation, Fitted, assemble
+from gpu_mlp.network.network import Network, check_dtype
+from gpu_mlp.objective.penalties import input_range
+from gpu_mlp.selection.splitting import Sample
+
+
+def draw_seed(spec: FitSpec) -> int:
+    return int(check_random_state(spec.random_state).randint(2**31))
+
+
+def start_afresh(spec: FitSpec, rows: Sample, columns: Columns, seed: int) -> Fitted:
+    """Untrained networks, between transforms that suit the raw `rows`."""
+    if columns.classes is not None:
+        classes = replace(columns.classes, clipped=spec.loss == "squared_error")
+        columns = replace(columns, classes=classes)
+    inputs, outputs = choose_transforms(spec, rows, columns)
+    natural = np.float32 if rows.inputs.dtype == np.float32 else np.float64
+    dtype = natural if is_auto(spec.dtype) else spec.dtype
+    networks = start_networks(spec, inputs.n_scaled, columns, dtype, seed)
+    continuation = Continuation(seed, fixed_settings(spec))
+    return assemble(inputs, networks, outputs, columns, input_range(rows.inputs), continuation)
+
+
+def start_networks(
+    spec: FitSpec, n_inputs: int, columns: Columns, dtype: DTypeLike, seed: int
+) -> list[Network]:
+    first = Network(
+        [n_inputs, *spec.hidden_layer_sizes, columns.n_outputs],
+        spec.activation,
+        _output_activation(columns.classes),
+        shortcut=spec.shortcut,
+        init="nguyen_widrow",
+        dtype=dtype,
+        device=spec.device,
+        random_state=[seed, 0],
+    )
+    require_memory(
+        40 * spec.n_networks * first.n_weights, CPU.free_bytes(), CPU,
+        f"{spec.n_networks:,} x {first.n_weights:,} weights",
+        "Use fewer networks, or narrower layers.",
+    )  # fmt: skip
+    return [first, *(untrained_like(first, seed, k) for k in range(1, spec.n_networks))]
+
+
+def untrained_like(network: Network, seed: int, member: int) -> Network:
+    architecture = network.architecture
+    return Network(
+        architecture.sizes,
+        architecture.activations,
+        architecture.output_activation,
+        shortcut=architecture.shortcut,
+        init="nguyen_widrow",
+        dtype=architecture.dtype,
+        device=network.device,
+        random_state=[seed, member],
+    )
+
+
+def network_for_fold(start: Fitted, fold: int, *, warm: bool) -> Network:
+    """A network that starts as the model's do: afresh, or from the fitted weights."""
+    networks = start.model.networks
+    if warm:
+        return deepcopy(networks[fold % len(networks)])
+    return untrained_like(networks[0], start.continuation.seed, fold)
+
+
+def carry_on(spec: FitSpec, earlier: Fitted, rows: Sample) -> Fitted:
+    """The same transforms and weights, in networks that may be trained on the raw `rows`."""
+    refuse_changes(spec, earlier)
+    model, span = earlier.model.with_own_networks(spec.device), input_range(rows.inputs)
+    if model.input_range is not None:
+        span = input_range(np.vstack([span, model.input_range]))
+    return earlier._replace(model=replace(model, input_range=span))
+
+
+def fixed_settings(spec: FitSpec) -> dict[str, object]:
+    """The parameters that only a fresh fit reads."""
+    search = spec.search
+    return {
+        "hidden_layer_sizes": spec.hidden_layer_sizes if search is None else search.layers,
+        "activation": condensed(find_hidden_activations(spec.activation, 1)),
+        "shortcut": spec.shortcut,
+        "n_networks": spec.n_networks,
+        "scaling": spec.scaling,
+        "target_transform": spec.target_transform,
+        "alphas": None if search is None else search.alphas,
+    }
+
+
+def refuse_changes(
+    spec: FitSpec, earlier: Fitted, way_out: str = "call fit with warm_start=False"
+) -> None:
+    """Refuse settings that the fitted model does not have, rather than ignore them."""
+    model, settings = earlier.model, earlier.continuation.settings
+    changed = {name for name, value in fixed_settings(spec).items() if settings[name] != value}
+    n_kept = len(model.networks)
+    if n_kept != spec.n_networks and not (spec.combine == "best" and n_kept == 1):
+        changed.add("n_networks" if "n_networks" in changed else "combine")
+    if not is_auto(spec.dtype) and check_dtype(spec.dtype) != model.architecture.dtype:
+        changed.add("dtype")
+    classes = model.columns.classes
+    if classes is not None and classes.clipped != (spec.loss == "squared_error"):
+        changed.add("loss")
+    if changed:
+        raise ValueError(
+            f"The model cannot carry on, since {' and '.join(sorted(changed))} changed after the "
+            f"last fit. Undo that, or {way_out}."
+        )
+
+
+def _output_activation(classes: Classes | None) -> str:
+    if classes is None:
+        return "identity"
+    return "softmax" if classes.is_exclusive and not classes.clipped else "logistic"

@@ -1,0 +1,1 @@
+"""The fitted model as a value, and what a fit leaves beside it."""

@@ -1,0 +1,46 @@
+"""A fitted model as a plain function of one row."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpu_mlp.model.committee import in_float64
+from gpu_mlp.model.model import Model
+
+
+class ModelFunction:
+    """A regressor's `predict`, or a classifier's `predict_proba`, for use inside an optimiser.
+
+    It runs on the CPU in float64, checks only the row's length, and is safe in any number of
+    threads. A later fit of the estimator does not change it. Where `predict` is flat, the value is
+    a float and the Jacobian has the shape (n_features,).
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = replace(model, networks=(in_float64(model.network),), uncertainty=None)
+        self._plain = self._model.one_pass(with_slopes=False)
+        self._with_slopes = self._model.one_pass(with_slopes=True)
+        self._shape, self._first = (model.inputs.n_raw,), (0, 0) if model.columns.flat else 0
+
+    def __call__(self, x: ArrayLike) -> np.ndarray:
+        model, row = self._model, self._read(x)
+        values = self._plain.at_row(model.before_pass(row))[0]
+        return model.after_pass(row, values, None)[0][self._first]
+
+    def value_and_jacobian(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The value, (n_outputs,), and its derivatives, (n_outputs, n_features)."""
+        model, row = self._model, self._read(x)
+        values, slopes = model.after_pass(row, *self._with_slopes.at_row(model.before_pass(row)))
+        return values[self._first], slopes[self._first]
+
+    def __reduce__(self) -> tuple[type["ModelFunction"], tuple[Model]]:
+        return ModelFunction, (self._model,)  # Compiled code has addresses in this process alone.
+
+    def _read(self, x: ArrayLike) -> np.ndarray:
+        row = np.array(x, np.float64, ndmin=1)
+        if row.shape != self._shape:
+            raise ValueError(
+                f"x has shape {np.shape(x)}. Pass one flat row of {self._shape[0]} inputs."
+            )
+        return row[None]

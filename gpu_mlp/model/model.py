@@ -1,0 +1,129 @@
+"""The fitted model: networks between two chains of transforms."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.dispatch import CPU, ScaledNetwork, select_backend
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import namespace
+from gpu_mlp.data.memory import require_memory
+from gpu_mlp.model.columns import Columns
+from gpu_mlp.model.committee import committee_outputs, committee_slopes
+from gpu_mlp.model.transforms import Transforms
+from gpu_mlp.model.uncertainty import Uncertainty
+from gpu_mlp.network.network import Network
+from gpu_mlp.network.surgery import merge
+from gpu_mlp.storage import Storable, require, require_array
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Storable):
+    """outputs.invert(networks(inputs.apply(x))), and for classes their probabilities.
+
+    Its methods take a table of raw rows, whose backend must be active. Training changes networks in
+    place, so it works on those of `with_own_networks`.
+    """
+
+    inputs: Transforms
+    networks: tuple[Network, ...]  # A committee of one architecture.
+    outputs: Transforms
+    uncertainty: Uncertainty | None
+    columns: Columns
+    input_range: np.ndarray | None  # (2, n_inputs): the least and the greatest values in training.
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.networks[0].architecture
+
+    @property
+    def network(self) -> Network:
+        """A committee's members, merged into a new, wider one."""
+        return merge(self.networks)
+
+    def predict(self, rows: Array) -> Array:
+        """The values or the probabilities, as a float64 table."""
+        return self._respond(rows, with_slopes=False)[0]
+
+    def input_jacobian(self, rows: Array) -> Array:
+        """Their derivatives, (n_rows, n_outputs, n_inputs)."""
+        return self._respond(rows, with_slopes=True)[1]
+
+    def deviations(self, rows: Array, *, include_noise: bool) -> Array:
+        """The standard deviations of new readings, or else of the curve, to first order."""
+        if self.uncertainty is None:
+            raise ValueError(
+                "Error bars come from fit, not from partial_fit, an import or an interrupted fit. "
+                "Call fit, with warm_start=True to keep the weights."
+            )
+        scaled = self.inputs.apply(rows, self.architecture.dtype)
+        variances = self.uncertainty.variances(self.networks, scaled, include_noise=include_noise)
+        spread = namespace(rows).sqrt(variances)[..., None]
+        # Only a curved transform makes the deviations depend on the values.
+        curved = self.outputs.fusible[0].steps
+        centres = committee_outputs(self.networks, scaled) if curved else variances
+        return abs(self.outputs.invert_with_slopes(centres, spread)[1][..., 0])
+
+    def with_own_networks(self, device: str) -> "Model":
+        """The same function, with copies of the networks that are to work on `device`."""
+        networks = tuple(map(copy, self.networks))
+        for network in networks:
+            network.device, network.weights = device, network.weights
+        return replace(self, networks=networks)
+
+    def one_pass(self, *, with_slopes: bool) -> ScaledNetwork:
+        """The CPU's kernel for the network and the transforms next to it."""
+        network, ends = self.network, (self.inputs.fusible[1], self.outputs.fusible[1])
+        maps = ((each.offset, each.scale) for each in ends)
+        return ScaledNetwork(network.architecture, network.weights, *maps, with_slopes=with_slopes)
+
+    def before_pass(self, rows: Array) -> Array:
+        """What `one_pass` takes."""
+        first = self.inputs.fusible[0]
+        return first.apply(rows) if first.steps else rows
+
+    def after_pass(self, rows: Array, values: Array, slopes: Array | None) -> tuple[Array, Array]:
+        """The results at `rows`, from those of `one_pass`."""
+        return self._finish(self.inputs.fusible[0], self.outputs.fusible[0], rows, values, slopes)
+
+    def check_loaded(self) -> None:
+        require(len({each.architecture for each in self.networks}) == 1, "the networks differ")
+        architecture = self.architecture
+        self.inputs.check_loaded()
+        self.outputs.check_loaded()
+        ends = self.inputs.n_scaled, self.outputs.n_scaled
+        fit = ends == (architecture.n_inputs, architecture.n_outputs)
+        require(fit and bool(self.outputs.inverse_steps), "the transforms do not fit the network")
+        self.columns.check_sizes(self.inputs.n_raw, self.outputs.n_raw)
+        if self.uncertainty is not None:
+            self.uncertainty.check_sizes(self.networks[0])
+        if self.input_range is not None:
+            require_array("the inputs' range", self.input_range, (2, self.inputs.n_raw))
+
+    def _respond(self, rows: Array, *, with_slopes: bool) -> tuple[Array, Array]:
+        first, *others = self.networks
+        backend = select_backend(first.device, data=rows, multiply_adds=len(rows) * first.n_weights)
+        if backend is CPU and not others:
+            n_results = len(rows) * self.outputs.n_raw * (1 + with_slopes * rows.shape[1])
+            way_out = "Pass fewer rows at a time."
+            require_memory(8 * n_results, CPU.free_bytes(), CPU, "The result", way_out)
+            table = np.ascontiguousarray(self.before_pass(rows))
+            if (results := self.one_pass(with_slopes=with_slopes).at_rows(table)) is not None:
+                return self.after_pass(rows, results[0], results[1] if with_slopes else None)
+        scaled = self.inputs.apply(rows, first.architecture.dtype)
+        values = committee_outputs(self.networks, scaled)  # The networks name any bad entry.
+        slopes = committee_slopes(self.networks, scaled) if with_slopes else None
+        return self._finish(self.inputs, self.outputs, rows, values, slopes)
+
+    def _finish(
+        self, inputs: Transforms, outputs: Transforms, rows: Array, values: Array, slopes: Array
+    ) -> tuple[Array, Array]:
+        """Carry results through the transforms that they have yet to meet."""
+        if inputs.steps and slopes is not None:
+            slopes = inputs.pull_back(slopes, rows)
+        if outputs.steps:
+            values, slopes = outputs.invert_with_slopes(values, slopes)
+        classes = self.columns.classes
+        return (values, slopes) if classes is None else classes.probabilities(values, slopes)
