@@ -163,6 +163,7 @@ __global__ void carry_derivatives(
 
 // [J e]^T [J e] over one pass, where a row of J is a gain times an output's derivatives. Its last
 // row is the gradient. Launch: a grid of (tiles squared, splits, networks); a block is one warp.
+// A smaller grid does the last tiles, so one row of them gives the gradient alone.
 __global__ void multiply_derivatives(
     const Real* __restrict__ derivatives,  // (networks, ring_rows, n_outputs, n_weights)
     const Real* __restrict__ terms,        // As weigh_errors left them.
@@ -172,7 +173,8 @@ __global__ void multiply_derivatives(
     constexpr int GROUPS = GRAM_TILE / GROUP;
     const long long network = blockIdx.z, size = n_weights + 1;
     const int n_tiles = n_weights / GRAM_TILE + 1;
-    const int top = blockIdx.x / n_tiles * GRAM_TILE, left = blockIdx.x % n_tiles * GRAM_TILE;
+    const int tile = n_tiles * n_tiles - gridDim.x + blockIdx.x;
+    const int top = tile / n_tiles * GRAM_TILE, left = tile % n_tiles * GRAM_TILE;
     if (left > top || (where && !where[network])) return;
     const long long n_residuals = (long long)(end - begin) * n_outputs;
     const long long first = n_residuals * blockIdx.y / gridDim.y;
@@ -212,6 +214,7 @@ __global__ void sum_splits(const double* __restrict__ partials,  // As multiply_
     const long long entry = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     const int row = entry / size, column = entry % size;
     if (row >= size || column > row || column == n_weights || (where && !where[network])) return;
+    if (row < n_weights && !diagonal && !matrix) return;
     double total = 0;
     for (int split = 0; split < n_splits; split++)
         total += partials[(network * n_splits + split) * size * size + entry];

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import exp, log, log1p, sqrt
 from typing import Any, ClassVar, Literal
 
@@ -182,13 +182,8 @@ class Quantile(Loss):
         return _huber(share * width, (1 - share) * width, 1 / width)
 
 
-LOSSES: dict[str, Callable[[float], Loss]] = {  # Each from `loss_scale`.
-    SquaredError.name: lambda scale: SquaredError(),
-    CrossEntropy.name: lambda scale: CrossEntropy(),
-    Huber.name: Huber,
-    Cauchy.name: Cauchy,
-    Poisson.name: lambda scale: Poisson(),
-    Quantile.name: lambda scale: Quantile(),
+LOSSES: dict[str, type[Loss]] = {
+    kind.name: kind for kind in (SquaredError, CrossEntropy, Huber, Cauchy, Poisson, Quantile)
 }
 
 
@@ -198,7 +193,9 @@ def find_loss(loss: str | Loss, output_activation: Activation, scale: float = 1.
     if not isinstance(loss, Loss):
         check_choice("loss", loss, ("auto", *LOSSES))
         natural = CrossEntropy if gives_probabilities(output_activation) else SquaredError
-        loss = natural() if loss == "auto" else LOSSES[loss](scale)
+        loss = LOSSES.get(loss, natural)()
+        if isinstance(loss, Huber | Cauchy):
+            return replace(loss, scale=scale)
     elif scale != 1:
         raise ValueError(
             f"loss_scale is for a loss given by name, and {loss!r} has its own parameters. "

@@ -32,7 +32,7 @@ def objective_at(
     backend = data.backend
     with backend.activate():
         problem = Problem.of(network.architecture, data, spec)
-        weights = backend.xp.asarray(network.weights[None])
+        weights = backend.xp.asarray(network.weights[None].astype(np.float64))
         yield Objective(problem, tape_budget(backend.free_bytes())), weights
 
 

@@ -1,4 +1,4 @@
-"""The objective that solvers see. Row weights, penalties and masks stop here.
+"""The objective that solvers see: a row block, the decay, and any other residual blocks, summed.
 
 It works in sums, as Levenberg-Marquardt does: its loss is S = 2 N E and its gradient is
 r = N dE/dw, where N is the sum of the row weights. Arrays follow `gpu_mlp.backends.protocol`.
@@ -13,7 +13,7 @@ from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Rows, Sweep, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import add_product, product, total, unchanged
 from gpu_mlp.objective.problem import Problem
-from gpu_mlp.objective.terms import terms_of
+from gpu_mlp.objective.residual_block import BlockSetup
 
 
 def penalty(weight: float, ridge: float) -> float:
@@ -31,8 +31,11 @@ class Objective:
         self.setup = SweepSetup(
             architecture, problem.rows, problem.loss, problem.n_networks, tape_bytes
         )
-        self.terms = terms_of(problem, tape_bytes)
-        self.replayable = problem.row_block.replayable
+        block_setup = BlockSetup(self.backend, architecture, problem.total_weights, tape_bytes)
+        self.blocks = [each.block(block_setup) for each in problem.penalties]
+        self.replayable = problem.row_block.replayable and all(
+            block.replayable for block in self.blocks
+        )
         # S gains ridge * w**2 for each weight. The same values, by group, serve the dual form.
         self.first_ridge = problem.alphas
         self.ridge: Array = None
@@ -103,26 +106,35 @@ class Objective:
     def add_penalty(self, weights: Array, loss: Array, where: Array | None) -> None:
         if self.ridge is not None:
             self.backend.sum(penalty, weights, self.ridge, out=loss[None], where=where, add=True)
-        for term in self.terms:
-            self.backend.sum(unchanged, term.loss(weights), out=loss[None], where=where, add=True)
+        for block in self.blocks:
+            self.backend.sum(unchanged, block.loss(weights), out=loss[None], where=where, add=True)
 
     def complete_gradient(self, weights: Array, gradient: Array, where: Array | None) -> None:
-        """Turn the data's part of r into r."""
-        for term in self.terms:
-            self.backend.map(total, gradient, term.gradient(weights), out=gradient, where=where)
+        """Turn the row block's part of r into r."""
+        for block in self.blocks:
+            self.backend.map(total, gradient, block.gradient(weights), out=gradient, where=where)
         if self.ridge is not None:
             self.backend.map(add_product, gradient, self.ridge, weights, out=gradient, where=where)
         self.apply_masks(gradient, where)
 
     def complete_matrix(self, weights: Array, matrix: Array, where: Array) -> None:
-        """Turn the data's part of A into A, but for the ridge and the masks."""
-        for term in self.terms:
-            term.add_matrix(weights, matrix, where)
+        """Turn the row block's part of A into A, but for the ridge and the masks."""
+        for block in self.blocks:
+            block.add_matrix(weights, matrix, where)
+
+    def complete_acceleration(
+        self, weights: Array, velocity: Array, pulled: Array, where: Array | None
+    ) -> None:
+        """Turn the row block's part of J^T e'' into that of all the blocks that offer it."""
+        for block in self.blocks:
+            if (part := block.acceleration(weights, velocity)) is not None:
+                self.backend.map(total, pulled, part, out=pulled, where=where)
+        self.apply_masks(pulled, where)
 
     def complete_product(self, weights: Array, direction: Array, product: Array) -> None:
         """Add the penalties' Gauss-Newton curvature times `direction`, and apply the masks."""
-        for term in self.terms:
-            product += term.product(weights, direction)
+        for block in self.blocks:
+            product += block.product(weights, direction)
         if self.ridge is not None:
             product += self.ridge * direction
         self.apply_masks(product, None)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,9 @@ from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.data.arrays import as_array, as_table, extremes, move, place
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.data.streaming.table import evenly_spaced
+from gpu_mlp.objective.elimination_block import EliminationBlock
+from gpu_mlp.objective.residual_block import BlockSetup, ResidualBlock
+from gpu_mlp.objective.stencil_block import StencilBlock
 from gpu_mlp.storage import Storable
 
 MOST_POINTS = 1024  # Taken from the training rows.
@@ -24,7 +27,7 @@ DIFFERENCE_STEPS = {1: 1e-5, 2: 1e-4}
 
 @dataclass(frozen=True, eq=False)
 class Penalty(Storable):
-    """A term that is added to the loss E, times `strength`."""
+    """An addition to the loss E, times `strength`. A subclass gives its `block`."""
 
     _: KW_ONLY
     strength: Any = 1.0
@@ -33,9 +36,16 @@ class Penalty(Storable):
         """This penalty, checked, for networks that train on `inputs`, with a strength for each."""
         return replace(self, strength=as_strengths("strength", self.strength, n_networks))
 
-    def group(self, networks: slice) -> "Penalty":
+    def group(self, networks: slice) -> Self:
         """A posed penalty, for some of its networks."""
         return replace(self, strength=self.strength[networks])
+
+    def block(self, setup: BlockSetup) -> ResidualBlock:
+        """A posed penalty, at work on a device."""
+        raise TypeError(
+            f"{type(self).__name__} does not say what it adds to the loss. "
+            "Give it a method `block`, which returns a ResidualBlock."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +68,9 @@ class WeightElimination(Penalty):
     def __post_init__(self) -> None:
         check_number("scale", self.scale, positive=True)
 
+    def block(self, setup: BlockSetup) -> ResidualBlock:
+        return EliminationBlock(setup, self.strength, self.scale, self.biases)
+
 
 @dataclass(frozen=True, eq=False)
 class Stencil(Penalty):
@@ -70,6 +83,10 @@ class Stencil(Penalty):
     coefficients: np.ndarray  # (n_sums, n_terms)
     bounds: np.ndarray  # (2, n_outputs)
     logits: bool = False  # Sum the v of logistic or softmax outputs, rather than their y.
+
+    def block(self, setup: BlockSetup) -> ResidualBlock:
+        parts = self.points, self.coefficients, self.bounds, self.logits
+        return StencilBlock(setup, self.strength, *parts)
 
 
 @dataclass(frozen=True, eq=False)

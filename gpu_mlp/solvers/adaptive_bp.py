@@ -44,7 +44,8 @@ class AdaptiveBP(StepwiseSolver):
         )
         step = momentum * memory.get("step", 0.0) - (1 - momentum) * rate * point.gradient
         trial = landscape.at(point.weights + step)
-        if not trial.loss <= self.most_rise * point.loss:
+        # A prior can take the loss below zero.
+        if not trial.loss <= (self.most_rise if point.loss >= 0 else 1) * point.loss:
             memory.update(rate=self.shrink * rate, momentum=0.0)
             return point if rate > 1e-300 else None
         growth = self.growth if trial.loss < point.loss else 1

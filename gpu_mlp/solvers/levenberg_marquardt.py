@@ -1,8 +1,11 @@
 """Levenberg-Marquardt, with geodesic acceleration."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
+
+import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
@@ -99,10 +102,18 @@ class LM(Solver):
     ) -> Run:
         backend, problem = objective.backend, objective.problem
         step = self.new_step(objective)
+        narrow = isinstance(step, MixedStep) or problem.architecture.dtype == np.float32
+        if self.precision == "mixed" and not narrow:
+            warnings.warn(
+                "precision='mixed' is for the matrix by weights, and this run builds none: it has "
+                "fewer residuals than weights, or is 'hessian_free'. It runs in float64; use "
+                "precision='auto' to be spared this warning.",
+                stacklevel=2,
+            )
         curvatures = step.largest_curvatures(weights).tolist()
         softmax = problem.architecture.output_activation.normalised
         plain_squares = problem.loss.is_squares and not softmax
-        geodesic = self.geodesic and plain_squares and problem.row_block.has_products
+        geodesic = self.geodesic and plain_squares
         backtracks = geodesic and self.schedule == "nielsen" and problem.evidence is None
         first_state = partial(self._first_state, LEAST_LENGTH if backtracks else 1)
         state = Records(backend, list(map(first_state, problem.total_weights, curvatures)))

@@ -122,7 +122,7 @@ class EpochSolver(Solver):
         memory |= optimiser.memories()
 
         def run_batch_by_batch(order: Array, factors: Array | None) -> None:
-            """The kernels know nothing of the terms, so their gradient is refreshed in between."""
+            """The kernels know only the row block, so the others' gradient is refreshed here."""
             counts, batch_loss = tally["count"].copy(), backend.xp.zeros(len(weights))
             loss[...] = loss * (1 - running)
             for start in range(0, n_rows, batching.batch_size):
@@ -130,7 +130,7 @@ class EpochSolver(Solver):
                     slice(start, start + batching.batch_size),
                     optimiser.weights.astype(float),
                 )
-                pushes = sum(term.gradient(exact) for term in objective.terms)
+                pushes = sum(block.gradient(exact) for block in objective.blocks)
                 optimiser.push[...] = pushes / tally["total_weight"][:, None]  # type: ignore[index]
                 own_factors = None if factors is None else factors[batch]
                 trainer.run_epoch(order[batch], own_factors, batch_loss, running)
@@ -187,7 +187,7 @@ def bare_optimiser(
         counts=tally["count"],
         loss_rose=tally["loss_rose"],
         decay=decay,
-        push=objective.new_vectors().astype(dtype) if objective.terms and in_batches else None,
+        push=objective.new_vectors().astype(dtype) if objective.blocks and in_batches else None,
         masks=None if problem.masks is None else problem.masks.astype(dtype),
     )
 

@@ -125,7 +125,7 @@ class PrimalStep(FactorisedStep):
         self._sweeper.run(
             Sweep(weights, where, repeat=True, acceleration=velocity, gradient=self._right_side)
         )
-        self._objective.apply_masks(self._right_side, where)
+        self._objective.complete_acceleration(weights, velocity, self._right_side, where)
         self._cholesky.solve(self._right_side, out, where)
 
     def effective_weights(self, weights: Array, where: Array) -> Array:

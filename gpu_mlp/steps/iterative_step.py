@@ -29,7 +29,7 @@ class IterativeStep(DampedStep):
     def accelerate(self, weights: Array, velocity: Array, where: Array, out: Array) -> None:
         pulled = self._objective.new_vectors()
         self._sweeper.run(Sweep(weights, repeat=True, acceleration=velocity, gradient=pulled))
-        self._objective.apply_masks(pulled, None)
+        self._objective.complete_acceleration(weights, velocity, pulled, None)
         out[0] = self._conjugate_gradients(pulled[0], self._damping)
 
     def effective_weights(self, weights: Array, where: Array) -> Array:

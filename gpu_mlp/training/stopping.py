@@ -41,7 +41,7 @@ class Rules:
 def count_step(rules: Rules, progress: Progress) -> None:
     progress.n_iter += 1
     change = abs(progress.loss - rules.previous_loss)
-    stalled = change <= rules.tol * rules.previous_loss + rules.absolute_tol
+    stalled = change <= rules.tol * abs(rules.previous_loss) + rules.absolute_tol
     rules.n_stalls = rules.n_stalls + 1 if stalled else 0
     rules.previous_loss = progress.loss
     if rules.validation_weight:
@@ -55,6 +55,7 @@ def count_step(rules: Rules, progress: Progress) -> None:
 
 
 def apply_rules(rules: Rules, progress: Progress) -> None:
+    """A prior can take the loss below zero, so a goal of 0 is met only exactly."""
     progress.improved = 0
     if not progress.running:
         return
@@ -62,10 +63,10 @@ def apply_rules(rules: Rules, progress: Progress) -> None:
         count_step(rules, progress)
     if not rules.first_loss <= LARGEST:
         progress.stop_reason = NON_FINITE
-    elif not progress.loss / RUNAWAY <= rules.first_loss + 1:
+    elif not progress.loss / RUNAWAY <= abs(rules.first_loss) + 1:
         progress.stop_reason = DIVERGED
         progress.improved = 0
-    elif progress.loss <= rules.loss_goal:
+    elif progress.loss <= rules.loss_goal and (rules.loss_goal > 0 or progress.loss == 0):
         progress.stop_reason = LOSS_GOAL
     elif progress.gradient_norm <= rules.gradient_tol:
         progress.stop_reason = GRADIENT

@@ -212,8 +212,11 @@ def carry_derivatives(
 def multiply_derivatives(
     layout: Any, scratch: Scratch, slot: int, n_rows: int, gram: Any, add: bool
 ) -> None:
-    """Write or `add` the block's [J e]^T [J e], with the gains and residuals on the tape."""
-    n_outputs, size, augmented = layout.n_outputs, len(gram), scratch.augmented
+    """Write or `add` the block's [J e]^T [J e], with the gains and residuals on the tape.
+
+    A `gram` of one row takes only the last, which is the gradient.
+    """
+    n_outputs, size, augmented = layout.n_outputs, gram.shape[1], scratch.augmented
     gains = output_units(scratch.tape, layout, SLOPE)
     residuals = output_units(scratch.tape, layout, DELTA)
     derivatives = scratch.derivatives[slot * n_outputs :]
@@ -224,4 +227,12 @@ def multiply_derivatives(
             augmented[index, column] = gain * derivatives[index, column]
         augmented[index, size - 1] = residuals[m, row]
     depth = n_rows * n_outputs
-    syrk((UPPER, PLAIN, size, depth, 1.0, augmented, size, 1.0 if add else 0.0, gram, size))
+    if len(gram) > 1:
+        syrk((UPPER, PLAIN, size, depth, 1.0, augmented, size, 1.0 if add else 0.0, gram, size))
+        return
+    for column in range(0 if add else size):
+        gram[0, column] = 0.0
+    for index in range(depth):
+        residual = augmented[index, size - 1]
+        for column in range(size):
+            gram[0, column] += residual * augmented[index, column]

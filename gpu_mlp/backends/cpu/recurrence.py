@@ -43,6 +43,7 @@ class CpuRecurrence:
         shares = np.linspace(0, len(setup.rows.inputs), n_runs + 1)
         self._edges = np.unique(feedback.edges[np.searchsorted(feedback.edges, shares)])
         self._grams = np.zeros((setup.n_networks, len(self._edges) - 1, size, size))
+        self._last_rows = np.zeros((*self._grams.shape[:2], 1, size))
         n_workers = min(THREADS.count, setup.n_networks * (len(self._edges) - 1))
         self._scratch = self._new_scratch(size, n_workers)
 
@@ -50,18 +51,19 @@ class CpuRecurrence:
         setup, feedback, dtype = self._setup, self._feedback, self._setup.architecture.dtype
         networks = np.arange(setup.n_networks) if sweep.where is None else sweep.where.nonzero()[0]
         weights, losses = sweep.weights.astype(dtype, copy=False), np.zeros(self._grams.shape[:2])
+        grams = self._last_rows if sweep.matrix is None and sweep.diagonal is None else self._grams
         for group, piece in self._calls(networks):
             run_loops(
                 THREADS.board, (self._layout, self._links, self._loops), self._rows, feedback.taps,
                 feedback.ages, weights, or_nothing(sweep.outputs, dtype, 3),
-                nothing(FLOAT64, 2)[None, None] if sweep.vector is None else self._grams, losses,
+                nothing(FLOAT64, 2)[None, None] if sweep.vector is None else grams, losses,
                 self._scratch, self._edges, group, piece,
                 min(THREADS.for_work(len(group) * self._work), len(self._scratch.tape)),
             )  # fmt: skip
         if sweep.loss is not None:
             sweep.loss[networks] = losses[networks].sum(axis=1)
         for k in networks if sweep.vector is not None else ():
-            gram = self._grams[k].sum(axis=0)
+            gram = grams[k].sum(axis=0)
             if sweep.gradient is not None:
                 sweep.gradient[k] = gram[-1, :-1]
             if sweep.diagonal is not None:

@@ -110,7 +110,7 @@ class CudaRecurrence:
             end = min(begin + self._pass_rows, self._n_rows)
             self._linearise(weights, outputs, sweep.where, begin, end)
             windows.carry(self._slopes, self._derivatives, sweep.where, begin, end)
-            self._multiply(sweep.where, begin, end)
+            self._multiply(sweep, begin, end)
         _, n_splits, size, _ = self._partials.shape
         device.launch(
             _program("sum_splits", np.dtype(float)), (blocks_for(size**2, THREADS), n_networks),
@@ -165,12 +165,16 @@ class CudaRecurrence:
             self._tapes, self._table, self._derivatives, *place,
         )  # fmt: skip
 
-    def _multiply(self, where: Array | None, begin: int, end: int) -> None:
+    def _multiply(self, sweep: Sweep, begin: int, end: int) -> None:
         n_networks, n_splits, size, _ = self._partials.shape
+        n_tiles, gradient_only = (
+            blocks_for(size, GRAM_TILE),
+            sweep.matrix is None and sweep.diagonal is None,
+        )
         self._device.launch(
             _program("multiply_derivatives", self._dtype),
-            (blocks_for(size, GRAM_TILE) ** 2, n_splits, n_networks), WARP,
-            self._derivatives, self._terms, where, self._partials,
+            (n_tiles if gradient_only else n_tiles**2, n_splits, n_networks), WARP,
+            self._derivatives, self._terms, sweep.where, self._partials,
             self._n_rows, *self._derivatives.shape[1:], begin, end,
         )  # fmt: skip
 

@@ -1,6 +1,8 @@
 """The closed loop against a step-by-step NumPy simulation, and finite differences of it."""
 
 import tracemalloc
+from copy import copy
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,14 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_mlp import Network
+from gpu_mlp import EvidenceSettings, Network, Range, train
 from gpu_mlp.backends.cpu import recurrence, threads
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.backends.protocol import Sweep
 from gpu_mlp.network.free_run import run_freely, total_derivatives
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.solvers import LM
+from gpu_mlp.solvers import LBFGS, LM, SOLVERS, Rprop
+from gpu_mlp.training.checkpoints import checkpointing
 from gpu_mlp.training.optimise import optimise
 from gpu_mlp.training.spec import RunSpec
 from tests import reference
@@ -225,3 +228,103 @@ def test_lm_recovers_a_recurrent_network_from_its_free_run(backend, rng):
         errors = simulate(pupil, pupil.weights, X, feedback)[0] - Y
         assert result.loss_curve[-1] == pytest.approx(np.mean(errors**2) / 2, rel=1e-6)
         assert result.loss_curve[-1] < 1e-4 * result.initial_loss
+
+
+def test_the_acceleration_of_several_weighted_networks(backend, rng):
+    network = Network([6, 4, 2], shortcut=True, random_state=0)  # Two tiles of weights on a GPU.
+    X, Y = reference.make_data(network, 25, rng)
+    feedback, by_row = feedback_of(UNEVEN_TAPS, [0, 16, 25]), rng.integers(3, size=(2, 25))
+    weights = 0.7 * network.weights + 0.05 * rng.normal(size=(2, network.n_weights))
+    velocities = 0.02 * rng.normal(size=weights.shape)
+    problem = closed_problem(backend, network, X, Y, feedback, 2, sample_weight=by_row)
+    upload, pulled = backend.xp.asarray, backend.xp.zeros(weights.shape)
+
+    sweep = Sweep(upload(weights), acceleration=upload(velocities), gradient=pulled)
+    Objective(problem, ROOMY).new_sweeper(curvature=True).run(sweep)
+
+    # A five-point stencil along the path, of higher order than the package's.
+    path = [
+        simulate(network, weights[1] + t * velocities[1], X, feedback)[0]
+        for t in 0.02 * np.arange(-2, 3)
+    ]
+    bends = np.tensordot([-1, 16, -30, 16, -1], path, 1) / (12 * 0.02**2)
+    J = jacobian_of(network, weights[1], X, feedback)
+    expected = np.einsum("n,nm,nmw->w", by_row[1], bends, J)
+    assert_close(backend.download(pulled)[1], expected, 1e-4)
+
+
+def test_each_outputs_loss(backend, rng):
+    network = Network([6, 3, 2], random_state=0)
+    X, Y = reference.make_data(network, 20, rng)
+    feedback, by_output = feedback_of(UNEVEN_TAPS, [0, 20]), rng.uniform(size=Y.shape)
+    problem = closed_problem(backend, network, X, Y, feedback, output_weight=by_output)
+    weights, losses = backend.xp.asarray(network.weights[None]), backend.xp.zeros((1, 2))
+
+    Objective(problem, ROOMY).output_losses(weights, losses, backend.xp.ones(1))
+
+    errors = simulate(network, network.weights, X, feedback)[0] - Y
+    assert_close(backend.download(losses)[0], np.sum(by_output * errors**2, axis=0), 1e-13)
+
+
+FULL = LM(precision="full", geodesic=False)
+COMBINATIONS = {
+    "hint and mask": (FULL, {"penalties": Range(high=0.2), "mask": np.arange(20) % 5 > 0}, 1e-10),
+    "evidence": (FULL, {"evidence": True}, 1e-9),
+    "mixed, with evidence": (
+        LM(damping=3, precision="mixed", geodesic=False),
+        {"evidence": True},
+        1e-4,
+    ),
+    "geodesic": (LM(precision="full"), {}, 1e-5),
+    "lbfgs": (LBFGS(), {}, 1e-10),
+    "rprop": (Rprop(), {}, 1e-10),
+}
+
+
+@pytest.mark.parametrize("name", COMBINATIONS)
+def test_windows_of_one_step_train_as_the_open_loop_does(backend, device, rng, name):
+    solver, keywords, tolerance = COMBINATIONS[name]
+    opened = Network([6, 2, 2], device=device, random_state=0)
+    X, Y = reference.make_data(opened, 16, rng)
+    if "penalties" in keywords:
+        keywords = keywords | {"penalties": replace(keywords["penalties"], points=X[:4])}
+    closed, loss_keywords = copy(opened), {k: v for k, v in keywords.items() if k != "evidence"}
+    data, spec = read(
+        backend, closed, X, Y, 1, feedback_of(UNEVEN_TAPS, range(17)), **loss_keywords
+    )
+    spec = replace(spec, evidence=EvidenceSettings() if "evidence" in keywords else None)
+
+    optimise([closed], data, spec, RunSpec(solver, max_iter=4))
+
+    train(opened, X, Y, solver, max_iter=4, **keywords)
+    assert_close(closed.weights, opened.weights, tolerance)
+
+
+def test_a_closed_loop_carries_on_from_its_checkpoint(rng, tmp_path):
+    whole = Network([6, 2, 2], random_state=0)
+    X, Y = reference.make_data(whole, 30, rng)
+    data, spec = read(CPU, whole, X, Y, 1, feedback_of(UNEVEN_TAPS, [0, 30]))
+    crashed, resumed, steps = copy(whole), copy(whole), []
+
+    def run(network, callback):
+        with checkpointing(tmp_path / "loop.npz", 0) as checkpoints:
+            optimise(
+                [network], data, spec, RunSpec(LM(), 6, callback=callback, checkpoints=checkpoints)
+            )
+
+    with pytest.raises(ZeroDivisionError):
+        run(crashed, lambda iteration: 0 / (iteration.n_iter - 4))
+    run(resumed, lambda iteration: steps.append(iteration.n_iter))
+
+    optimise([whole], data, spec, RunSpec(LM(), 6))
+    assert steps == [4, 5, 6]
+    assert np.array_equal(resumed.weights, whole.weights)
+
+
+@pytest.mark.parametrize("name", ["sgd", "lrls", "hessian_free", "newton", "scg"])
+def test_a_solver_that_cannot_close_the_loop_names_those_that_can(rng, name):
+    network = Network([6, 2, 2], random_state=0)
+    X, Y = reference.make_data(network, 40, rng)
+    data, spec = read(CPU, network, X, Y, 1, feedback_of(UNEVEN_TAPS, [0, 40]))
+    with pytest.raises(ValueError, match="cannot take a closed loop.*These can: .*'lm'"):
+        optimise([network], data, spec, RunSpec(SOLVERS[name]()))
