@@ -37,19 +37,22 @@ class Objective:
             block.replayable for block in self.blocks
         )
         # S gains ridge * w**2 for each weight. The same values, by group, serve the dual form.
-        self.first_ridge = problem.alphas
         self.ridge: Array = None
         self.ridge_by_group: Array = None
-        if self.first_ridge.any():
-            parts = architecture.penalised_groups(biases=problem.decay_biases)
-            self._parts, self.decayed = xp.asarray(parts), xp.asarray(parts[architecture.groups])
-            self.ridge = self.new_vectors()
-            self.ridge_by_group = xp.empty((problem.n_networks, len(parts)))
-            self.set_ridge(xp.asarray(self.first_ridge))
+        if problem.alphas.any():
+            penalised = architecture.penalised_groups(biases=problem.decay_biases)
+            shares = penalised * (1 if problem.decay_shares is None else problem.decay_shares)
+            self.groups = xp.asarray(architecture.groups)
+            self.decayed = xp.asarray(penalised[architecture.groups])
+            self.decay_shares = xp.asarray(np.tile(shares, (problem.n_networks, 1)))
+            self.ridge, self.ridge_by_group = self.new_vectors(), self.decay_shares.copy()
+            self.set_ridge(xp.asarray(problem.alphas))
 
     def set_ridge(self, ridges: Array) -> None:
-        self.backend.xp.multiply(ridges[:, None], self.decayed, out=self.ridge)
-        self.backend.xp.multiply(ridges[:, None], self._parts, out=self.ridge_by_group)
+        """Give each group of weights its share of these, which are kept and not copied."""
+        self.ridges = ridges
+        self.backend.xp.multiply(ridges[:, None], self.decay_shares, out=self.ridge_by_group)
+        self.backend.spread_groups(self.ridge_by_group, self.groups, out=self.ridge)
 
     def new_vectors(self) -> Array:
         return self.backend.xp.zeros((self.problem.n_networks, self.problem.architecture.n_weights))

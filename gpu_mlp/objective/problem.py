@@ -27,6 +27,7 @@ class Problem:
     loss: Loss
     total_weights: np.ndarray  # (K,): each network's N, the sum of its row weights.
     alphas: np.ndarray  # (K,)
+    decay_shares: np.ndarray | None  # (n_groups,)
     decay_biases: bool
     masks: Array | None  # (K, W)
     penalties: tuple[Penalty, ...]  # Posed, with strengths of shape (K,).
@@ -54,6 +55,7 @@ class Problem:
             spec.loss,
             totals,
             alphas,
+            spec.decay_shares,
             spec.decay_biases or spec.evidence is not None,
             masks,
             tuple(each.posed(architecture, data.inputs, n_networks) for each in spec.penalties),

@@ -20,14 +20,21 @@ class EvidenceSettings:
     factor : float, default=1
         Multiplies each estimate. Evidence takes the network for linear, and so tends to overfit.
     most_weight_decay : float, optional
+    per_input : bool, default=False
+        Estimate a decay for each input's weights, and for each later layer, so that inputs which
+        explain nothing drop out. It is for "lm" on standardised data, and has bounds of its own in
+        place of `most_weight_decay`.
     """
 
     factor: float = 1.0
     most_weight_decay: float = np.inf
+    per_input: bool = False
 
     def __post_init__(self) -> None:
         check_number("factor", self.factor, positive=True)
         check_number("most_weight_decay", min(self.most_weight_decay, 1), positive=True)
+        if self.per_input and self.most_weight_decay < np.inf:
+            raise ValueError("per_input has bounds of its own. Leave most_weight_decay out.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,7 @@ class ObjectiveSpec:
 
     loss: Loss
     alpha: float | np.ndarray = 0.0  # Under evidence it is the start, with 0 for the usual one.
+    decay_shares: np.ndarray | None = None  # Multiply alpha, for each of `Architecture.groups`.
     decay_biases: bool = False  # Evidence always does.
     evidence: EvidenceSettings | None = None
     penalties: tuple[Penalty, ...] = ()

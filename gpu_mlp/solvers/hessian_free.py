@@ -38,6 +38,11 @@ class HessianFree(LM):
         check_count("max_products", self.max_products)
         check_fraction("forcing", self.forcing)
 
+    def objection(self, problem: Problem, batch_size: int) -> str | None:
+        if problem.evidence and problem.evidence.per_input:
+            return "evidence for each input"
+        return super().objection(problem, batch_size)
+
     def iteration_cost(self, architecture: Architecture, n_rows: int) -> float:
         return self.max_products * Solver.iteration_cost(self, architecture, n_rows) / 2
 

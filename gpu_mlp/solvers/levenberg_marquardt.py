@@ -154,6 +154,7 @@ class LM(Solver):
             report(None)
 
         def tick_with_evidence() -> None:
+            evidence.before_step(weights)
             tick()
             if (changed := evidence.update(weights)) is None:
                 backend.map(unchanged, moved, out=stale[:, None], where=None)

@@ -4,6 +4,7 @@ A is J^T J plus the weight decay's ridge; the weights then move by -p.
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
@@ -71,6 +72,10 @@ class DampedStep(ABC):
     def effective_weights(self, weights: Array, where: Array) -> Array:
         """The trace of (A + ridge)^-1 A, for the A of the last `solve`."""
 
+    def effective_shares(self, weights: Array, where: Array, out: Array) -> None:
+        """Write each weight's share of the trace that `effective_weights` has just found."""
+        raise NotImplementedError("Only a step with a matrix has them.")
+
 
 def damped_share(inverse: float, damping: float) -> float:
     return 1 - damping * inverse
@@ -93,9 +98,7 @@ class FactorisedStep(DampedStep):
     def _token_damping(self) -> Array:
         """Far under the ridge; it stands in for one where weights are exempt, as a shortcut is."""
         share = 1e-3 if self._objective.problem.architecture.shortcut else 1e-9
-        self._backend.largest(self._objective.ridge_by_group, out=self._token)
-        self._token *= share
-        return self._token
+        return self._backend.xp.multiply(self._objective.ridges, share, out=self._token)
 
     def _trace_left(self, *added: Array, where: Array) -> Array:
         """The trace of (matrix + diag(added))^-1 matrix, that sum being the last factorised."""
@@ -135,6 +138,10 @@ class PrimalStep(FactorisedStep):
         )
         return self._trace_left(damping, objective.ridge, where=where)
 
+    def effective_shares(self, weights: Array, where: Array, out: Array) -> None:
+        inverses, ridge = self._right_side, self._objective.ridge
+        self._backend.map(ridged_share, inverses, self._token, ridge, out=out, where=where)
+
     def _linearise(self, weights: Array, damping: Array, moved: Array) -> None:
         self._sweeper.run(Sweep(weights, moved, gradient=self.gradient, matrix=self._matrix))
 
@@ -153,6 +160,22 @@ def shrunk(x: float, damping: float, ridge: float) -> float:
 
 def shrunk_with_decay(x: float, weight: float, damping: float, ridge: float) -> float:
     return shrunk(x, damping, ridge) + decay_step(weight, damping, ridge)
+
+
+def shrunk_probe(sign: float, damping: float, ridge: float) -> float:
+    return sign * shrinkage(damping, ridge) ** 0.5
+
+
+def with_probe(residual: float, sign: float, damping: float) -> float:
+    return residual + sign * damping**0.5
+
+
+def shrunk_square(x: float, damping: float, ridge: float) -> float:
+    return shrunk(x, damping, ridge) * x
+
+
+def share_of(x: float, damping: float, ridge: float, total: float, trace: float) -> float:
+    return shrunk_square(x, damping, ridge) * trace / (total + 1e-300)
 
 
 class DualStep(FactorisedStep):
@@ -214,6 +237,32 @@ class DualStep(FactorisedStep):
         self._backend.map(shrinkage, damping, ridges, out=self._shrink, where=where)
         self._factorise(changed=where, where=where)
         return self._trace_left(damping, where=where)
+
+    def effective_shares(self, weights: Array, where: Array, out: Array) -> None:
+        """From one fixed probe, since the exact shares would cost three steps.
+
+        Signs z and z' make J S^(1/2) z + mu^(1/2) z' a draw whose covariance is the factorised
+        matrix. Pulled back and squared, it has each weight's share as its mean.
+        """
+        backend, damping, ridge = self._backend, self._token, self._objective.ridge
+        (by_weight, by_residual, total), draw = self._probe, self._right_side
+        backend.map(shrunk_probe, by_weight, damping, ridge, out=out, where=where)
+        self._sweeper.run(Sweep(weights, where, repeat=True, velocity=out, residuals=draw))
+        backend.map(with_probe, draw, by_residual, damping, out=draw, where=where)
+        self._pull_back(weights, draw, where, out)
+        backend.sum(shrunk_square, out, damping, ridge, out=total[None], where=where)
+        backend.map(share_of, out, damping, ridge, total, self._trace, out=out, where=where)
+
+    @cached_property
+    def _probe(self) -> tuple[Array, Array, Array]:
+        """Signs for the weights and for the residuals, alike on any device; and room for a sum."""
+        problem, xp, rng = self._objective.problem, self._backend.xp, np.random.default_rng(0)
+        n_outputs, block_rows = problem.architecture.n_outputs, self._sweeper.block_rows
+        by_weight = np.sign(rng.random(problem.architecture.n_weights) - 0.5)
+        by_row = np.sign(rng.random(self._sweeper.n_residuals) - 0.5)
+        by_residual = by_row.reshape(-1, block_rows, n_outputs).transpose(0, 2, 1).ravel()
+        ones = xp.ones((problem.n_networks, 1))
+        return ones * xp.asarray(by_weight), ones * xp.asarray(by_residual), ones[:, 0].copy()
 
     def _factorise(self, changed: Array, where: Array) -> None:
         self._sweeper.dual_matrix(self._shrink, self._matrix, changed)

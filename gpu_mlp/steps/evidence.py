@@ -18,6 +18,7 @@ from gpu_mlp.formulas.arithmetic import clip, product, total, unchanged
 from gpu_mlp.objective.objective import Objective, penalty
 from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.steps.damped_step import DampedStep
+from gpu_mlp.steps.relevance import Relevance
 
 PERIOD = 3  # Trial steps. An estimate costs two factorisations, and moves little in one step.
 MOST_CHANGE = 10  # Of the ridge, in one estimate.
@@ -46,6 +47,7 @@ class Estimate:
     trace: float = 0.0  # This estimate's gamma, S and |w|^2.
     loss_sum: float = 0.0
     squares: float = 0.0
+    noise: float = 0.0  # NaN where the factorisation failed.
 
 
 def revise(estimate: Estimate) -> None:
@@ -57,6 +59,7 @@ def revise(estimate: Estimate) -> None:
         if estimate.has_noise:
             spare = clip(estimate.n_targets - gamma, 1e-12 * estimate.n_targets, LARGEST)
             noise = estimate.loss_sum / (spare + TINY)
+        estimate.noise = noise + 0 * estimate.trace
         decayed = clip(gamma - estimate.n_exempt, TINY, LARGEST)
         ridge = estimate.factor * noise * decayed / (estimate.squares + TINY)
         ridge = clip(clip(ridge, old / MOST_CHANGE, old * MOST_CHANGE), TINY, estimate.most_ridge)
@@ -104,7 +107,7 @@ class Evidence:
             self._backend,
             [
                 Estimate(weight, 2 * weight * settings.most_weight_decay, *shared, ridge)
-                for weight, ridge in zip(problem.total_weights, objective.first_ridge, strict=True)
+                for weight, ridge in zip(problem.total_weights, problem.alphas, strict=True)
             ],
         )
 
@@ -121,6 +124,9 @@ class Evidence:
 
         self.memory = {name: estimates[name] for name in ("steps", "ridge", "effective_weights")}
         self.memory["precisions"] = self._precisions
+        self._relevance = Relevance(objective, step, self._counted) if settings.per_input else None
+        if self._relevance is not None:
+            self.memory |= self._relevance.memory
 
     def begin(self, weights: Array) -> None:
         """Take up `memory`. Where there is none, the starting errors weight the outputs."""
@@ -135,6 +141,11 @@ class Evidence:
         """Whether any estimate may fall due in the coming step. The host counts along."""
         self._phases = {(phase + 1) % PERIOD for phase in self._phases}
         return 0 in self._phases
+
+    def before_step(self, weights: Array) -> None:
+        """Keep the weights at which the coming step takes its curvature, if they will be needed."""
+        if self._relevance is not None and 0 in self._phases:
+            self._relevance.linearised[...] = weights
 
     def update(self, weights: Array) -> Array | None:
         """Count a step, and estimate with its curvature where that is due. Return where, if any."""
@@ -152,12 +163,17 @@ class Evidence:
         elif self._has_noise:
             self._objective.output_losses(weights, loss_sum[:, None], due)
         backend.sum(penalty, weights, self._counted, out=estimates["squares"][None], where=due)
-        self._apply()
+        self._apply(weights)
         return due
 
-    def _apply(self) -> None:
+    def _apply(self, weights: Array | None = None) -> None:
+        """Put the estimates to work; given the `weights`, after revising those that are due."""
         backend, estimates = self._backend, self._estimates
         backend.apply(revise, estimates.table)
+        if self._relevance is not None:
+            if weights is not None:
+                self._relevance.revise(weights, estimates)
+            self._relevance.share_out(estimates["ridge"])
         decays = self._progress["weight_decay"][:, None]
         backend.map(unchanged, estimates["weight_decay"], out=decays, where=None)
         self._objective.set_ridge(estimates["ridge"])

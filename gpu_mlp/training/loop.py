@@ -55,6 +55,8 @@ class TrainingLoop:
             [None] * len(weights) if problem.masks is None else backend.download(problem.masks)
         )
         self._method = settings_of(solver) | {"evidence": problem.evidence is not None}
+        if problem.evidence is not None and problem.evidence.per_input:
+            self._method["per_input"] = True
         resumed = {
             k: state
             for k, state in enumerate(states)
