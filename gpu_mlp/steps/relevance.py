@@ -42,7 +42,7 @@ class Level:
 
 def revise_noise(level: Level) -> None:
     """A failed factorisation gives NaN; the last estimates then stand."""
-    level.revising = level.revising and level.steps >= FIRST_STEP and level.measured_noise >= 0
+    level.revising *= level.steps >= FIRST_STEP and level.measured_noise >= 0
     if level.revising:
         old = level.noise
         noise = clip(level.measured_noise, old / MOST_NOISE_CHANGE, old * MOST_NOISE_CHANGE)
