@@ -1,1 +1,1 @@
-"""Users' rows: checked, placed on a device, and held in memory or in blocks."""
+"""Users' rows: checked, placed on a device, and held in memory or streamed."""

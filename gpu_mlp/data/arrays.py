@@ -4,14 +4,14 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, host_tables, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.data.streaming.table import Table, each_block, fold
+from gpu_mlp.data.streaming.layout import UserData
+from gpu_mlp.data.streaming.table import Table, each_block, map_reduce
 
 BAND_ENTRIES = 2**20
 
@@ -24,7 +24,7 @@ def bands(array: Array) -> Iterator[slice]:
 
 def sum_rows(function: Callable[..., Array], *tables: Array) -> Array:
     """The sum of the function over bands of the rows. Any table but the first may be None."""
-    return fold(partial(_sum_bands, function), operator.add, *tables)
+    return map_reduce(partial(_sum_bands, function), operator.add, *tables)
 
 
 def _sum_bands(function: Callable[..., Array], *arrays: Array) -> Array:
@@ -44,15 +44,15 @@ def extremes(table: Array) -> Array:
 
 def distinct(labels: Array) -> np.ndarray:
     """The different values, in order, on the host."""
-    return fold(lambda block: np.unique(move(block, CPU)), np.union1d, labels)
+    return map_reduce(lambda block: np.unique(move(block, CPU)), np.union1d, labels)
 
 
-def namespace(array: Any) -> ModuleType:
+def namespace(array: object) -> ModuleType:
     """CuPy for an array on a GPU, and NumPy for anything else."""
     return np if type(array) is np.ndarray else select_backend("auto", data=array).xp
 
 
-def unwrapped(name: str, data: Any) -> Any:
+def unwrapped(name: str, data: UserData) -> UserData:
     """A tensor without its gradient. What NumPy would convert to wrong numbers is refused."""
     if np.ma.is_masked(data):
         raise ValueError(
@@ -67,13 +67,13 @@ def unwrapped(name: str, data: Any) -> Any:
     return data.detach() if hasattr(data, "detach") else data
 
 
-def _is_temporal(dtype: Any) -> bool:
+def _is_temporal(dtype: object) -> bool:
     if hasattr(dtype, "is_temporal"):  # Polars.
         return dtype.is_temporal()
     return getattr(dtype, "kind", None) in ("M", "m")
 
 
-def as_array(name: str, data: Any) -> Array:
+def as_array(name: str, data: UserData) -> Array:
     """`data` as an array of real numbers, on the device where it already is."""
     if type(data) is np.ndarray and data.dtype.char in "fd":
         return data
@@ -102,7 +102,7 @@ def as_array(name: str, data: Any) -> Array:
     return array
 
 
-def as_table(name: str, data: Any, n_columns: int, what: str) -> Array:
+def as_table(name: str, data: UserData, n_columns: int, what: str) -> Array:
     """`data` as (n_rows, n_columns). Where there is one column, a flat array is that column."""
     array = as_array(name, data)
     if array.ndim == 1 and n_columns == 1:
@@ -167,7 +167,7 @@ def check_finite(name: str, array: Array, backend: Backend, first_row: int = 0) 
 
 def as_weights(
     name: str,
-    data: Any,
+    data: UserData,
     shapes: Sequence[tuple[int, ...]],
     backend: Backend,
     dtype: np.typing.DTypeLike,

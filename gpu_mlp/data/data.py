@@ -14,6 +14,7 @@ from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.data.arrays import as_table, as_weights, move, namespace, place
 from gpu_mlp.data.moments import Moments, column_moments
 from gpu_mlp.data.placement import MOST_SHARE, ON_HOST, Placement
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import alongside
 from gpu_mlp.data.streaming.table import Table, rowwise
 
@@ -46,7 +47,7 @@ class Data:
         cls,
         architecture: Architecture,
         inputs: Array,
-        Y: ArrayLike,
+        Y: UserData,
         placement: Placement,
         sample_weight: ArrayLike | None = None,
         output_weight: ArrayLike | None = None,

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_number
 from gpu_mlp.data.arrays import as_table
-from gpu_mlp.data.streaming.layout import is_dask
+from gpu_mlp.data.streaming.layout import UserData, is_dask
 from gpu_mlp.data.streaming.opening import open_table, outgrows
 
 MOST_SHARE = 0.75  # Of a device's free memory, for a copy of the inputs.
@@ -52,7 +51,7 @@ class Placement:
 ON_HOST = Placement()
 
 
-def read_inputs(name: str, X: ArrayLike, n_inputs: int, memory_limit: int | None = None) -> Array:
+def read_inputs(name: str, X: UserData, n_inputs: int, memory_limit: int | None = None) -> Array:
     """X as an array where it is, or as a `Table` if it is Dask's."""
     if memory_limit is not None:
         check_number("memory_limit", memory_limit, positive=True)

@@ -5,6 +5,8 @@ import numpy as np
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.checks import check_choice
 
+Seed = int | list[int] | np.random.Generator | np.random.RandomState | None
+
 
 def initial_weights(
     architecture: Architecture, method: str, rng: np.random.Generator

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, is_usable, select_backend
@@ -14,6 +14,7 @@ from gpu_mlp.data.arrays import as_array, move, place
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory, tape_budget
 from gpu_mlp.data.placement import Placement, read_inputs
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
 from gpu_mlp.formulas.activations import (
     Activation,
@@ -23,7 +24,7 @@ from gpu_mlp.formulas.activations import (
     find_hidden_activations,
 )
 from gpu_mlp.formulas.losses import find_loss
-from gpu_mlp.network.initial_weights import initial_weights
+from gpu_mlp.network.initial_weights import Seed, initial_weights
 from gpu_mlp.objective.evaluation import (
     mean_loss,
     mean_loss_and_gradient,
@@ -32,7 +33,7 @@ from gpu_mlp.objective.evaluation import (
 )
 from gpu_mlp.objective.keywords import LossKeywords, read_objective
 from gpu_mlp.objective.spec import ObjectiveSpec
-from gpu_mlp.steps.landscape import Landscape, hessian_objection
+from gpu_mlp.steps.objective_function import ObjectiveFunction, hessian_objection
 from gpu_mlp.storage import FilePath, Storable, write
 
 MOST_WEIGHTS = 2**31 - 1  # The kernels index weights with 32 bits.
@@ -72,9 +73,9 @@ class Network(Storable):
         *,
         shortcut: bool = False,
         init: str = "fan_in",
-        dtype: Any = "float64",
+        dtype: DTypeLike = "float64",
         device: str = "auto",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.architecture = _architecture(
             layer_sizes, activation, output_activation, shortcut, dtype
@@ -116,32 +117,32 @@ class Network(Storable):
         return self._weights
 
     @weights.setter
-    def weights(self, values: Any) -> None:
+    def weights(self, values: UserData) -> None:
         vector = self._as_vector("weights", values)
         self._weights = place("weights", vector, CPU, self.architecture.dtype).copy()
 
     @by_blocks
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: UserData) -> Array:
         """The outputs, of shape (n_rows, n_outputs)."""
         return self._sweep_inputs(X, "outputs", self.architecture.n_outputs)
 
-    def jacobian(self, X: Any) -> Array:
+    def jacobian(self, X: UserData) -> Array:
         """The outputs' derivatives by the weights, of shape (n_rows * n_outputs, n_weights)."""
         refuse_dask(X, "jacobian")
         return self._sweep_inputs(X, "jacobian", self.n_weights)
 
     @by_blocks
-    def input_jacobian(self, X: Any) -> Array:
+    def input_jacobian(self, X: UserData) -> Array:
         """The outputs' derivatives by the inputs, of shape (n_rows, n_outputs, n_inputs)."""
         n_inputs, n_outputs = self.architecture.n_inputs, self.architecture.n_outputs
         return self._sweep_inputs(X, "input_jacobian", n_inputs).reshape(-1, n_outputs, n_inputs)
 
-    def loss(self, X: ArrayLike, Y: ArrayLike, **keywords: Unpack[LossKeywords]) -> float:
+    def loss(self, X: UserData, Y: UserData, **keywords: Unpack[LossKeywords]) -> float:
         """The loss E. The keywords are those of `train` that define it."""
         return mean_loss(self, *self._read(X, Y, keywords, self.n_weights))
 
     def loss_and_gradient(
-        self, X: ArrayLike, Y: ArrayLike, **keywords: Unpack[LossKeywords]
+        self, X: UserData, Y: UserData, **keywords: Unpack[LossKeywords]
     ) -> tuple[float, Array]:
         """The loss E and its float64 gradient."""
         data, spec = self._read(X, Y, keywords, 3 * self.n_weights)
@@ -150,7 +151,7 @@ class Network(Storable):
             return loss, _beside(X, gradient)
 
     def normal_equations(
-        self, X: ArrayLike, Y: ArrayLike, **keywords: Unpack[LossKeywords]
+        self, X: UserData, Y: UserData, **keywords: Unpack[LossKeywords]
     ) -> tuple[Array, Array]:
         """The Gauss-Newton matrix A = J^T J and r = J^T e, in float64.
 
@@ -163,7 +164,7 @@ class Network(Storable):
             return _beside(X, matrix), _beside(X, gradient)
 
     def hessian_product(
-        self, X: ArrayLike, Y: ArrayLike, direction: ArrayLike, **keywords: Unpack[LossKeywords]
+        self, X: UserData, Y: UserData, direction: ArrayLike, **keywords: Unpack[LossKeywords]
     ) -> Array:
         """The exact Hessian of E times a vector."""
         data, spec = self._read(X, Y, keywords, 8 * self.n_weights)
@@ -177,7 +178,7 @@ class Network(Storable):
             vector = place(
                 "direction", self._as_vector("direction", direction), objective.backend, np.float64
             )
-            return _beside(X, Landscape(objective).hessian_product(weights[0], vector))
+            return _beside(X, ObjectiveFunction(objective).hessian_product(weights[0], vector))
 
     def save(self, path: FilePath) -> None:
         """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole."""
@@ -218,7 +219,7 @@ class Network(Storable):
         if not is_usable(self.device):  # It was pickled on a machine with a GPU.
             self.device = "auto"
 
-    def _as_vector(self, name: str, values: Any) -> Array:
+    def _as_vector(self, name: str, values: UserData) -> Array:
         array = as_array(name, values)
         if array.shape != (self.n_weights,):
             raise ValueError(
@@ -227,17 +228,17 @@ class Network(Storable):
             )
         return array
 
-    def _placed(self, X: ArrayLike, work_per_row: float) -> tuple[Array, Placement]:
+    def _placed(self, X: UserData, work_per_row: float) -> tuple[Array, Placement]:
         inputs = read_inputs("X", X, self.architecture.n_inputs)
         return inputs, Placement.choose(self.device, inputs, len(inputs) * work_per_row)
 
     def _read(
-        self, X: ArrayLike, Y: ArrayLike, keywords: LossKeywords, work_per_row: float
+        self, X: UserData, Y: UserData, keywords: LossKeywords, work_per_row: float
     ) -> tuple[Data, ObjectiveSpec]:
         inputs, placement = self._placed(X, work_per_row)
         return read_objective(self.architecture, inputs, Y, placement, keywords)
 
-    def _sweep_inputs(self, X: Any, result: str, n_columns: int) -> Array:
+    def _sweep_inputs(self, X: UserData, result: str, n_columns: int) -> Array:
         """Run a sweep that needs no targets, for the `result` named as in `Sweep`."""
         architecture, dtype = self.architecture, self.architecture.dtype
         curvature = result != "outputs"
@@ -260,7 +261,7 @@ def _architecture(
     activation: HiddenActivations,
     output_activation: str | Activation,
     shortcut: bool,
-    dtype: Any,
+    dtype: DTypeLike,
 ) -> Architecture:
     sizes = _check_sizes(layer_sizes)
     hidden = find_hidden_activations(activation, len(sizes) - 2)
@@ -268,7 +269,7 @@ def _architecture(
     return Architecture(sizes, hidden, output, bool(shortcut), check_dtype(dtype))
 
 
-def check_dtype(dtype: Any) -> np.dtype:
+def check_dtype(dtype: DTypeLike) -> np.dtype:
     name = getattr(dtype, "__name__", str(dtype))
     check_choice("dtype", "float64" if dtype is float else name, ("float64", "float32"))
     return np.dtype(dtype)
@@ -287,6 +288,6 @@ def _check_sizes(layer_sizes: Iterable[int]) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
-def _beside(data: Any, result: Array) -> Array:
+def _beside(data: UserData, result: Array) -> Array:
     """The result on the host, unless the user's data is on a GPU."""
     return move(result, CPU) if gpu_holding(data) is None else result

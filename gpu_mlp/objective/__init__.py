@@ -1,1 +1,1 @@
-"""What training minimises: the loss on the rows, with its penalties and masks."""
+"""What training minimises: a sum of residual blocks, with its decay and masks."""

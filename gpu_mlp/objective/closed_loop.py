@@ -1,4 +1,4 @@
-"""The row block of a network that is fed its own earlier outputs.
+"""The data block of a network that is fed its own earlier outputs.
 
 Rows are steps in time, and hold the measured outputs where `Feedback` will put the network's own.
 """
@@ -12,14 +12,14 @@ import numpy as np
 from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.protocol import Array, Backend, Recurrence, Rows, Sweep, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import add_product
-from gpu_mlp.objective.row_block import RowBlock
+from gpu_mlp.objective.data_block import DataBlock
 
 # Of the velocity. A second difference errs by nudge^2 / 12, and by rounding over nudge^2.
 NUDGES = {np.dtype(np.float64): 1e-3, np.dtype(np.float32): 0.1}
 
 
 @dataclass(frozen=True)
-class ClosedLoopBlock(RowBlock):
+class ClosedLoopBlock(DataBlock):
     """The residuals are those of a free run over each window: multiple shooting."""
 
     feedback: Feedback

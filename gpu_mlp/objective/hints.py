@@ -7,7 +7,6 @@ points spread through the box that the rows span.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.stats import qmc
@@ -16,6 +15,7 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_table, place
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.objective.penalties import MOST_POINTS, OutputPenalty, Stencil, input_range, some_rows
 
 MONOTONIC_STEP = 0.02  # Of the input's range.
@@ -40,7 +40,7 @@ class Hint(OutputPenalty):
         return Stencil(np.stack(points, 1), table, bounds, logits, strength=self.strength)
 
 
-def _bounds(low: Any, high: Any, output: int | None, n_outputs: int) -> np.ndarray:
+def _bounds(low: float, high: float, output: int | None, n_outputs: int) -> np.ndarray:
     bounds = np.repeat([[-np.inf], [np.inf]], n_outputs, axis=1)
     if output is not None:
         check_choice("output", output, range(n_outputs))
@@ -52,7 +52,7 @@ def _bounds(low: Any, high: Any, output: int | None, n_outputs: int) -> np.ndarr
 class Invariant(Hint):
     """y(transform(x)) = y(x). `transform` maps a NumPy table of rows to another."""
 
-    transform: Callable[[np.ndarray], Any]
+    transform: Callable[[np.ndarray], UserData]
     output: int | None = None
 
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:

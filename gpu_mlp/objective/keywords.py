@@ -12,6 +12,7 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import as_weights
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import Placement
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.formulas.losses import Loss, find_loss
 from gpu_mlp.objective.penalties import Penalty, as_penalties, as_strengths
 from gpu_mlp.objective.spec import ObjectiveSpec
@@ -39,7 +40,8 @@ class LossKeywords(TypedDict, total=False):
         The shortcut is exempt, and so are the biases unless `decay_biases`.
     decay_biases : bool, default=False
     penalties : sequence, default=()
-        `WeightElimination`, `Smoothness`, and the hints `Invariant`, `Odd`, `Monotonic`, `Range`.
+        `WeightElimination`, `Smoothness`, the hints `Invariant`, `Odd`, `Monotonic` and `Range`,
+        or any other `Penalty`.
     mask : array of bool of shape (n_weights,), optional
         Weights marked False keep their values.
     """
@@ -57,7 +59,7 @@ class LossKeywords(TypedDict, total=False):
 def read_objective(
     architecture: Architecture,
     inputs: Array,
-    Y: ArrayLike,
+    Y: UserData,
     placement: Placement,
     keywords: LossKeywords,
     *,

@@ -1,4 +1,4 @@
-"""The objective that solvers see: a row block, the decay, and any other residual blocks, summed.
+"""The objective that solvers see: a data block, the decay, and any other residual blocks, summed.
 
 It works in sums, as Levenberg-Marquardt does: its loss is S = 2 N E and its gradient is
 r = N dE/dw, where N is the sum of the row weights. Arrays follow `gpu_mlp.backends.protocol`.
@@ -33,7 +33,7 @@ class Objective:
         )
         block_setup = BlockSetup(self.backend, architecture, problem.total_weights, tape_bytes)
         self.blocks = [each.block(block_setup) for each in problem.penalties]
-        self.replayable = problem.row_block.replayable and all(
+        self.replayable = problem.data_block.replayable and all(
             block.replayable for block in self.blocks
         )
         # S gains ridge * w**2 for each weight. The same values, by group, serve the dual form.
@@ -59,10 +59,10 @@ class Objective:
 
     def new_sweeper(self, *, curvature: bool, resident: bool = False) -> Sweeper:
         setup = replace(self.setup, curvature=curvature, resident=resident)
-        return self.problem.row_block.sweeper(setup)
+        return self.problem.data_block.sweeper(setup)
 
     def new_trainer(self, optimiser: Optimiser) -> Trainer:
-        return self.problem.row_block.trainer(self.setup, optimiser, self.problem.total_weights)
+        return self.problem.data_block.trainer(self.setup, optimiser, self.problem.total_weights)
 
     def evaluate(
         self,
@@ -113,7 +113,7 @@ class Objective:
             self.backend.sum(unchanged, block.loss(weights), out=loss[None], where=where, add=True)
 
     def complete_gradient(self, weights: Array, gradient: Array, where: Array | None) -> None:
-        """Turn the row block's part of r into r."""
+        """Turn the data block's part of r into r."""
         for block in self.blocks:
             self.backend.map(total, gradient, block.gradient(weights), out=gradient, where=where)
         if self.ridge is not None:
@@ -121,14 +121,14 @@ class Objective:
         self.apply_masks(gradient, where)
 
     def complete_matrix(self, weights: Array, matrix: Array, where: Array) -> None:
-        """Turn the row block's part of A into A, but for the ridge and the masks."""
+        """Turn the data block's part of A into A, but for the ridge and the masks."""
         for block in self.blocks:
             block.add_matrix(weights, matrix, where)
 
     def complete_acceleration(
         self, weights: Array, velocity: Array, pulled: Array, where: Array | None
     ) -> None:
-        """Turn the row block's part of J^T e'' into that of all the blocks that offer it."""
+        """Turn the data block's part of J^T e'' into that of all the blocks that offer it."""
         for block in self.blocks:
             if (part := block.acceleration(weights, velocity)) is not None:
                 self.backend.map(total, pulled, part, out=pulled, where=where)
@@ -152,7 +152,7 @@ class Objective:
 
     @cached_property
     def _entry_losses(self) -> Array:
-        return self.problem.row_block.new_entry_losses(self.setup)
+        return self.problem.data_block.new_entry_losses(self.setup)
 
 
 def _with_own_output_weights(problem: Problem) -> Rows:

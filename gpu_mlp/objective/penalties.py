@@ -1,8 +1,9 @@
 """Penalties other than weight decay: what they are, apart from any device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +14,14 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_number
 from gpu_mlp.data.arrays import as_array, as_table, extremes, move, place
 from gpu_mlp.data.memory import require_memory
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.table import evenly_spaced
 from gpu_mlp.objective.elimination_block import EliminationBlock
 from gpu_mlp.objective.residual_block import BlockSetup, ResidualBlock
 from gpu_mlp.objective.stencil_block import StencilBlock
 from gpu_mlp.storage import Storable
+
+Strength: TypeAlias = Array  # A number, or one for each network; once posed, of shape (K,).
 
 MOST_POINTS = 1024  # Taken from the training rows.
 MOST_DIFFERENCES = 8192  # Smoothness takes fewer rows where there are many directions.
@@ -30,7 +34,7 @@ class Penalty(Storable):
     """An addition to the loss E, times `strength`. A subclass gives its `block`."""
 
     _: KW_ONLY
-    strength: Any = 1.0
+    strength: Strength = 1.0
 
     def posed(self, architecture: Architecture, inputs: Array, n_networks: int) -> "Penalty":
         """This penalty, checked, for networks that train on `inputs`, with a strength for each."""
@@ -63,7 +67,7 @@ class WeightElimination(Penalty):
     scale: float = 1.0
     biases: bool = False
     _: KW_ONLY
-    strength: Any = 1e-4
+    strength: Strength = 1e-4
 
     def __post_init__(self) -> None:
         check_number("scale", self.scale, positive=True)
@@ -94,7 +98,7 @@ class OutputPenalty(Penalty, ABC):
     """A penalty on what the network computes at some points, which need no targets."""
 
     _: KW_ONLY
-    points: Any = None
+    points: UserData = None
 
     @abstractmethod
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
@@ -125,7 +129,7 @@ class Smoothness(OutputPenalty):
 
     order: int = 2
     _: KW_ONLY
-    strength: Any = 1e-4
+    strength: Strength = 1e-4
 
     def __post_init__(self) -> None:
         check_choice("order", self.order, DIFFERENCE_STEPS)
@@ -166,9 +170,9 @@ class Smoothness(OutputPenalty):
         )
 
 
-def as_penalties(given: Any) -> list[Penalty]:
+def as_penalties(given: Penalty | Sequence[Penalty] | None) -> list[Penalty]:
     """One penalty, several, or None."""
-    listed = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    listed = [] if given is None else list(given) if isinstance(given, Sequence) else [given]
     for each in listed:
         if not isinstance(each, Penalty):
             raise TypeError(

@@ -10,8 +10,8 @@ from gpu_mlp.data.arrays import as_weights, cast
 from gpu_mlp.data.data import Data
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.objective.closed_loop import ClosedLoopBlock
+from gpu_mlp.objective.data_block import DataBlock
 from gpu_mlp.objective.penalties import Penalty, as_strengths
-from gpu_mlp.objective.row_block import RowBlock
 from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
 from gpu_mlp.objective.streamed import StreamedBlock
 
@@ -23,7 +23,7 @@ class Problem:
     """What solvers look at before any working memory is allocated. K is the number of networks."""
 
     architecture: Architecture
-    row_block: RowBlock
+    data_block: DataBlock
     loss: Loss
     total_weights: np.ndarray  # (K,): each network's N, the sum of its row weights.
     alphas: np.ndarray  # (K,)
@@ -51,7 +51,7 @@ class Problem:
             alphas = np.minimum(np.where(alphas > 0, alphas, first), most)
         return cls(
             architecture,
-            _row_block(architecture, data, spec),
+            _data_block(architecture, data, spec),
             spec.loss,
             totals,
             alphas,
@@ -64,11 +64,11 @@ class Problem:
 
     @property
     def backend(self) -> Backend:
-        return self.row_block.backend
+        return self.data_block.backend
 
     @property
     def rows(self) -> Rows:
-        return self.row_block.rows
+        return self.data_block.rows
 
     @property
     def n_networks(self) -> int:
@@ -85,7 +85,7 @@ class Problem:
         return self.evidence is not None and self.loss.has_noise and self.architecture.n_outputs > 1
 
     def with_rows(self, rows: Rows) -> "Problem":
-        return replace(self, row_block=replace(self.row_block, rows=rows))
+        return replace(self, data_block=replace(self.data_block, rows=rows))
 
     def group(self, networks: slice) -> "Problem":
         """The same problem for some of the networks."""
@@ -103,7 +103,7 @@ class Problem:
         )
 
 
-def _row_block(architecture: Architecture, data: Data, spec: ObjectiveSpec) -> RowBlock:
+def _data_block(architecture: Architecture, data: Data, spec: ObjectiveSpec) -> DataBlock:
     backend, dtype = data.backend, architecture.dtype
     inputs, targets, by_row, by_target = (
         cast(column, dtype)
@@ -121,7 +121,7 @@ def _row_block(architecture: Architecture, data: Data, spec: ObjectiveSpec) -> R
         by_output = by_target if by_output is None else by_target * by_output
     rows = Rows(inputs, targets, by_row, by_output)
     if spec.feedback is None:
-        return RowBlock(backend, rows)
+        return DataBlock(backend, rows)
     return ClosedLoopBlock(backend, rows, spec.feedback)
 
 

@@ -1,4 +1,4 @@
-"""The residual blocks that an objective adds to its row block.
+"""The residual blocks that an objective adds to its data block.
 
 Results are for K networks, and are scaled as the objective's: with residuals e, the loss is e^T e,
 the gradient J^T e, and the curvature J^T J. A result need hold only until the block's next call.

@@ -1,4 +1,4 @@
-"""The row block whose rows are streamed, from a file or on Dask."""
+"""The data block whose rows are streamed, from a file or on Dask."""
 
 import operator
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from gpu_mlp.backends.protocol import Array, Rows, Sweeper, SweepSetup
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.data.streaming.layout import Store
-from gpu_mlp.data.streaming.table import Table, fold
-from gpu_mlp.objective.row_block import RowBlock
+from gpu_mlp.data.streaming.table import Table, map_reduce
+from gpu_mlp.objective.data_block import DataBlock
 from gpu_mlp.objective.streamed_sweeper import KeptRows, StreamedSweeper, Tables, weighted
 
 
 @dataclass(frozen=True)
-class StreamedBlock(RowBlock):
+class StreamedBlock(DataBlock):
     """Its `rows` are tables, but for their output weights: those by row are `target_weights`."""
 
     target_weights: Table | None
@@ -35,7 +35,7 @@ class StreamedBlock(RowBlock):
     def sum_over_rows(self, function: Callable[[Rows], Array]) -> Array:
         factors = self.rows.output_weights
         on_part = partial(_on_part, function, None if factors is None else move(factors, CPU))
-        return move(fold(on_part, operator.add, *self._tables), self.backend)
+        return move(map_reduce(on_part, operator.add, *self._tables), self.backend)
 
     def astype(self, dtype: np.dtype) -> Self:
         by_target = None if self.target_weights is None else self.target_weights.astype(dtype)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ Tables = tuple[Table, Table | None, Table | None, Table | None]  # In the order 
 class KeptRows:
     """A share's blocks on a GPU that has room for them. It is emptied if Dask moves it."""
 
-    def __init__(self, *_share: Any) -> None:
+    def __init__(self, *_share: object) -> None:
         self.blocks: list[Arrays] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -94,7 +93,7 @@ class ShareSweep:
     n_bytes: int  # Of a share's rows, roughly.
     tape_bytes: int
     curvature: bool
-    given: dict[str, Any]
+    given: dict[str, Array]
     output_weights: np.ndarray | None
     shapes: dict[str, tuple[int, ...]]  # Of the wanted sums.
     networks: np.ndarray  # Those that are not skipped.
@@ -152,11 +151,11 @@ def weighted(rows: Rows, factors: Array | None) -> Rows:
     return replace(rows, output_weights=factors if own is None else own * factors)
 
 
-def _to_host(array: Array | None) -> Any:
+def _to_host(array: Array | None) -> Array:
     return None if array is None else move(array, CPU)
 
 
-def _to_device(array: np.ndarray | None, backend: Backend) -> Any:
+def _to_device(array: np.ndarray | None, backend: Backend) -> Array:
     # Arrays may arrive read-only, for which Numba would compile its kernels again.
     return None if array is None else move(array.copy(), backend)
 

@@ -15,7 +15,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import host_tables
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import bands, distinct, namespace
-from gpu_mlp.data.streaming.table import Table, fold, rowwise, stored
+from gpu_mlp.data.streaming.table import Table, map_reduce, rowwise, stored
 from gpu_mlp.formulas.hashing import mix
 
 HALF = np.uint64(32)
@@ -125,7 +125,7 @@ def _numbered_in_place(sample: Sample, groups: Table | None, seed: int) -> Sampl
     sample = replace(sample, units=rowwise(_hash_rows, keys, seed) >> HALF)
     if not (positive := sample.weights > 0).all():
         sample = sample[positive]
-    least = fold(_least_distinct, _least_distinct, sample.units)
+    least = map_reduce(_least_distinct, _least_distinct, sample.units)
     if len(least) < MOST_COUNTED:
         return replace(sample, units=rowwise(partial(np.searchsorted, least), sample.units))
     # Hashes are uniform, so the units lie as densely above these as among them.

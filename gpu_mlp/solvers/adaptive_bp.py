@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from gpu_mlp.checks import check_fraction, check_number
-from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver
-from gpu_mlp.steps.landscape import Landscape, Point
+from gpu_mlp.solvers.base import Memory
+from gpu_mlp.solvers.stepwise import StepwiseSolver
+from gpu_mlp.steps.objective_function import ObjectiveFunction, Point
 
 
 @dataclass(eq=False, repr=False)
@@ -37,13 +38,13 @@ class AdaptiveBP(StepwiseSolver):
     def default_patience(self, n_batches: int) -> int:
         return 300
 
-    def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
+    def step(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Point | None:
         rate, momentum = (
             memory.get("rate", self.learning_rate),
             memory.get("momentum", self.momentum),
         )
         step = momentum * memory.get("step", 0.0) - (1 - momentum) * rate * point.gradient
-        trial = landscape.at(point.weights + step)
+        trial = function.at(point.weights + step)
         # A prior can take the loss below zero.
         if not trial.loss <= (self.most_rise if point.loss >= 0 else 1) * point.loss:
             memory.update(rate=self.shrink * rate, momentum=0.0)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sklearn.base import BaseEstimator
 
@@ -14,6 +14,8 @@ from gpu_mlp.objective.objective import Objective
 from gpu_mlp.objective.problem import Problem
 from gpu_mlp.steps.batching import Batching
 from gpu_mlp.storage import Storable
+
+Memory = dict[str, Array]  # Numbers and arrays, by name.
 
 ONLINE, MINI_BATCH, FULL_BATCH = "online", "mini-batch", "full-batch"
 
@@ -48,7 +50,7 @@ class Run:
     """
 
     tick: Callable[[], None]
-    memory: dict[str, Any]
+    memory: Memory
     stacked: bool = True  # The memory is fixed arrays with an axis of networks.
     replayable: bool = False  # The tick makes the same backend calls every time, and never waits.
     begin: Callable[[], None] = lambda: None  # Called before the first tick, with memory filled in.
@@ -100,7 +102,7 @@ class Solver(Storable, BaseEstimator, ABC):
         """Settings whose path passes through smooth fits first, on standardised data."""
         return self
 
-    def spare_units(self, memory: dict[str, Any]) -> list[int]:
+    def spare_units(self, memory: Memory) -> list[int]:
         """The hidden units, numbered through the layers, that a finished run switched off."""
         return []
 

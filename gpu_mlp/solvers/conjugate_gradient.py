@@ -6,9 +6,10 @@ from math import isfinite
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
 from gpu_mlp.objective.problem import Problem
+from gpu_mlp.solvers.base import Memory
 from gpu_mlp.solvers.line_search import LineSearchSolver
-from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver, dot
-from gpu_mlp.steps.landscape import Landscape, Point, hessian_objection
+from gpu_mlp.solvers.stepwise import StepwiseSolver, dot
+from gpu_mlp.steps.objective_function import ObjectiveFunction, Point, hessian_objection
 
 
 def ratio(numerator: float, denominator: float) -> float:
@@ -21,7 +22,7 @@ class SteepestDescent(LineSearchSolver):
 
     name = "steepest_descent"
 
-    def direction(self, landscape: Landscape, point: Point, memory: Memory) -> Array:
+    def direction(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Array:
         return -point.gradient
 
 
@@ -42,7 +43,7 @@ class CG(LineSearchSolver):
     def check(self) -> None:
         check_choice("variant", self.variant, ("polak_ribiere", "fletcher_reeves", "powell_beale"))
 
-    def direction(self, landscape: Landscape, point: Point, memory: Memory) -> Array:
+    def direction(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Array:
         g = point.gradient
         if memory and self.variant == "powell_beale":
             return self._powell_beale(g, memory)
@@ -83,7 +84,7 @@ class SCG(StepwiseSolver):
     def objection(self, problem: Problem, batch_size: int) -> str | None:
         return super().objection(problem, batch_size) or hessian_objection(problem)
 
-    def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
+    def step(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Point | None:
         g, damping = point.gradient, memory.get("damping", 5e-7)
         p = memory.get("direction", -g)
         if not dot(p, g) < 0:
@@ -91,11 +92,11 @@ class SCG(StepwiseSolver):
         descent, square = -dot(p, g), dot(p, p)
         if not descent * descent > 0 or not damping < 1e20:
             return None
-        curvature = dot(p, landscape.hessian_product(point.weights, p))
+        curvature = dot(p, function.hessian_product(point.weights, p))
         if curvature + damping * square <= 0:
             damping = max(-2 * curvature / square, 2 * damping)
         curvature += damping * square
-        trial = landscape.at(point.weights + ratio(descent, curvature) * p)
+        trial = function.at(point.weights + ratio(descent, curvature) * p)
         agreement = 2 * curvature * (point.loss - trial.loss) / (descent * descent)
         agreement = agreement if isfinite(agreement) else -1
 

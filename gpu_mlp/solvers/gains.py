@@ -1,7 +1,7 @@
 """Backpropagation in which each hidden unit also learns a gain c, computing f(c v)."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from gpu_mlp.backends.optimiser import Optimiser
 from gpu_mlp.checks import check_fraction, check_number
 from gpu_mlp.formulas.arithmetic import clip
 from gpu_mlp.objective.objective import Objective
+from gpu_mlp.solvers.base import Memory
 from gpu_mlp.solvers.momentum import SGD, scheduled
 
 MOST_GAIN = 20
@@ -74,5 +75,5 @@ class ExtendedBP(AdaptiveGain):
     name = "extended_bp"
     least_gain = 0.0
 
-    def spare_units(self, memory: dict[str, Any]) -> list[int]:
+    def spare_units(self, memory: Memory) -> list[int]:
         return np.flatnonzero(memory.get("gains", np.ones(0)) < IDLE_GAIN).tolist()

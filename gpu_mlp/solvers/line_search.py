@@ -5,8 +5,9 @@ from math import copysign, inf, sqrt
 from typing import ClassVar, NamedTuple
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver, dot, norm
-from gpu_mlp.steps.landscape import Landscape, Point
+from gpu_mlp.solvers.base import Memory
+from gpu_mlp.solvers.stepwise import StepwiseSolver, dot, norm
+from gpu_mlp.steps.objective_function import ObjectiveFunction, Point
 
 SUFFICIENT_FALL = 1e-4
 MOST_TRIALS = 25
@@ -19,7 +20,7 @@ class Trial(NamedTuple):
 
 
 def strong_wolfe(
-    landscape: Landscape, start: Point, direction: Array, length: float, flatness: float
+    function: ObjectiveFunction, start: Point, direction: Array, length: float, flatness: float
 ) -> Trial | None:
     """Find a step that lowers the loss enough, and cuts the slope to `flatness` times the start's.
 
@@ -29,7 +30,7 @@ def strong_wolfe(
     origin = low = Trial(0.0, dot(start.gradient, direction), start)
     high: Trial | None = None
     for _ in range(MOST_TRIALS):
-        point = landscape.at(start.weights + length * direction)
+        point = function.at(start.weights + length * direction)
         trial = Trial(length, dot(point.gradient, direction), point)
         if not (falls_enough(origin, trial) and point.loss < low.point.loss):
             high = trial
@@ -65,24 +66,24 @@ class LineSearchSolver(StepwiseSolver):
     unit_steps: ClassVar[bool] = False  # The direction has about the right length already.
 
     @abstractmethod
-    def direction(self, landscape: Landscape, point: Point, memory: Memory) -> Array:
+    def direction(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Array:
         """Where to search. An empty memory means a fresh start."""
 
-    def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
-        trial = self._search(landscape, point, self.direction(landscape, point, memory), memory)
+    def step(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Point | None:
+        trial = self._search(function, point, self.direction(function, point, memory), memory)
         if trial is None:
             memory.clear()
-            trial = self._search(landscape, point, -point.gradient, memory)
+            trial = self._search(function, point, -point.gradient, memory)
         return None if trial is None else trial.point
 
     def _search(
-        self, landscape: Landscape, point: Point, direction: Array, memory: Memory
+        self, function: ObjectiveFunction, point: Point, direction: Array, memory: Memory
     ) -> Trial | None:
         slope = dot(point.gradient, direction)
         if not slope < 0:
             return None
         length = self._first_length(point, slope, memory)
-        trial = strong_wolfe(landscape, point, direction, length, 0.9 if self.unit_steps else 0.1)
+        trial = strong_wolfe(function, point, direction, length, 0.9 if self.unit_steps else 0.1)
         if trial is not None:
             memory.update(
                 direction=direction,

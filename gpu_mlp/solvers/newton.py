@@ -7,10 +7,10 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_fraction
 from gpu_mlp.objective.problem import Problem
-from gpu_mlp.solvers.base import Solver
+from gpu_mlp.solvers.base import Memory, Solver
 from gpu_mlp.solvers.line_search import LineSearchSolver, Trial, falls_enough
-from gpu_mlp.solvers.stepwise import Memory, StepwiseSolver, dot
-from gpu_mlp.steps.landscape import Landscape, Point, hessian_objection
+from gpu_mlp.solvers.stepwise import StepwiseSolver, dot
+from gpu_mlp.steps.objective_function import ObjectiveFunction, Point, hessian_objection
 
 MOST_HALVINGS = 30
 
@@ -47,20 +47,20 @@ class Newton(DenseCurvature, LineSearchSolver):
     def objection(self, problem: Problem, batch_size: int) -> str | None:
         return super().objection(problem, batch_size) or hessian_objection(problem)
 
-    def direction(self, landscape: Landscape, point: Point, memory: Memory) -> Array:
-        hessian, shift = hessian_at(landscape, point), 0.0
+    def direction(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Array:
+        hessian, shift = hessian_at(function, point), 0.0
         least_shift = 1e-6 * max(float(abs(hessian.diagonal()).max()), 1)
         while shift < inf:
-            if (solution := landscape.solve_shifted(hessian, shift, point.gradient)) is not None:
+            if (solution := function.solve_shifted(hessian, shift, point.gradient)) is not None:
                 return -solution
             shift = 10 * shift or least_shift
         return -point.gradient
 
-    def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
+    def step(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Point | None:
         if not self.pure:
-            return super().step(landscape, point, memory)
-        step = shortest_solution(landscape, hessian_at(landscape, point), point.gradient, 1e-14)
-        return None if step is None else landscape.at(point.weights - step)
+            return super().step(function, point, memory)
+        step = shortest_solution(function, hessian_at(function, point), point.gradient, 1e-14)
+        return None if step is None else function.at(point.weights - step)
 
     def _first_length(self, point: Point, slope: float, memory: Memory) -> float:
         return 1
@@ -89,34 +89,34 @@ class GaussNewton(DenseCurvature, StepwiseSolver):
     def for_early_stopping(self, total_weight: float) -> "GaussNewton":
         return replace(self, cutoff=self.cutoff or 1e-2)
 
-    def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
-        matrix = landscape.gauss_newton_matrix(point.weights)
-        step = shortest_solution(landscape, matrix, point.gradient, (self.cutoff or 1e-7) ** 2)
+    def step(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Point | None:
+        matrix = function.gauss_newton_matrix(point.weights)
+        step = shortest_solution(function, matrix, point.gradient, (self.cutoff or 1e-7) ** 2)
         if step is None:
             return None
         origin = Trial(0, -dot(step, point.gradient), point)
         for halvings in range(MOST_HALVINGS + 1):
-            trial = Trial(0.5**halvings, 0, landscape.at(point.weights - 0.5**halvings * step))
+            trial = Trial(0.5**halvings, 0, function.at(point.weights - 0.5**halvings * step))
             if falls_enough(origin, trial) and trial.point.loss < point.loss:
                 return trial.point
         return None
 
 
-def hessian_at(landscape: Landscape, point: Point) -> Array:
-    xp = landscape.xp
+def hessian_at(function: ObjectiveFunction, point: Point) -> Array:
+    xp = function.xp
     rows = xp.stack(
-        [landscape.hessian_product(point.weights, unit) for unit in xp.eye(len(point.weights))]
+        [function.hessian_product(point.weights, unit) for unit in xp.eye(len(point.weights))]
     )
     return xp.ascontiguousarray((rows + rows.T) / 2, rows.dtype)
 
 
 def shortest_solution(
-    landscape: Landscape, matrix: Array, vector: Array, cutoff: float
+    function: ObjectiveFunction, matrix: Array, vector: Array, cutoff: float
 ) -> Array | None:
     """Solve a symmetric system, ignoring small eigenvalues. None if the matrix has overflowed."""
     if not isfinite(float(matrix.sum())):
         return None
-    values, vectors = landscape.xp.linalg.eigh(matrix)
-    values = landscape.xp.where(abs(values) > cutoff * abs(values).max(), values, inf)
+    values, vectors = function.xp.linalg.eigh(matrix)
+    values = function.xp.where(abs(values) > cutoff * abs(values).max(), values, inf)
     # Rounding in the eigenvectors must not move masked weights, whose rows are zero.
     return vectors @ (vector @ vectors / values) * matrix.any(axis=1)

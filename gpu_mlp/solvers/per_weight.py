@@ -122,7 +122,7 @@ class EpochSolver(Solver):
         memory |= optimiser.memories()
 
         def run_batch_by_batch(order: Array, factors: Array | None) -> None:
-            """The kernels know only the row block, so the others' gradient is refreshed here."""
+            """The kernels know only the data block, so the others' gradient is refreshed here."""
             counts, batch_loss = tally["count"].copy(), backend.xp.zeros(len(weights))
             loss[...] = loss * (1 - running)
             for start in range(0, n_rows, batching.batch_size):
@@ -200,7 +200,7 @@ class PerWeightSolver(EpochSolver):
     """
 
     side_by_side = True
-    update: ClassVar[Any]
+    update: ClassVar[Formula]
 
     def equip(self, optimiser: Optimiser, objective: Objective) -> Optimiser:
         return replace(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_count
 from gpu_mlp.objective.problem import Problem
+from gpu_mlp.solvers.base import Memory
 from gpu_mlp.solvers.line_search import LineSearchSolver
-from gpu_mlp.solvers.stepwise import Memory, dot, norm
-from gpu_mlp.steps.landscape import Landscape, Point
+from gpu_mlp.solvers.stepwise import dot, norm
+from gpu_mlp.steps.objective_function import ObjectiveFunction, Point
 
 
 def secant_pair(memory: Memory) -> tuple[Array, Array, float] | None:
@@ -38,18 +39,18 @@ class BFGS(LineSearchSolver):
     def bytes_needed(self, problem: Problem) -> int:
         return super().bytes_needed(problem) + 8 * 4 * problem.architecture.n_weights**2
 
-    def direction(self, landscape: Landscape, point: Point, memory: Memory) -> Array:
+    def direction(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Array:
         if (pair := secant_pair(memory)) is not None:
             s, z, curvature = pair
             if "inverse" not in memory:
-                memory["inverse"] = landscape.xp.eye(len(s)) * (
+                memory["inverse"] = function.xp.eye(len(s)) * (
                     curvature / dot(z, z) if self.rescale else 1
                 )
             pulled = memory["inverse"] @ z / curvature
             half = (1 + dot(z, pulled)) / (2 * curvature) * s - pulled
-            memory["inverse"] = memory["inverse"] + landscape.xp.stack(
+            memory["inverse"] = memory["inverse"] + function.xp.stack(
                 [s, half]
-            ).T @ landscape.xp.stack([half, s])
+            ).T @ function.xp.stack([half, s])
         return -(memory["inverse"] @ point.gradient if "inverse" in memory else point.gradient)
 
 
@@ -75,12 +76,12 @@ class LBFGS(LineSearchSolver):
     def bytes_needed(self, problem: Problem) -> int:
         return super().bytes_needed(problem) + 8 * 4 * self.n_pairs * problem.architecture.n_weights
 
-    def direction(self, landscape: Landscape, point: Point, memory: Memory) -> Array:
+    def direction(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Array:
         if (pair := secant_pair(memory)) is not None:
             s, z, curvature = pair
-            newest = landscape.xp.stack([s, z])[None] / curvature**0.5  # So that s.z = 1.
+            newest = function.xp.stack([s, z])[None] / curvature**0.5  # So that s.z = 1.
             older = [memory["pairs"][: self.n_pairs - 1]] if "pairs" in memory else []
-            memory["pairs"] = landscape.xp.concatenate([newest, *older])
+            memory["pairs"] = function.xp.concatenate([newest, *older])
         pairs, q, shares = list(memory.get("pairs", [])), -point.gradient, []
         for s, z in pairs:  # These products stay on the device.
             shares.append(s @ q)
@@ -99,7 +100,7 @@ class OSS(LineSearchSolver):
     name = "oss"
     unit_steps = True
 
-    def direction(self, landscape: Landscape, point: Point, memory: Memory) -> Array:
+    def direction(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Array:
         g, pair = point.gradient, secant_pair(memory)
         if pair is None or memory["count"] % len(g) == 0:
             return -g

@@ -2,22 +2,22 @@
 
 from abc import abstractmethod
 from math import sqrt
-from typing import Any
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.solvers.base import Run, Solver
+from gpu_mlp.solvers.base import Memory, Run, Solver
 from gpu_mlp.steps.batching import Batching
-from gpu_mlp.steps.landscape import Landscape, Point
-
-Memory = dict[str, Any]  # Numbers and device arrays. Steps replace them, and never change them.
+from gpu_mlp.steps.objective_function import ObjectiveFunction, Point
 
 
 class StepwiseSolver(Solver):
     @abstractmethod
-    def step(self, landscape: Landscape, point: Point, memory: Memory) -> Point | None:
-        """The next point; the same one if a trial was rejected; or None if there is no way down."""
+    def step(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Point | None:
+        """The next point; the same one if a trial was rejected; or None if there is no way down.
+
+        It replaces the entries of `memory`, and never changes one in place.
+        """
 
     def default_max_iter(self, n_batches: int) -> int:
         return 1000
@@ -25,14 +25,14 @@ class StepwiseSolver(Solver):
     def start(
         self, objective: Objective, weights: Array, progress: Records, batching: Batching
     ) -> Run:
-        landscape = Landscape(objective)
-        point = landscape.at(weights[0].copy())
+        function = ObjectiveFunction(objective)
+        point = function.at(weights[0].copy())
         progress["loss"].fill(point.loss)
         memory: Memory = {}
 
         def tick() -> None:
             nonlocal point
-            previous, reached = point, self.step(landscape, point, memory)
+            previous, reached = point, self.step(function, point, memory)
             point = reached or previous
             weights[0] = point.weights
             progress["loss"].fill(point.loss)

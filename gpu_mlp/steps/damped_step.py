@@ -24,7 +24,7 @@ def is_dual(problem: Problem) -> bool:
     architecture = problem.architecture
     n_residuals = len(problem.rows.inputs) * architecture.n_outputs
     plain = problem.masks is None and not problem.penalties
-    return plain and problem.row_block.has_dual_form and n_residuals < architecture.n_weights
+    return plain and problem.data_block.has_dual_form and n_residuals < architecture.n_weights
 
 
 def step_bytes(problem: Problem) -> int:

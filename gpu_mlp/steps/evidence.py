@@ -113,7 +113,7 @@ class Evidence:
 
         given = problem.rows.output_weights
         self._given = xp.ones((1, 1, architecture.n_outputs)) if given is None else given.copy()
-        n_used, counts, self._total_given = problem.row_block.sum_over_rows(_tally) * by_network
+        n_used, counts, self._total_given = problem.data_block.sum_over_rows(_tally) * by_network
         estimates["n_targets"][...] = counts.sum(axis=1)
         # Weights over 1 are counts of labels, each of which is evidence.
         estimates["label_weight"][...] = xp.minimum(estimates["total_weight"] / n_used[:, 0], 1)

@@ -69,7 +69,7 @@ def gpu_work(
 
 def resolve_batch_size(solver: Solver, problem: Problem, batch_size: int | str) -> int:
     """The rows in a batch. If the solver cannot take the job, the error names those that can."""
-    block, n_rows = problem.row_block, len(problem.rows.inputs)
+    block, n_rows = problem.data_block, len(problem.rows.inputs)
 
     def objection_of(candidate: Solver) -> str | None:
         if not block.has_batches and not is_full_batch(candidate, n_rows, batch_size):

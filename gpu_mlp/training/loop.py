@@ -2,7 +2,7 @@
 
 import time
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -24,6 +24,7 @@ PATH_SETTINGS = (
     "max_iter", "batch_size", "shuffle", "tol", "absolute_tol", "gradient_tol",
     "loss_goal", "n_iter_no_change",
 )  # fmt: skip
+Number = TypeVar("Number", bound=float)
 GRADIENT_TOL = {np.dtype(np.float64): 1e-8, np.dtype(np.float32): 1e-5}
 
 
@@ -240,5 +241,5 @@ class TrainingLoop:
         ]
 
 
-def _or_default(setting: Any, default: Any) -> Any:
-    return default if setting == "auto" else setting
+def _or_default(setting: Number | str, default: Number) -> Number:
+    return default if isinstance(setting, str) else setting  # "auto"

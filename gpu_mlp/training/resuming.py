@@ -1,14 +1,14 @@
 """Carrying a solver's state from one call of `train` to the next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding
 from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.data.arrays import move
-from gpu_mlp.solvers.base import Run, Solver
+from gpu_mlp.solvers.base import Memory, Run, Solver
 from gpu_mlp.storage import Storable
 
 
@@ -16,13 +16,15 @@ from gpu_mlp.storage import Storable
 class SolverState(Storable):
     """Where one network's run left off, on the host."""
 
-    settings: dict[str, Any]
+    settings: dict[str, object]
     weights: np.ndarray  # In float64, which a float32 network would round.
     mask: np.ndarray | None
-    memory: dict[str, Any]
+    memory: Memory
     spent: bool  # The run ended of itself, so its damping or its steps are no use to another.
 
-    def fits(self, settings: dict[str, Any], weights: np.ndarray, mask: np.ndarray | None) -> bool:
+    def fits(
+        self, settings: dict[str, object], weights: np.ndarray, mask: np.ndarray | None
+    ) -> bool:
         """Whether a new run starts just where this one ended."""
         return (
             not self.spent
@@ -32,9 +34,11 @@ class SolverState(Storable):
         )
 
 
-def states_for(resume: Any, n_networks: int) -> list[SolverState | None]:
+def states_for(
+    resume: SolverState | Sequence[SolverState | None] | None, n_networks: int
+) -> list[SolverState | None]:
     """The `resume` keyword, as a state or None for each network."""
-    states = list(resume) if isinstance(resume, list | tuple) else [resume] * n_networks
+    states = list(resume) if isinstance(resume, Sequence) else [resume] * n_networks
     if len(states) != n_networks or not all(
         isinstance(each, SolverState | None) for each in states
     ):
@@ -42,12 +46,12 @@ def states_for(resume: Any, n_networks: int) -> list[SolverState | None]:
     return states
 
 
-def settings_of(solver: Solver) -> dict[str, Any]:
+def settings_of(solver: Solver) -> dict[str, object]:
     """The settings that a state depends on. The rate may change from call to call."""
     return {**vars(solver), "name": solver.name, "learning_rate": None}
 
 
-def save_memories(run: Run, n_networks: int) -> list[dict[str, Any]]:
+def save_memories(run: Run, n_networks: int) -> list[Memory]:
     """Each network's share of the run's memory."""
     memory = {
         name: np.array(move(value, CPU)) if hasattr(value, "ndim") else value
@@ -58,7 +62,7 @@ def save_memories(run: Run, n_networks: int) -> list[dict[str, Any]]:
     return [{name: value[k] for name, value in memory.items()} for k in range(n_networks)]
 
 
-def restore_memory(run: Run, network: int, memory: dict[str, Any], backend: Backend) -> None:
+def restore_memory(run: Run, network: int, memory: Memory, backend: Backend) -> None:
     for name, value in memory.items():
         if run.stacked:
             place = run.memory[name]

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpu_mlp.checks import check_choice, check_count, check_number
+from gpu_mlp.network.initial_weights import Seed
 from gpu_mlp.solvers import Solver
 from gpu_mlp.steps.batching import SHUFFLES
 from gpu_mlp.training.checkpoints import Checkpoints
 from gpu_mlp.training.history import Iteration
-
-Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 @dataclass(frozen=True)

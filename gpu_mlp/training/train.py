@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from gpu_mlp.checks import check_choice, check_count
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import read_inputs
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.table import Table
+from gpu_mlp.network.initial_weights import Seed
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.keywords import LossKeywords, read_objective
 from gpu_mlp.objective.spec import EvidenceSettings
@@ -22,11 +24,11 @@ from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.history import Iteration, TrainingResult
 from gpu_mlp.training.optimise import choose_device, optimise
 from gpu_mlp.training.resuming import SolverState
-from gpu_mlp.training.spec import RunSpec, Seed, deadline_after
+from gpu_mlp.training.spec import RunSpec, deadline_after
 
 
 def train(
-    network: Network, X: ArrayLike, Y: ArrayLike, solver: str | Solver = "lm", **settings: Any
+    network: Network, X: UserData, Y: UserData, solver: str | Solver = "lm", **settings: Any
 ) -> TrainingResult:
     """Train a network in place. If it is interrupted, the network keeps its best weights so far.
 
@@ -83,8 +85,8 @@ def train(
 
 def train_together(
     networks: Sequence[Network],
-    X: ArrayLike,
-    Y: ArrayLike,
+    X: UserData,
+    Y: UserData,
     solver: str | Solver = "lm",
     *,
     max_iter: int | str = "auto",

@@ -85,11 +85,13 @@ def test_the_held_out_rows_are_trained_on_and_the_history_is_whole(rng, n_rows, 
 
 def test_the_optimal_share_is_held_out(rng):
     x = rng.uniform(-2, 2, size=(100, 1))
+    n_weights = 10  # Of a 1-3-1 network.
+    amari_share = (np.sqrt(2 * n_weights - 1) - 1) / (2 * (n_weights - 1))
     optimal, explicit = (
         MLPRegressor(3, early_stopping=True, validation_fraction=share, random_state=0).fit(
             x, curve(x)
         )
-        for share in ("optimal", 1 - 0.813395)
+        for share in ("optimal", amari_share)
     )
     assert np.array_equal(optimal.predict(x), explicit.predict(x))
 

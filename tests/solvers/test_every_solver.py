@@ -1,6 +1,6 @@
 """What holds for all the solvers alike."""
 
-from itertools import accumulate
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -166,7 +166,8 @@ def test_by_name_alone_it_learns_xor(name):
         MLPClassifier(solver=name, loss=loss, random_state=seed).fit(X, y).score(X, y) == 1
         for seed in range(10)
     )
-    assert 8 in accumulate(successes)
+    first_eight = list(islice(filter(None, successes), 8))  # No fit is run after the eighth.
+    assert len(first_eight) == 8, "at least 8 of the 10 seeds should learn it"
 
 
 @pytest.mark.parametrize("loss", ["huber", "cauchy"])

@@ -13,7 +13,7 @@ from scipy import optimize
 
 from gpu_mlp import Network, solvers, train
 from gpu_mlp.solvers import line_search
-from gpu_mlp.steps.landscape import Point
+from gpu_mlp.steps.objective_function import Point
 from tests import reference
 from tests.reference import assert_close, make_data
 
@@ -23,7 +23,7 @@ CG_VARIANTS = [
 
 
 class Function:
-    """A `Landscape` for any function."""
+    """A `ObjectiveFunction` for any function."""
 
     xp = np
 
@@ -214,7 +214,7 @@ def test_adaptive_bp_on_its_worked_example():
         [[0.46, -0.5], [0.46, -0.5], [0.4255, 0.4375]],
         1e-14,
     )
-    assert memories[-1]["rate"] == pytest.approx(0.05625)
+    assert memories[-1]["rate"] == pytest.approx(0.05 * 1.5 * 0.5 * 1.5)  # Grown, shrunk, grown.
     losses = np.array(
         [point.loss for point in walk(solvers.AdaptiveBP(), VALLEY, [0.5, 0.5], 500)[0]]
     )

@@ -114,7 +114,8 @@ def test_rat42_reaches_nists_certified_residual(device, reference_data, solver, 
 
     result = train(network, x, y, solver, mask=[1, 1, 1, 0], tol=1e-14)
 
-    assert 2 * len(x) * result.loss_curve[-1] == pytest.approx(8.0565229338, rel=1e-10)
+    certified_sum_of_squares = 8.0565229338
+    assert 2 * len(x) * result.loss_curve[-1] == pytest.approx(certified_sum_of_squares, rel=1e-10)
     assert network.weights == pytest.approx(
         [6.7359200066e-2, -2.6180768402, 72.462237576, 0], rel=1e-6
     )

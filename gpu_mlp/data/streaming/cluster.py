@@ -18,7 +18,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, Future, KilledWorker, futures_of, get_client
 
-from gpu_mlp.data.streaming.layout import Layout, Result, Store, is_dask, on_host
+from gpu_mlp.data.streaming.layout import Layout, Result, Store, UserData, is_dask, on_host
 from gpu_mlp.data.streaming.order import Order
 from gpu_mlp.data.streaming.recipes import Pieces, Spans, divide
 
@@ -62,7 +62,7 @@ class Chunks(NamedTuple):
 
     @classmethod
     @_explaining_lost_data()
-    def of(cls, client: Client, collection: Any) -> "Chunks":
+    def of(cls, client: Client, collection: UserData) -> "Chunks":
         futures = client.compute(row_chunks(collection))
         outlines = client.gather(client.map(_outline, futures, pure=False))
         kept = [k for k, outline in enumerate(outlines) if outline.n_rows]
@@ -94,7 +94,7 @@ class ClusterLayout(Layout):
         self._client, self._workers = client, [worker for worker, _ in shares]
         self.shares = [spans for _, spans in shares]
 
-    def store(self, name: str, data: Any) -> tuple[Store, np.ndarray]:
+    def store(self, name: str, data: UserData) -> tuple[Store, np.ndarray]:
         if not is_dask(data):
             array = on_host(data)
             self.check_length(name, len(array) if array.ndim else 0)
@@ -127,7 +127,7 @@ class ClusterLayout(Layout):
         return store
 
     @_explaining_lost_data()
-    def run(self, job: Callable[..., Any], stores: Sequence[Store]) -> Store:
+    def run(self, job: Callable[..., object], stores: Sequence[Store]) -> Store:
         return [
             self._submit(worker, partial(job, spans), *held)
             for worker, spans, *held in zip(self._workers, self.shares, *stores, strict=True)
@@ -156,13 +156,13 @@ class ClusterLayout(Layout):
                 "it. Define it at the top level of a module."
             )
 
-    def _submit(self, worker: str, function: Callable[..., Any], *futures: Future) -> Future:
+    def _submit(self, worker: str, function: Callable[..., object], *futures: Future) -> Future:
         return self._client.submit(
             function, *futures, workers=[worker], allow_other_workers=True, pure=False
         )
 
 
-def lay_out(collection: Any, memory_limit: int | None) -> tuple[Layout, Store, np.ndarray]:
+def lay_out(collection: UserData, memory_limit: int | None) -> tuple[Layout, Store, np.ndarray]:
     """A layout for a collection's rows, and what `Layout.store` would give for it.
 
     Persisted chunks stay where they are. Any others are shared out evenly.
@@ -192,7 +192,7 @@ def lay_out(collection: Any, memory_limit: int | None) -> tuple[Layout, Store, n
 
 
 @_explaining_lost_data()
-def map_chunks(function: Callable[[Any, int], Any], collection: Any) -> Any:
+def map_chunks(function: Callable[[Any, int], Any], collection: UserData) -> Any:
     """Lazy arrays of function(chunk, its first row), which gives an array or a tuple of them."""
     chunks = row_chunks(collection)
     lengths: Any = getattr(collection, "chunks", [[np.nan]])[0]
@@ -215,7 +215,7 @@ def map_chunks(function: Callable[[Any, int], Any], collection: Any) -> Any:
     return assemble(example, lambda each: each)
 
 
-def row_chunks(collection: Any) -> list[Any]:
+def row_chunks(collection: UserData) -> list[Any]:
     """A delayed chunk of whole rows for each run of them."""
     if not isinstance(collection, da.Array):
         return collection.to_delayed()
@@ -256,16 +256,20 @@ def _overlaps(runs: Spans, wanted: Spans) -> Iterator[tuple[int, slice]]:
             start = stop
 
 
-def _outline(chunk: Any) -> Outline:
+def _outline(chunk: UserData) -> Outline:
     return Outline(len(chunk), on_host(_head(chunk))[:0].copy(), Order.of(chunk))
 
 
-def _head(chunk: Any) -> Any:
-    return getattr(chunk, "iloc", chunk)[:1]
+def _by_position(chunk: UserData) -> UserData:
+    return chunk.iloc if hasattr(chunk, "iloc") else chunk
 
 
-def _piece(rows: slice, first: int, dtype: np.dtype, chunk: Any) -> Pieces:
-    part = getattr(chunk, "iloc", chunk)[rows.start - first : rows.stop - first]
+def _head(chunk: UserData) -> UserData:
+    return _by_position(chunk)[:1]
+
+
+def _piece(rows: slice, first: int, dtype: np.dtype, chunk: UserData) -> Pieces:
+    part = _by_position(chunk)[rows.start - first : rows.stop - first]
     # A view of some rows would keep the whole chunk in memory.
     return {rows.start: on_host(part).astype(dtype, copy=len(part) < len(chunk))}
 

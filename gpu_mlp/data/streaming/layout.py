@@ -11,6 +11,8 @@ from gpu_mlp.data.streaming.recipes import Spans
 BLOCK_BYTES = 2**24  # Long enough to hide each block's fixed costs, on a GPU too.
 BLOCKS_IN_LIMIT = 16  # Several are under way at once, each with temporaries, beside the tapes.
 
+# As a user passes it: a list, an array or a tensor on any device, a frame, or a Dask collection.
+UserData: TypeAlias = Any
 Store: TypeAlias = list[Any]  # Something for each share, or a future of it.
 Result = TypeVar("Result")
 
@@ -24,13 +26,13 @@ class Layout:
         if memory_limit is not None:
             self.block_bytes = min(BLOCK_BYTES, int(memory_limit) // BLOCKS_IN_LIMIT)
 
-    def store(self, name: str, data: Any) -> tuple[Store, np.ndarray]:
+    def store(self, name: str, data: UserData) -> tuple[Store, np.ndarray]:
         """The `Pieces` of data with these rows; and an array of its kind, without rows."""
         array = on_host(data)
         self.check_length(name, len(array) if array.ndim else 0)
         return [{0: array}], array[:0].copy()
 
-    def run(self, job: Callable[..., Any], stores: Sequence[Store]) -> Store:
+    def run(self, job: Callable[..., object], stores: Sequence[Store]) -> Store:
         """Call job(spans, *stores) for each share, and leave the results where they are."""
         return [job(*each) for each in zip(self.shares, *stores, strict=True)]
 
@@ -50,12 +52,12 @@ class Layout:
             )
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: object) -> bool:
     """Whether it is a Dask array, DataFrame or Series. Asking does not import Dask."""
     return hasattr(type(data), "to_delayed")
 
 
-def on_host(data: Any) -> np.ndarray:
+def on_host(data: UserData) -> np.ndarray:
     """As a NumPy array. A frame's missing numbers become NaN."""
     if gpu_holding(data) is not None:
         return data.get()

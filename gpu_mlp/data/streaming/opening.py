@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
-from gpu_mlp.backends.protocol import Backend
-from gpu_mlp.data.streaming.layout import Layout, is_dask
+from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.data.streaming.layout import Layout, UserData, is_dask
 from gpu_mlp.data.streaming.recipes import divide
 from gpu_mlp.data.streaming.table import Selection, Table
 
@@ -21,7 +21,7 @@ PREDICTED_BYTES = 2**26  # Of inputs, at a time.
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def refuse_dask(data: Any, what: str) -> None:
+def refuse_dask(data: object, what: str) -> None:
     if is_dask(data):
         raise TypeError(
             f"{what} cannot take Dask data, as it needs all the rows in memory. "
@@ -30,7 +30,12 @@ def refuse_dask(data: Any, what: str) -> None:
 
 
 def outgrows(
-    data: Any, backend: Backend, share: float, memory_limit: int | None, *, full_batch: bool = True
+    data: UserData,
+    backend: Backend,
+    share: float,
+    memory_limit: int | None,
+    *,
+    full_batch: bool = True,
 ) -> bool:
     """Whether a host array is to be streamed, rather than copied to the backend.
 
@@ -45,7 +50,7 @@ def outgrows(
     return data.nbytes > share * backend.free_bytes()
 
 
-def open_table(data: Any, memory_limit: int | None) -> Table:
+def open_table(data: UserData, memory_limit: int | None) -> Table:
     """A table of a Dask collection, or of a host array."""
     if is_dask(data):
         from gpu_mlp.data.streaming.cluster import lay_out
@@ -58,7 +63,7 @@ def open_table(data: Any, memory_limit: int | None) -> Table:
     return Table.of(store, empty, Selection(layout, layout.n_rows), header)
 
 
-def alongside(inputs: Any, name: str, data: Any) -> Any:
+def alongside(inputs: Array, name: str, data: UserData) -> UserData:
     """Data with a row for each of the inputs', in the same blocks if those come in blocks."""
     if not isinstance(inputs, Table) or data is None or isinstance(data, Table):
         return data
@@ -69,7 +74,7 @@ def by_blocks(method: Method) -> Method:
     """Let a model's method, which maps rows X to arrays, take Dask data and large maps."""
 
     @wraps(method)
-    def call(self: Any, X: Any, *arguments: Any, **keywords: Any) -> Any:
+    def call(self: Any, X: UserData, *arguments: Any, **keywords: Any) -> Any:
         if is_dask(X):
             from gpu_mlp.data.streaming.cluster import map_chunks
 
@@ -83,7 +88,7 @@ def by_blocks(method: Method) -> Method:
     return cast(Method, call)
 
 
-def _is_too_long(data: Any, device: str) -> bool:
+def _is_too_long(data: UserData, device: str) -> bool:
     if not isinstance(data, np.ndarray) or data.nbytes <= LARGE_BYTES:
         return False
     backends = CPU, select_backend(device, multiply_adds=np.inf)
@@ -91,7 +96,7 @@ def _is_too_long(data: Any, device: str) -> bool:
 
 
 def _on_block(
-    method: Callable[..., Any], arguments: Any, keywords: Any, block: Any, first_row: int
+    method: Callable[..., Any], arguments: tuple, keywords: dict, block: UserData, first_row: int
 ) -> Any:
     try:
         return method(block, *arguments, **keywords)
@@ -112,7 +117,7 @@ def _in_turn(function: Callable[[np.ndarray, int], Any], array: np.ndarray) -> A
     return tuple(wholes) if isinstance(result, tuple) else wholes[0]
 
 
-def _is_mapped(array: Any) -> bool:
+def _is_mapped(array: object) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)

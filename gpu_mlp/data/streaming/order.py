@@ -2,9 +2,10 @@
 
 import sys
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from gpu_mlp.data.streaming.layout import UserData
 
 MODULUS = 2**64
 
@@ -18,7 +19,7 @@ class Order:
     by_position: int  # Of each hash times its row's number.
 
     @classmethod
-    def of(cls, chunk: Any) -> "Order | None":
+    def of(cls, chunk: UserData) -> "Order | None":
         """None for anything but a pandas frame or series."""
         pandas = sys.modules.get("pandas")
         if pandas is None or not isinstance(chunk, pandas.DataFrame | pandas.Series):

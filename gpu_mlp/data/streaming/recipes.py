@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 from uuid import uuid4
 
 import numpy as np
+
+from gpu_mlp.backends.protocol import Array
 
 Pieces: TypeAlias = dict[int, np.ndarray]  # Runs of one array's rows, in order, by their first row.
 Spans: TypeAlias = list[slice]  # Runs of rows, in order.
@@ -27,7 +29,7 @@ class Step:
     """A function that treats each row on its own. Operands that are not recipes are constants."""
 
     function: Callable[..., np.ndarray]
-    operands: tuple[Any, ...]
+    operands: tuple[object, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class Gather:
 
     function: Callable[..., np.ndarray]
     source: Source
-    constants: tuple[Any, ...]
+    constants: tuple[object, ...]
 
 
 Recipe: TypeAlias = Source | Step | Gather
@@ -45,7 +47,7 @@ Recipe: TypeAlias = Source | Step | Gather
 class Block(NamedTuple):
     rows: slice
     kept: np.ndarray | None  # Which of those rows the arrays have, if not all.
-    arrays: tuple[Any, ...]
+    arrays: tuple[Array, ...]
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,12 @@ class Reader:
 
 
 def _follow(
-    recipe: Any,
+    recipe: object,
     rows: slice,
     kept: np.ndarray | None,
     pieces: dict[Source, Pieces],
     known: dict[Recipe, np.ndarray],
-) -> Any:
+) -> Array:
     """The recipe's array for one block. Steps that recipes share are `known`, and run once."""
     if not isinstance(recipe, Recipe):
         return recipe

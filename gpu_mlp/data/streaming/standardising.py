@@ -4,7 +4,6 @@ One loop picks the rows out and scales them, several times faster than NumPy can
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,9 @@ def standardised(table: Table, offset: np.ndarray, scale: np.ndarray, dtype: np.
     return replace(table, recipe=recipe, empty=table.empty.astype(dtype))
 
 
-def _standardise(array: Any, kept: Any, offset: Any, scale: Any, dtype: np.dtype) -> np.ndarray:
+def _standardise(
+    array: np.ndarray, kept: np.ndarray, offset: np.ndarray, scale: np.ndarray, dtype: np.dtype
+) -> np.ndarray:
     out = np.empty((len(kept), len(offset)), dtype)
     host_tables.rescale_rows(array, kept, offset, scale, out)
     return out

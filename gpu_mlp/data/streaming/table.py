@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import accumulate
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpu_mlp.data.streaming.layout import Layout, Store
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.streaming.layout import Layout, Result, Store, UserData
 from gpu_mlp.data.streaming.recipes import (
     POSITIONS,
     Block,
@@ -48,10 +49,12 @@ class Table(np.lib.mixins.NDArrayOperatorsMixin):
     rows: Selection
     stores: dict[Source, Store]
     width: int = 1  # The most entries that a row has on the way here.
-    header: Any = None  # For a DataFrame, one with its columns.
+    header: UserData = None  # For a DataFrame, one with its columns.
 
     @classmethod
-    def of(cls, store: Store, empty: np.ndarray, rows: Selection, header: Any = None) -> "Table":
+    def of(
+        cls, store: Store, empty: np.ndarray, rows: Selection, header: UserData = None
+    ) -> "Table":
         source = Source()
         return cls(source, empty, rows, {source: store}, _row_entries(empty), header)
 
@@ -80,15 +83,17 @@ class Table(np.lib.mixins.NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array__(self, *arguments: Any, **keywords: Any) -> np.ndarray:
+    def __array__(self, *arguments: object, **keywords: object) -> np.ndarray:
         raise TypeError("This needs all the rows in memory at once, but they come in blocks.")
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *operands: Array, **keywords: object
+    ) -> Array:
         return (
             rowwise(ufunc, *operands) if method == "__call__" and not keywords else NotImplemented
         )
 
-    def __getitem__(self, index: Any) -> "Table":
+    def __getitem__(self, index: object) -> "Table":
         if isinstance(index, Table):
             _shared_rows([self, index])
             # Every step treats rows on their own, so they are dropped before the first.
@@ -102,27 +107,29 @@ class Table(np.lib.mixins.NDArrayOperatorsMixin):
     def astype(self, dtype: np.typing.DTypeLike) -> "Table":
         return self if self.dtype == dtype else rowwise(np.ascontiguousarray, self, dtype)
 
-    def sum(self, axis: int | None = None, dtype: Any = None) -> Any:
+    def sum(self, axis: int | None = None, dtype: np.typing.DTypeLike | None = None) -> Array:
         return self._reduce(np.add, axis, dtype)
 
-    def min(self, axis: int | None = None) -> Any:
+    def min(self, axis: int | None = None) -> Array:
         return self._reduce(np.minimum, axis)
 
-    def max(self, axis: int | None = None) -> Any:
+    def max(self, axis: int | None = None) -> Array:
         return self._reduce(np.maximum, axis)
 
-    def any(self, axis: int | None = None) -> Any:
+    def any(self, axis: int | None = None) -> Array:
         return self._reduce(np.logical_or, axis)
 
-    def all(self, axis: int | None = None) -> Any:
+    def all(self, axis: int | None = None) -> Array:
         return self._reduce(np.logical_and, axis)
 
-    def _reduce(self, ufunc: np.ufunc, axis: int | None, dtype: Any = None) -> Any:
+    def _reduce(
+        self, ufunc: np.ufunc, axis: int | None, dtype: np.typing.DTypeLike | None = None
+    ) -> Array:
         along = partial(ufunc.reduce, axis=axis, dtype=dtype)
         if axis is not None and axis % self.ndim != self._row_axis:
             return rowwise(along, self)
         if (key := (ufunc, axis, dtype)) not in self._reductions:
-            self._reductions[key] = fold(along, ufunc, self)
+            self._reductions[key] = map_reduce(along, ufunc, self)
         return self._reductions[key].copy()
 
     @property
@@ -130,7 +137,7 @@ class Table(np.lib.mixins.NDArrayOperatorsMixin):
         return self.empty.shape.index(0)
 
     @cached_property
-    def _reductions(self) -> dict[Any, Any]:
+    def _reductions(self) -> dict[tuple, np.ndarray]:
         return {}
 
     @cached_property
@@ -139,7 +146,7 @@ class Table(np.lib.mixins.NDArrayOperatorsMixin):
         return Selection(self.rows.layout, int(mask.sum()), mask.recipe, mask.stores)
 
 
-def rowwise(function: Callable[..., Any], *operands: Any) -> Any:
+def rowwise(function: Callable[..., Array], *operands: Array) -> Array:
     """function(*operands), which must treat each row on its own. Of tables, it gives a table."""
     tables = [each for each in operands if isinstance(each, Table)]
     if not tables:
@@ -150,7 +157,9 @@ def rowwise(function: Callable[..., Any], *operands: Any) -> Any:
     return Table(Step(function, recipes), empty, _shared_rows(tables), _stores_of(tables), width)
 
 
-def fold(function: Callable[..., Any], join: Callable[[Any, Any], Any], *tables: Any) -> Any:
+def map_reduce(
+    function: Callable[..., Result], join: Callable[[Result, Result], Result], *tables: Array
+) -> Result:
     """Join the function's results on each block. An ordinary array is one block.
 
     If it refuses some blocks, the error is that of the first, as it would be in memory.
@@ -159,22 +168,22 @@ def fold(function: Callable[..., Any], join: Callable[[Any, Any], Any], *tables:
         return function(*tables)
     if tables[0].rows.n_rows == 0:
         return function(*(None if each is None else each.empty for each in tables))
-    results = for_shares(partial(_fold_share, function, join), tables)
+    results = for_shares(partial(_reduce_share, function, join), tables)
     outcome = tables[0].rows.layout.combine(results, partial(_join_outcomes, join))
     if isinstance(outcome, Refusal):
         raise outcome.error
     return outcome[0]
 
 
-def each_block(function: Callable[..., Any], *tables: Any) -> list[Any]:
+def each_block(function: Callable[..., Result], *tables: Array) -> list[Result]:
     """The function's result on each block, in the order of the rows."""
     if not isinstance(tables[0], Table):
         return [function(*tables)]
-    results = fold(partial(_numbered, function), operator.or_, tables[0].positions, *tables)
+    results = map_reduce(partial(_numbered, function), operator.or_, tables[0].positions, *tables)
     return [results[first] for first in sorted(results)]
 
 
-def evenly_spaced(table: Any, step: int) -> Any:
+def evenly_spaced(table: Array, step: int) -> Array:
     """table[::step], in memory."""
     if not isinstance(table, Table):
         return table[::step]
@@ -188,7 +197,7 @@ def evenly_spaced(table: Any, step: int) -> Any:
     return np.concatenate(each_block(pick, table, table.positions))
 
 
-def stored(table: Any) -> Any:
+def stored(table: Array) -> Array:
     """The same values, worked out once and kept. It is for narrow columns that are slow to make."""
     if not isinstance(table, Table):
         return table
@@ -196,7 +205,7 @@ def stored(table: Any) -> Any:
 
 
 def for_shares(
-    job: Callable[..., Any], tables: Sequence[Table | None], *extras: Store, spare_width: int = 0
+    job: Callable[..., object], tables: Sequence[Table | None], *extras: Store, spare_width: int = 0
 ) -> Store:
     """Call job(blocks, *extras) on each share. It may make `spare_width` entries for each row."""
     given = [each for each in tables if each is not None]
@@ -217,16 +226,22 @@ class Refusal(NamedTuple):
     error: Exception
 
 
-def _read_share(job: Callable[..., Any], reader: Reader, spans: Spans, *stores: Any) -> Any:
+Outcome = Refusal | list[Result]  # The one result of some blocks, or none if they have no rows.
+
+
+def _read_share(
+    job: Callable[..., Result], reader: Reader, spans: Spans, *stores: Pieces
+) -> Result:
     n_sources = len(reader.sources)
     return job(reader.blocks(spans, stores[:n_sources]), *stores[n_sources:])
 
 
-def _fold_share(
-    function: Callable[..., Any], join: Callable[[Any, Any], Any], blocks: Iterator[Block]
-) -> Refusal | list[Any]:
-    """A list of the one result, or an empty one if the share has no rows."""
-    outcome: Any = []
+def _reduce_share(
+    function: Callable[..., Result],
+    join: Callable[[Result, Result], Result],
+    blocks: Iterator[Block],
+) -> Outcome[Result]:
+    outcome: Outcome[Result] = []
     for block in blocks:
         if block.kept is None or len(block.kept):
             try:
@@ -236,13 +251,18 @@ def _fold_share(
     return outcome
 
 
-def _join_outcomes(join: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
-    if refusals := [each for each in (first, second) if isinstance(each, Refusal)]:
-        return min(refusals, key=operator.attrgetter("first_row"))
-    return [reduce(join, first + second)] if first or second else []
+def _join_outcomes(
+    join: Callable[[Result, Result], Result], first: Outcome[Result], second: Outcome[Result]
+) -> Outcome[Result]:
+    if isinstance(first, list) and isinstance(second, list):
+        return [reduce(join, first + second)] if first or second else []
+    refusals = (each for each in (first, second) if isinstance(each, Refusal))
+    return min(refusals, key=operator.attrgetter("first_row"))
 
 
-def _numbered(function: Callable[..., Any], positions: np.ndarray, *arrays: Any) -> dict[int, Any]:
+def _numbered(
+    function: Callable[..., Result], positions: np.ndarray, *arrays: Array
+) -> dict[int, Result]:
     return {int(positions[0]) if len(positions) else 0: function(*arrays)}
 
 

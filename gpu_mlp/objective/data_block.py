@@ -12,11 +12,11 @@ from gpu_mlp.data.arrays import cast
 
 
 @dataclass(frozen=True)
-class RowBlock:
+class DataBlock:
     """Rows in a device's memory, with their curvature from pair products: the fast block.
 
-    A row block comes first in an objective. It gives its loss, gradient, curvature and acceleration
-    in fused sweeps, and the other blocks add theirs. Its variants say what else they offer.
+    A data block comes first in an objective. It writes its loss, gradient, curvature and
+    acceleration in fused sweeps, and the others add theirs. Its variants say what else they offer.
     """
 
     backend: Backend

@@ -16,7 +16,7 @@ class Point(NamedTuple):
     gradient: Array
 
 
-class Landscape:
+class ObjectiveFunction:
     """E and its derivatives, as means over the rows. Vectors are float64 (W,), on the device."""
 
     def __init__(self, objective: Objective) -> None:
