@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_mlp import Activation, MLPClassifier, MLPRegressor, MLPRegressorCV, Network, prune, train
+from gpu_mlp.solvers import LM
 from tests.reference import assert_close
 
 da = pytest.importorskip("dask.array")
@@ -155,7 +156,7 @@ def test_a_worker_takes_its_gpu_and_keeps_its_rows_there(machine, data):
 
     machine.counts.clear()
     with local_cluster(1, 1, processes=False) as thread, distributed.Client(thread):
-        train(spread, *chunked(*data), max_iter=2, callback=note)
+        train(spread, *chunked(*data), LM(precision="full"), max_iter=2, callback=note)
 
     train(whole, *data, max_iter=2)
     assert_close(spread.weights, whole.weights, 1e-10)

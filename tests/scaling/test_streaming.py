@@ -89,6 +89,7 @@ def test_every_full_batch_solver(mapped, rng, solver):
 
 @pytest.mark.parametrize("solver", ["lm", "rprop"])
 @pytest.mark.parametrize("memory_limit", [None, 40_000], ids=["kept", "uploaded each time"])
+@pytest.mark.full_precision
 def test_networks_train_together_with_weights_evidence_and_validation(
     device, mapped, rng, solver, memory_limit
 ):

@@ -66,6 +66,7 @@ def test_each_outputs_noise_is_found(rng, solver):
 
 
 @pytest.mark.parametrize("n_rows", [6, 30], ids=["dual", "primal"])
+@pytest.mark.full_precision
 def test_side_by_side_and_resumed_runs_equal_plain_ones(device, rng, n_rows):
     X, Y = rng.normal(size=(n_rows, 2)), rng.normal(size=(n_rows, 2))
     options = {"evidence": True, "output_weight": rng.uniform(size=Y.shape) < 0.9}
