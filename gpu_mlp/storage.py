@@ -8,7 +8,8 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
@@ -71,31 +72,56 @@ def require_array(
     require(fits, f"{name} has the shape {array.shape}, not {shape}")
 
 
-def write(path: FilePath, kind: str, content: Any) -> None:
+def write(path: FilePath, kind: str, content: object, model: object = None) -> None:
+    """A file of another kind than "model" may hold a `model` too, and can then be read as one."""
     arrays: dict[str, Any] = {}
     header = {
         "format": FORMAT,
         "version": VERSION,
         "kind": kind,
         "content": _encode(content, arrays),
+        "model": _encode(model, arrays),
     }
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     write_files({Path(path): lambda file: np.savez(file, **arrays)})
 
 
 def read(
-    path: FilePath, kind: str, supplied: Supplied, older: Mapping[int, Mapping[str, Reader]]
+    path: FilePath,
+    kind: str,
+    supplied: Supplied,
+    older: Mapping[int, Mapping[str, Reader]] | None = None,
 ) -> Any:
     """`older` has, for each earlier version, readers of the records that have changed since."""
+    with _opened(path, kind) as (archive, header):
+        readers = {name: each._from_record for name, each in KINDS.items()}
+        readers |= (older or {}).get(header["version"], {})
+        part = header["content" if header["kind"] == kind else kind]
+        return _decode(part, archive, readers, supplied)
+
+
+def read_version(path: FilePath, kind: str) -> int:
+    with _opened(path, kind) as (_, header):
+        return header["version"]
+
+
+def can_store(value: object) -> bool:
+    try:
+        _encode(value, {})
+    except TypeError:
+        return False
+    return True
+
+
+@contextmanager
+def _opened(path: FilePath, kind: str) -> Iterator[tuple[zipfile.ZipFile, Record]]:
+    """The archive and its header. Any failure in reading them is reported as damage."""
     with open(path, "rb") as file:
         if not b"PK\x03\x04".startswith(file.read(4)):
             raise FormatError(f"{path} is not a gpu_mlp file: it is not an .npz archive.")
         try:
             with zipfile.ZipFile(file) as archive:
-                header = _read_header(archive, path, kind)
-                readers = {name: each._from_record for name, each in KINDS.items()}
-                readers |= older.get(header["version"], {})
-                return _decode(header["content"], archive, readers, supplied)
+                yield archive, _read_header(archive, path, kind)
         except (FormatError, MemoryError):
             raise
         except Exception as error:  # Damage can surface as almost any class.
@@ -103,14 +129,6 @@ def read(
                 f"{path} is truncated or damaged ({type(error).__name__}: {error}). "
                 "Copy it again, or save it again."
             ) from None
-
-
-def can_store(value: Any) -> bool:
-    try:
-        _encode(value, {})
-    except TypeError:
-        return False
-    return True
 
 
 def _read_header(archive: zipfile.ZipFile, path: FilePath, kind: str) -> dict[str, Any]:
@@ -128,7 +146,7 @@ def _read_header(archive: zipfile.ZipFile, path: FilePath, kind: str) -> dict[st
             f"{path} has format version {header['version']}, and is from a newer gpu_mlp than "
             f"this, which reads up to {VERSION}. Upgrade gpu_mlp."
         )
-    if header["kind"] != kind:
+    if header["kind"] != kind and header.get(kind) is None:
         raise FormatError(
             f"{path} holds a {header['kind']}, not a {kind}. Open a model with gpu_mlp.load; "
             "resume from a checkpoint by passing it as `checkpoint` to the same fit."

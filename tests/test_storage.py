@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -277,12 +278,65 @@ def test_a_checkpoint_serves_only_its_own_fit(device, tmp_path, path):
     for other, targets in ((clone(model), y**2), (clone(model).set_params(alpha=1), y)):
         with pytest.raises(ValueError, match="other data or settings"):
             other.fit(X, targets)
-    with pytest.raises(FormatError, match="holds a checkpoint"):
-        load(file)
+    assert load(file).stop_reason_ == "interrupted"
     assert model.set_params(callback=crash_at(2)).fit(X, y).n_iter_ == 6  # It is past step 2.
     with pytest.raises(FormatError, match="holds a model"):
         model.set_params(checkpoint=path).fit(X, y)
     assert load(path).n_features_in_ == 2
+
+
+@pytest.mark.parametrize("n_networks", [1, 2])
+def test_a_callback_and_a_checkpoint_give_the_model_so_far(tmp_path, n_networks):
+    options = {"n_networks": n_networks, "early_stopping": False, "random_state": 0}
+    expected, file = MLPRegressor(3, max_iter=3, **options).fit(X, y).predict(X), tmp_path / "fit"
+    seen = []
+
+    def watch(step):
+        if step.n_iter == 4:
+            raise Crash
+        seen.append((step.get_model(), step.loss))
+
+    with pytest.raises(Crash):
+        MLPRegressor(3, checkpoint=file, checkpoint_interval=0, callback=watch, **options).fit(X, y)
+    first, last = seen[0][0], seen[-1][0]
+    assert last.score(X, y) > first.score(X, y)  # Each is a copy.
+    if n_networks == 1:  # Members do not keep in step.
+        assert np.array_equal(last.predict(X), expected)
+        assert np.array_equal(load(file).predict(X), expected)
+    last.set_params(callback=None, checkpoint=None).save(tmp_path / "model")
+    for each in (load(file), load(tmp_path / "model")):
+        assert len(each.networks_) == n_networks
+        each.set_params(warm_start=True, checkpoint=None, max_iter=1).fit(X, y)
+
+
+def test_a_checkpoint_of_train_opens_as_its_network(tmp_path):
+    broken, whole = (Network([2, 3, 1], random_state=0) for _ in range(2))
+    with pytest.raises(Crash):
+        train(
+            broken, X, y, checkpoint=tmp_path / "run", checkpoint_interval=0, callback=crash_at(4)
+        )
+    train(whole, X, y, max_iter=3)
+    assert np.array_equal(load(tmp_path / "run").weights, whole.weights)
+
+
+def test_a_version_1_checkpoint_is_started_from_and_left_whole(tmp_path):
+    """The fixture's fit had these settings, and crashed in step 6."""
+    file = Path(shutil.copy(VERSION_1 / "checkpoint.npz", tmp_path))
+    before, losses = file.read_bytes(), np.load(VERSION_1 / "checkpoint_losses.npy")
+    model = MLPRegressor(
+        3, alpha=0.01, early_stopping=False, checkpoint=file, checkpoint_interval=0
+    )
+    with pytest.raises(ValueError, match="other data or settings"):
+        clone(model).set_params(hidden_layer_sizes=4).fit(X, y)
+    with pytest.warns(UserWarning, match="earlier gpu_mlp"), pytest.raises(Crash):
+        clone(model).set_params(callback=crash_at(3)).fit(X, y)
+    with pytest.warns(UserWarning, match="earlier gpu_mlp"):
+        model.set_params(callback=crash_at(1)).fit(X, y)  # It is past that step.
+    assert model.loss_curve_[0] < losses[-1] < losses[0] / 1.5
+    assert list(tmp_path.iterdir()) == [file]
+    assert file.read_bytes() == before
+    with pytest.raises(FormatError, match="holds a checkpoint"):
+        load(file)
 
 
 KILLED_FIT = """

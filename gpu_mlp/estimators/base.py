@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -28,9 +28,11 @@ from gpu_mlp.estimators.reading import (
     read_inputs,
     read_rows,
 )
-from gpu_mlp.fitting.fit import Interrupted, fit_model, fit_one_epoch
+from gpu_mlp.fitting.fit import fit_model, fit_one_epoch
 from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet
-from gpu_mlp.formulas.activations import HiddenActivations
+from gpu_mlp.fitting.unfinished import Interrupted
+from gpu_mlp.formulas.activations import ACTIVATIONS, HiddenActivations
+from gpu_mlp.formulas.losses import LOSSES, Loss, find_loss
 from gpu_mlp.model.coefficients import coefficients
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Fitted, Layers
@@ -38,6 +40,7 @@ from gpu_mlp.model.function import ModelFunction
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
 
+LOSS_SCALE = 0.1
 SPEC_FIELDS = [each.name for each in fields(FitSpec)]
 
 
@@ -49,8 +52,8 @@ class BaseMLP(BaseEstimator, ABC):
     activation: HiddenActivations = "tanh"
     _: KW_ONLY
     solver: str | Solver = "auto"
-    loss: str = "auto"
-    loss_scale: float = 0.1
+    loss: str | Loss = "auto"
+    loss_scale: float = LOSS_SCALE
     alpha: float | str = "auto"
     penalty: str | Penalties = "weight_decay"
     hints: Penalties | None = None
@@ -79,6 +82,8 @@ class BaseMLP(BaseEstimator, ABC):
     callback: Callable[[Iteration], object] | None = None
     random_state: RandomState = None
     verbose: bool = False
+
+    _natural_output: ClassVar[str]  # The activation whose usual loss is "auto".
 
     model_ = FittedAttribute("model")
     network_ = FittedAttribute("model.network")
@@ -206,12 +211,30 @@ class BaseMLP(BaseEstimator, ABC):
     def _read_targets(self, y: UserData, home: Backend, like: Columns | None) -> Targets:
         """On the device that holds X. They must be `like` those of an earlier fit, if given."""
 
+    @abstractmethod
+    def _takes(self, loss: Loss) -> bool: ...
+
     def _spec(self) -> FitSpec:
         for name in ("allow_missing", "warm_start"):
             check_choice(name, getattr(self, name), (True, False))
         given = {name: getattr(self, name) for name in SPEC_FIELDS if hasattr(self, name)}
         given["hidden_layer_sizes"] = as_layers(self.hidden_layer_sizes)
-        return FitSpec(**given)
+        given["loss"] = self._loss()
+        return FitSpec(**given, publish=self._holding)
+
+    def _loss(self) -> Loss:
+        if not isinstance(self.loss, Loss):
+            suitable = [name for name, kind in LOSSES.items() if self._takes(kind())]
+            check_choice("loss", self.loss, ("auto", *suitable))
+            return find_loss(self.loss, ACTIVATIONS[self._natural_output], self.loss_scale)
+        if not self._takes(self.loss):
+            raise ValueError(f"{type(self).__name__} cannot fit by {self.loss!r}. Leave loss out.")
+        if self.loss_scale != LOSS_SCALE:
+            raise ValueError(
+                f"loss_scale is for a loss given by name, and {self.loss!r} has its own "
+                "parameters. Set those, and leave loss_scale out."
+            )
+        return self.loss
 
     @contextmanager
     def _beside(self, X: UserData, y: UserData) -> Iterator[Backend]:
@@ -242,7 +265,9 @@ class BaseMLP(BaseEstimator, ABC):
         rows, columns = read_rows(name, self._read_targets, home, like, X, y, sample_weight)
         if X_val is not None:
             held = read_rows(name, self._read_targets, home, columns, X_val, y_val, None)[0]
-        return TrainingSet(rows, columns, read_groups(groups, rows.inputs, home), held)
+        return TrainingSet(
+            replace(rows, groups=read_groups(groups, rows.inputs, home)), columns, held
+        )
 
     def _fit_one_epoch(
         self, X: UserData, y: UserData, sample_weight: UserData, read_targets: TargetReader

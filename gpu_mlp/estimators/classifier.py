@@ -13,7 +13,6 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_array, distinct, move, namespace
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.data.streaming.opening import by_blocks
@@ -22,7 +21,7 @@ from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.reading import Targets, UserData
 from gpu_mlp.estimators.scoring import accuracy, off_gpu
-from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Classes, Columns
 
 
@@ -42,6 +41,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     _: KW_ONLY
     class_weight: Mapping[object, float] | str | None = None
+
+    _natural_output = "logistic"
 
     classes_ = FittedAttribute("model.columns.classes.labels")
     multilabel_ = FittedAttribute("model.columns.classes.multilabel")
@@ -105,9 +106,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _spec(self) -> FitSpec:
-        check_choice("loss", self.loss, ("auto", "cross_entropy", "squared_error"))
-        return super()._spec()
+    def _takes(self, loss: Loss) -> bool:
+        return loss.link == "logit" or loss.is_squares
 
     def _read_targets(
         self, y: UserData, home: Backend, like: Columns | None, declared: np.ndarray | None = None

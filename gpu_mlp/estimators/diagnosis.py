@@ -27,9 +27,10 @@ class Diagnosis:
     aic, bic : float
         From the scaled errors and the effective weights. Between fits to one table, the least wins.
     leverage : ndarray, shaped like y
-        How far each prediction follows its own target, from 0 to 1. None for a classifier.
+        How far each prediction follows its own target, from 0 to 1.
     loo_residuals : ndarray, shaped like y
-        Each target minus what a fit without its row would predict. None for a classifier.
+        Each target minus what a fit without its row would predict.
+        Both are None for a classifier, and under a Poisson or quantile loss.
     """
 
     n_weights: int
@@ -63,17 +64,18 @@ def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData =
         curvature = curvature_of(network, task)
         gamma = curvature.effective_weights
         diagnosis = Diagnosis(len(curvature.root), gamma, *criteria_of(network, task, gamma))
-        if columns.classes is not None:
+        if columns.classes is not None or not spec.has_error_bars:
             return diagnosis
         rows = scaled_rows(spec, fitted.model, data.rows)
-        by_output = task.output_weights_of(rows)
         leverage = rows.weights[:, None] * curvature.quadratic(network, rows.inputs)
-        leverage = move(leverage, CPU) * (1 if by_output is None else move(by_output, CPU))
+        leverage = move(leverage, CPU)
+        for weights in (rows.target_weights, task.objective.output_weights):
+            leverage = leverage if weights is None else leverage * move(weights, CPU)
         targets, outputs = move(rows.targets, CPU), move(network.predict(rows.inputs), CPU)
         left_out = targets - (targets - outputs) / (1 - leverage)
         residuals = fitted.model.outputs.invert(targets) - fitted.model.outputs.invert(left_out)
-        if rows.known is not None:
-            residuals[~move(rows.known, CPU)] = np.nan
+        if rows.target_weights is not None:
+            residuals[~move(rows.target_weights, CPU)] = np.nan
     return replace(
         diagnosis, leverage=columns.shaped(leverage), loo_residuals=columns.shaped(residuals)
     )

@@ -63,6 +63,7 @@ def _columns(old: Record) -> Columns:
 
 
 def _settings(parameters: Record, old: Record) -> dict[str, object]:
+    # In the place of a transform, a classifier has whether it was fitted by squared error.
     layers, activation, _output, shortcut, transform, *rest = old["_shape"]
     settings = {
         "hidden_layer_sizes": layers,
@@ -71,6 +72,7 @@ def _settings(parameters: Record, old: Record) -> dict[str, object]:
         "n_networks": parameters["n_networks"],
         "scaling": parameters["scaling"],
         "target_transform": None if "classes_" in old else transform,
+        "loss": "logit" if "classes_" in old and not transform else "identity",
         "alphas": None,
     }
     if "alphas" in parameters:

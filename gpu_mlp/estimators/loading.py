@@ -11,6 +11,7 @@ from gpu_mlp.formulas.activations import Activation
 def load(path: storage.FilePath, *, activations: Iterable[Activation] = ()) -> Any:
     """Open an estimator or a `Network` that `save` wrote, on any machine. It runs no code.
 
+    A checkpoint opens as the model so far.
     A model with an `Activation` of your own needs that among `activations`.
     """
     supplied = {activation.name: activation for activation in activations}

@@ -10,9 +10,10 @@ PARAMETERS = """
         A name in `gpu_mlp.solvers.SOLVERS`, or an object such as ``LM(geodesic=False)``. "auto" is
         LM while its step is affordable, and else "hessian_free" for a classifier of middling size,
         or Adam; under `partial_fit` it is Adam.
-    loss : str, default="auto"
-        For a regressor "squared_error" (the default), or "huber" or "cauchy" against outliers. For
-        a classifier "cross_entropy" (the default) or "squared_error".
+    loss : str or Loss, default="auto"
+        For a regressor "squared_error" (the default), "huber" or "cauchy" against outliers,
+        "poisson" for counts, "quantile" for the median, or an object such as ``Quantile(0.9)``.
+        For a classifier "cross_entropy" (the default) or "squared_error".
     loss_scale : float, default=0.1
         Where "huber" and "cauchy" stop being quadratic, in units of the scaled target.
     alpha : float or "auto", default="auto"
@@ -73,7 +74,8 @@ PARAMETERS = """
     checkpoint_interval : float, default=60
         Seconds between checkpoints.
     callback : callable, optional
-        Called with an `Iteration` after each accepted step. A true result stops the fit.
+        Called with an `Iteration` after each accepted step. A true result stops the fit. Its
+        ``get_model()`` is the estimator so far.
     random_state : int or RandomState, optional
         Seeds the starting weights and the hold-out.
     verbose : bool, default=False
@@ -110,7 +112,7 @@ CV_PARAMETERS = """
         together. A splitter, such as `TimeSeriesSplit`, sees the rows as you gave them.
 
     The other parameters are the plain estimator's, without `alpha` and those of early stopping.
-    `max_time` is shared evenly among the search's runs and the last fit.
+    `max_time` covers the search and the last fit: each run gets an even share of what is left.
 
     Attributes
     ----------

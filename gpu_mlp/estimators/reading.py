@@ -12,12 +12,12 @@ from sklearn.utils.validation import check_array, validate_data
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.data.arrays import as_array, as_weights, check_finite, distinct, move, unwrapped
+from gpu_mlp.data.data import Data
 from gpu_mlp.data.streaming.layout import is_dask
 from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows, refuse_dask
 from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
 from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.model.columns import Classes, Columns
-from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.training.choice import is_full_batch
 
 UserData: TypeAlias = Any  # An array, a list, a frame, a tensor or a Dask collection.
@@ -58,7 +58,7 @@ def read_rows(
     X: UserData,
     y: UserData,
     sample_weight: UserData,
-) -> tuple[Sample, Columns]:
+) -> tuple[Data, Columns]:
     """The rows and their columns, which must be `like` any that are given.
 
     Messages name the estimator as `owner`.
@@ -75,8 +75,8 @@ def read_rows(
         weights = weights * targets.known.any(axis=1)
     if not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some row a weight.")
-    rows = Sample(
-        inputs, targets.table, weights, positions, positions, targets.known, targets.codes
+    rows = Data(
+        inputs, targets.table, weights, targets.known, positions=positions, classes=targets.codes
     )
     sizes = inputs.shape[1], targets.table.shape[1]
     return rows, like or Columns(*sizes, names, targets.flat, targets.classes)

@@ -9,7 +9,6 @@ from sklearn.utils import check_array
 
 from gpu_mlp.backends.dispatch import gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_array, as_table, move, place, unwrapped
 from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.data.streaming.table import Table, rowwise
@@ -17,7 +16,7 @@ from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.reading import Targets, UserData, is_plain
 from gpu_mlp.estimators.scoring import r_squared
-from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Columns
 
 
@@ -40,6 +39,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     _: KW_ONLY
     target_transform: str | None = None
     error_bars: bool | str = "auto"
+
+    _natural_output = "identity"
 
     n_outputs_ = FittedAttribute("model.columns.n_outputs")
 
@@ -72,13 +73,12 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     def noise_std_(self) -> np.ndarray:
         if (uncertainty := self.model_.uncertainty) is None:
             raise AttributeError(
-                "noise_std_ comes from fit, which this model has not been through."
+                "noise_std_ comes with the error bars of fit, which this model does not have."
             )
         return np.sqrt(uncertainty.noise) * self.model_.outputs.scale
 
-    def _spec(self) -> FitSpec:
-        check_choice("loss", self.loss, ("auto", "squared_error", "huber", "cauchy"))
-        return super()._spec()
+    def _takes(self, loss: Loss) -> bool:
+        return loss.link != "logit"
 
     def _read_targets(self, y: UserData, home: Backend, like: Columns | None) -> Targets:
         if (

@@ -1,6 +1,7 @@
 """`prune` and `grow`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -9,13 +10,15 @@ from typing import TypeVar
 import numpy as np
 
 from gpu_mlp.checks import check_choice, check_count, check_kind, check_number
+from gpu_mlp.data.data import Data
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.fitting.fit import with_error_bars
-from gpu_mlp.fitting.spec import FitSpec, TrainingSet
+from gpu_mlp.fitting.scaling import transforms_for_loss
 from gpu_mlp.fitting.starting import fixed_settings
 from gpu_mlp.fitting.tasks import revision_task, scaled_rows, settled_task, with_decay_of
 from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.fitted import Fitted, Layers
 from gpu_mlp.model.model import Model
 from gpu_mlp.network.network import Network
@@ -23,7 +26,6 @@ from gpu_mlp.network.surgery import remove_idle_units, silence_dead_units
 from gpu_mlp.selection.growing import Grower
 from gpu_mlp.selection.pruning import METHODS, Pruner
 from gpu_mlp.selection.recipe import Fit
-from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
 
 Estimator = TypeVar("Estimator", bound=BaseMLP)
@@ -67,10 +69,8 @@ def prune(
         check_count("n_weights", n_weights)
     if max_error is not None:
         check_number("max_error", max_error)
-    spec = _checked_spec(model)
-    with model._beside(X, y) as home:
-        data = model._read(home, model.model_.columns, X, y, sample_weight, None, X_val, y_val)
-        task, held, error = _job(spec, data, model._fitted)
+    _check_estimator(model)
+    with _job(model, X, y, sample_weight, X_val, y_val) as (task, held, error):
         task = settled_task(task, model._fitted)
         network, path = Pruner(task, method, error, n_weights, max_error).run(model.network_)
         remove_idle_units(network, silence_dead_units(network))
@@ -113,46 +113,55 @@ def grow(
         check_count("max_layers", max_layers)
     if goal is not None:
         check_number("goal", goal)
-    spec = _checked_spec(model)
+    _check_estimator(model)
     network, *others = model.networks_
     if others or len(network.layer_sizes) < 3:
         raise ValueError(
             "grow starts from one network with a hidden layer. "
             "Fit one with n_networks=1 and, say, hidden_layer_sizes=1."
         )
-    with model._beside(X, y) as home:
-        data = model._read(home, model.model_.columns, X, y, sample_weight, None, X_val, y_val)
-        task, held, error = _job(spec, data, model._fitted)
+    with _job(model, X, y, sample_weight, X_val, y_val) as (task, held, error):
         # Evidence starts afresh at each size: too small a network mistakes signal for noise.
-        task = replace(task, alpha=0 if task.evidence else task.alpha).with_loss(mask=None)
+        task = task.with_objective(
+            alpha=0 if task.objective.evidence else task.objective.alpha, mask=None
+        )
         rng = np.random.default_rng(model._fitted.continuation.seed)
         fit, path = Grower(task, held, error, max_units, max_layers or 1, goal, rng).run(network)
         return _resized(model, fit.networks[0], fit.settled(task), held, None, growth_path=path)
 
 
-def _checked_spec(estimator: BaseMLP) -> FitSpec:
+def _check_estimator(estimator: BaseMLP) -> None:
     check_kind("Resizing", estimator, BaseMLP, "a fitted MLPRegressor or MLPClassifier")
-    spec = estimator._spec()
-    if len(spec.frozen_layers):
+    if len(estimator._spec().frozen_layers):
         raise ValueError("Resizing retrains every layer. Call set_params(frozen_layers=()) first.")
-    return spec
 
 
+@contextmanager
 def _job(
-    spec: FitSpec, data: TrainingSet, fitted: Fitted
-) -> tuple[Task, Sample | None, Callable[[Network], float]]:
-    """The task, any validation rows, and the error by which goals are judged."""
-    task, model = revision_task(spec, data, fitted), fitted.model
-    held = None if data.held is None else scaled_rows(spec, model, data.held)
-    return task, held, partial(_error, model, task.sample if held is None else held)
+    estimator: BaseMLP,
+    X: UserData,
+    y: UserData,
+    sample_weight: UserData,
+    X_val: UserData,
+    y_val: UserData,
+) -> Iterator[tuple[Task, Data | None, Callable[[Network], float]]]:
+    """The task with its device active, any validation rows, and the error that goals speak of."""
+    spec, model = estimator._spec(), estimator.model_
+    with estimator._beside(X, y) as home:
+        data = estimator._read(home, model.columns, X, y, sample_weight, None, X_val, y_val)
+        task, held = revision_task(spec, data, estimator._fitted), None
+        if data.held is not None:
+            held = scaled_rows(spec, model, data.held).to(task.data.placement)
+        with task.data.backend.activate():
+            yield task, held, partial(_error, model, spec.loss, task.data if held is None else held)
 
 
-def _error(model: Model, rows: Sample, network: Network) -> float:
+def _error(model: Model, loss: Loss, rows: Data, network: Network) -> float:
     """The RMSE or the share of mistakes on scaled rows, with `network` in place of the model's."""
     outputs, classes = network.predict(rows.inputs), model.columns.classes
     if classes is None:
-        invert = model.outputs.invert
-        return rows.mean_of((invert(outputs) - invert(rows.targets)) ** 2) ** 0.5
+        targets = transforms_for_loss(model.outputs, loss).invert(rows.targets)
+        return rows.mean_of((model.outputs.invert(outputs) - targets) ** 2) ** 0.5
     if classes.is_exclusive:
         return rows.mean_of((outputs.argmax(axis=1) != rows.classes)[:, None])
     return rows.mean_of((outputs > 0.5) != (rows.targets > 0.5))
@@ -162,7 +171,7 @@ def _resized(
     estimator: Estimator,
     network: Network,
     task: Task,
-    held: Sample | None,
+    held: Data | None,
     mask: np.ndarray | None,
     *,
     pruning_path: list[tuple[int, float]] | None = None,
@@ -186,5 +195,5 @@ def _resized(
     errors = None if held is None else mean_squares(squared_errors(network, held))
     fit = Fit([network], [], held_out_errors=errors)
     return result._holding(
-        with_error_bars(spec, fitted, task.with_loss(mask=mask), fit, warm=False)
+        with_error_bars(spec, fitted, task.with_objective(mask=mask), fit, warm=False)
     )

@@ -9,42 +9,38 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_mlp.data.arrays import namespace
-from gpu_mlp.data.streaming.table import Table
-from gpu_mlp.fitting.search import search_then_start, share_of_time
+from gpu_mlp.fitting.search import search_then_start
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet
-from gpu_mlp.fitting.starting import carry_on, draw_seed, network_for_fold, start_afresh
-from gpu_mlp.fitting.tasks import new_task, scaled_rows, settled_task, with_decay_of
+from gpu_mlp.fitting.starting import carry_on, choose_seed, network_for_fold, start_afresh
+from gpu_mlp.fitting.tasks import new_task, placed, scaled_rows, settled_task, with_decay_of
+from gpu_mlp.fitting.unfinished import Interrupted, unfinished
 from gpu_mlp.model.fitted import Fitted
+from gpu_mlp.model.uncertainty import MOST_WEIGHTS
 from gpu_mlp.network.network import Network
 from gpu_mlp.selection.criteria import optimal_validation_share
 from gpu_mlp.selection.error_bars import estimate_error_bars, is_worth_curvature
 from gpu_mlp.selection.guard import fit_guarded
 from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with_stop
-from gpu_mlp.selection.splitting import canonical_sample
+from gpu_mlp.selection.splitting import canonical_rows
 from gpu_mlp.selection.task import Task
 from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
 
 Procedure = Callable[[Task, list[Network]], Fit]  # It trains the networks in place.
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a fit, which has got as far as `fitted`."""
-
-    def __init__(self, fitted: Fitted) -> None:
-        self.fitted = fitted
-
-
 def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -> Fitted:
     """Fit afresh, or carry on from an `earlier` fit. The data's backend must be active."""
-    warm = earlier is not None
     with checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints:
         start, task = _prepare(spec, data, earlier, checkpoints)
+        networks, warm = list(start.model.networks), earlier is not None
+        if checkpoints is not None:
+            warm |= checkpoints.hand_down(networks, required=spec.search is None)
         procedure = pick_procedure(spec, data, start, warm=warm)
-        with task.uploaded(start.model.networks) as task:
+        with task.data.backend.activate():
             try:
-                fit = procedure(task, list(start.model.networks))
+                fit = procedure(task, networks)
             except KeyboardInterrupt:
-                raise Interrupted(_interrupted(spec, start, task)) from None
+                raise Interrupted(unfinished(spec, start, task.run.solver, networks)) from None
             fitted = _after(start, fit.best(task) if spec.combine == "best" else fit, task)
             return with_error_bars(spec, fitted, settled_task(task, fitted), fit, warm=warm)
 
@@ -54,12 +50,12 @@ def fit_one_epoch(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = Non
     rows = data.rows
     counted = rows if rows.weights.all() else rows[rows.weights > 0]
     if earlier is None:
-        start = start_afresh(spec, counted, data.columns, draw_seed(spec))
+        start = start_afresh(spec, counted, data.columns, choose_seed(spec))
     else:
         start = carry_on(spec, earlier, counted)
     task = new_task(spec, start, rows, "adam" if spec.solver == "auto" else spec.solver)
     networks = list(start.model.networks)
-    return _after(start, Fit(networks, task.train(networks, max_iter=1)), task)
+    return _after(start, fit_plainly(placed(task.with_run(max_iter=1), networks), networks), task)
 
 
 def pick_procedure(spec: FitSpec, data: TrainingSet, start: Fitted, *, warm: bool) -> Procedure:
@@ -71,7 +67,10 @@ def pick_procedure(spec: FitSpec, data: TrainingSet, start: Fitted, *, warm: boo
     if spec.search is not None or not spec.early_stopping:  # A search's folds had no stop either.
         return fit_plainly
     if spec.early_stopping == "auto":
-        new_network, grouped = partial(network_for_fold, start, warm=warm), data.groups is not None
+        new_network, grouped = (
+            partial(network_for_fold, start, warm=warm),
+            data.rows.groups is not None,
+        )
         return partial(fit_guarded, fraction=fraction, new_network=new_network, grouped=grouped)
     return partial(_fit_holding_out, fraction=fraction)
 
@@ -79,9 +78,15 @@ def pick_procedure(spec: FitSpec, data: TrainingSet, start: Fitted, *, warm: boo
 def with_error_bars(spec: FitSpec, fitted: Fitted, task: Task, fit: Fit, *, warm: bool) -> Fitted:
     """A regression's. The task has the decay that was settled on."""
     model, wanted = fitted.model, spec.error_bars
-    if model.columns.classes is not None:
+    if model.columns.classes is not None or not spec.has_error_bars:
         return fitted
     network = model.networks[0]
+    if wanted is True and network.n_weights > MOST_WEIGHTS and len(model.networks) == 1:
+        warnings.warn(
+            f"error_bars=True keeps a matrix for up to {MOST_WEIGHTS:,} weights, and this network "
+            f"has {network.n_weights:,}. Fit a committee, such as n_networks=5, for error bars.",
+            stacklevel=4,
+        )
     if wanted == "auto":
         wanted = is_worth_curvature(network, task, sum(each.n_trials for each in fit.results))
     bars = estimate_error_bars(network, task, fit.held_out_errors, curved=bool(wanted), warm=warm)
@@ -92,20 +97,18 @@ def _prepare(
     spec: FitSpec, data: TrainingSet, earlier: Fitted | None, checkpoints: Checkpoints | None
 ) -> tuple[Fitted, Task]:
     """The start and the task. Only the scaled copy of the rows outlives this."""
-    seed = draw_seed(spec) if earlier is None else earlier.continuation.seed
-    if checkpoints is not None and spec.random_state is None:
-        seed = checkpoints.recall("seed", seed)
-    rows = canonical_sample(data.rows, data.groups, seed)
+    seed, placement = choose_seed(spec, earlier, checkpoints), None
+    rows = canonical_rows(data.rows, seed)
     if earlier is not None:
         start = carry_on(spec, earlier, rows)
     elif spec.search is not None:
-        spec = share_of_time(spec, spec.search)
-        start = search_then_start(spec, data, rows, seed, checkpoints)
+        start, placement = search_then_start(spec, data, rows, seed, checkpoints)
     else:
         start = start_afresh(spec, rows, data.columns, seed)
-    if not spec.shuffle and not isinstance(rows.inputs, Table):
+    if not spec.shuffle and not rows.is_streamed:
         rows = rows[namespace(rows.positions).argsort(rows.positions)]
-    return start, new_task(spec, start, rows, spec.solver).with_run(checkpoint=checkpoints)
+    task = new_task(spec, start, rows, spec.solver).with_run(checkpoints=checkpoints)
+    return start, placed(task, start.model.networks, placement)
 
 
 def _fit_holding_out(task: Task, networks: list[Network], fraction: float) -> Fit:
@@ -142,17 +145,3 @@ def _after(start: Fitted, fit: Fit, task: Task) -> Fitted:
     )
     model = replace(start.model, networks=tuple(fit.networks), uncertainty=None)
     return Fitted(model, continuation, history)
-
-
-def _interrupted(spec: FitSpec, start: Fitted, task: Task) -> Fitted:
-    """The networks were trained in place, but their history is lost."""
-    history = replace(
-        start.history,
-        validation_curve=None,
-        n_iter=0,
-        stop_reason="interrupted",
-        solver=task.solver.name,
-        device=spec.device,
-    )
-    continuation = replace(start.continuation, solver_states=None)
-    return Fitted(replace(start.model, uncertainty=None), continuation, history)

@@ -7,21 +7,20 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import move, sum_rows
+from gpu_mlp.data.data import Data
 from gpu_mlp.data.moments import column_moments
 from gpu_mlp.data.streaming.table import each_block, rowwise
 from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.transforms import Logarithm, Standardisation, Transforms
-from gpu_mlp.selection.splitting import Sample
 
 MOST_ROWS = 10**5  # That are read for the deciles.
 MOST_SWELLING = 10
 NORMAL_RANGE = 2.563  # From the first decile to the last, in standard deviations.
 
 
-def choose_transforms(
-    spec: FitSpec, rows: Sample, columns: Columns
-) -> tuple[Transforms, Transforms]:
+def choose_transforms(spec: FitSpec, rows: Data, columns: Columns) -> tuple[Transforms, Transforms]:
     """Those of the inputs, and those of the outputs."""
     inputs = input_transforms(spec.scaling, rows.inputs, rows.weights)
     if columns.classes is None:
@@ -44,19 +43,30 @@ def input_transforms(
     return Transforms.of(standard, logged=logged, rotation=rotation)
 
 
-def target_transforms(spec: FitSpec, rows: Sample, *, logged: np.ndarray | bool) -> Transforms:
+def target_transforms(spec: FitSpec, rows: Data, *, logged: np.ndarray | bool) -> Transforms:
     weights = rows.weights
-    if rows.known is not None:
-        weights = weights[:, None] * rows.known
+    if rows.target_weights is not None:
+        weights = weights[:, None] * rows.target_weights
         if len(empty := np.flatnonzero(~move(weights.any(axis=0), CPU))):
             raise ValueError(f"y has no values for output {empty[0]}. Drop that column.")
+    loss, standard = spec.loss, Standardisation.identity(rows.targets.shape[1])
+    if loss.link == "log":
+        return Transforms.of(standard, logged=True)
     if not spec.scaling:
-        return Transforms.of(Standardisation.identity(rows.targets.shape[1]), logged=logged)
+        return Transforms.of(standard, logged=logged)
     values = _with_logarithms(rows.targets, logged)
-    standard = Standardisation(*column_moments(values, weights))
-    if spec.loss in ("huber", "cauchy"):
-        standard = _without_outliers(standard, values, weights, spec.loss)
-    return Transforms.of(standard, logged=logged)
+    fitted = Standardisation(*column_moments(values, weights))
+    if loss.outlier_pull != "growing":
+        fitted = _without_outliers(fitted, values, weights, loss)
+    spread = fitted.scale if loss.allows_shift else np.hypot(fitted.offset, fitted.scale)
+    offset = fitted.offset if loss.allows_shift else standard.offset
+    scale = spread if loss.allows_scale else standard.scale
+    return Transforms.of(Standardisation(offset, scale), logged=logged)
+
+
+def transforms_for_loss(outputs: Transforms, loss: Loss) -> Transforms:
+    """What the targets go through. A loss with a logarithmic link takes them as they are."""
+    return Transforms.of(outputs.standardisation) if loss.link == "log" else outputs
 
 
 def _with_logarithms(table: Array, logged: np.ndarray | bool) -> Array:
@@ -78,7 +88,7 @@ def _whitening(standard: Standardisation, table: Array, weights: Array) -> np.nd
 
 
 def _without_outliers(
-    scaling: Standardisation, targets: Array, weights: Array, loss: str
+    scaling: Standardisation, targets: Array, weights: Array, loss: Loss
 ) -> Standardisation:
     """The scaling, but by the middle 80% of any output whose tails swell it tenfold."""
     step = len(targets) // MOST_ROWS + 1
@@ -91,12 +101,13 @@ def _without_outliers(
     low, median, high = np.nanquantile(rows, [0.1, 0.5, 0.9], axis=0)
     spread = (high - low) / NORMAL_RANGE
     swamped = (spread > 0) & (MOST_SWELLING * spread < scaling.scale)
-    if swamped.any() and loss == "huber":
+    if swamped.any() and loss.outlier_pull == "bounded" and loss.fits_centre:
         output = swamped.argmax()
         warnings.warn(
             f"A few targets of output {output} make its standard deviation "
-            f"{scaling.scale[output]:.3g}, where that of the rest is {spread[output]:.3g}. Huber's "
-            "loss counts them as noise in all the rows. If they are errors, use loss='cauchy'.",
+            f"{scaling.scale[output]:.3g}, where that of the rest is {spread[output]:.3g}. "
+            f"The {loss.name!r} loss counts them as noise in all the rows. If they are errors, "
+            "use loss='cauchy'.",
             stacklevel=2,
         )
     offset, scale = np.where(swamped, [median, spread], [scaling.offset, scaling.scale])

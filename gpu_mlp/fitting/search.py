@@ -11,20 +11,24 @@ from sklearn.model_selection import check_cv
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import move, namespace
+from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory
+from gpu_mlp.data.placement import Placement
 from gpu_mlp.fitting.spec import FitSpec, Search, TrainingSet
 from gpu_mlp.fitting.starting import network_for_fold, start_afresh
-from gpu_mlp.fitting.tasks import new_task
+from gpu_mlp.fitting.tasks import new_task, placed
 from gpu_mlp.model.fitted import Fitted, History, Layers
 from gpu_mlp.selection.cross_validation import cross_validate
-from gpu_mlp.selection.splitting import Sample
+from gpu_mlp.selection.task import Task
 from gpu_mlp.training.checkpoints import Checkpoints
+from gpu_mlp.training.choice import find_solver
+from gpu_mlp.training.optimise import choose_device
 
 
 class Folds(NamedTuple):
     """Raw rows; and how often each fold trains on each, and validates on it."""
 
-    rows: Sample
+    rows: Data
     training: Array
     validation: Array
 
@@ -39,33 +43,41 @@ class Score(NamedTuple):
 
 
 def search_then_start(
-    spec: FitSpec, data: TrainingSet, rows: Sample, seed: int, checkpoints: Checkpoints | None
-) -> Fitted:
-    """An untrained model of the best candidate. `rows` are the distinct ones of the data."""
-    assert spec.search is not None
+    spec: FitSpec, data: TrainingSet, rows: Data, seed: int, checkpoints: Checkpoints | None
+) -> tuple[Fitted, Placement]:
+    """An untrained model of the best candidate, and the device of the whole fit.
 
-    def start_with(layers: Layers) -> Fitted:
-        return start_afresh(replace(spec, hidden_layer_sizes=layers), rows, data.columns, seed)
-
-    folds = _folds(spec.search, data, rows)
-    scores = [
-        score
-        for start in map(start_with, spec.search.layers)
-        for alphas in _alpha_batches(spec.search)
-        for score in _scores(spec, start, alphas, folds, checkpoints)
+    `rows` are the distinct ones of the data.
+    """
+    search = spec.search
+    assert search is not None
+    folds = _folds(search, data, rows)
+    starts = [
+        start_afresh(replace(spec, hidden_layer_sizes=layers), rows, data.columns, seed)
+        for layers in search.layers
     ]
-    best = scores[np.nan_to_num([each.loss for each in scores], nan=np.inf).argmin()]
-    model, continuation, _ = start_with(best.hidden_layer_sizes)
-    results = {name: [getattr(each, name) for each in scores] for name in Score._fields}
-    return Fitted(
-        model, replace(continuation, searched_alpha=best.alpha), History(cv_results=results)
+    runs = [(start, alphas) for start in starts for alphas in _alpha_batches(search)]
+    placement, scores = (
+        _device_for(spec, starts, len(folds.training) * len(search.alphas), rows),
+        [],
     )
+    for done, (start, alphas) in enumerate(runs):
+        task = new_task(replace(spec, alpha=alphas[0]), start, folds.rows, spec.solver)
+        n_left = len(runs) - done + 1  # With the last fit.
+        task = task.with_run(checkpoints=checkpoints).with_share_of_time(1 / n_left)
+        scores += _scores(task, placement, start, alphas, folds)
+    best = scores[np.nan_to_num([each.loss for each in scores], nan=np.inf).argmin()]
+    model, continuation, _ = starts[search.layers.index(best.hidden_layer_sizes)]
+    results = {name: [getattr(each, name) for each in scores] for name in Score._fields}
+    continuation = replace(continuation, searched_alpha=best.alpha)
+    return Fitted(model, continuation, History(cv_results=results)), placement
 
 
-def share_of_time(spec: FitSpec, search: Search) -> FitSpec:
-    """`max_time` covers the search and the last fit."""
-    n_runs = len(search.layers) * len(_alpha_batches(search)) + 1
-    return replace(spec, max_time=spec.max_time and spec.max_time / n_runs)
+def _device_for(spec: FitSpec, starts: list[Fitted], n_networks: int, rows: Data) -> Placement:
+    """The one that suits the largest candidate."""
+    largest = max((each.model.networks[0] for each in starts), key=lambda each: each.n_weights)
+    solver = find_solver(spec.solver, largest.architecture, len(rows), spec.batch_size)
+    return choose_device([largest] * n_networks, rows.inputs, spec.run_spec(solver, 0))
 
 
 def _alpha_batches(search: Search) -> list[list[float | str]]:
@@ -76,20 +88,16 @@ def _alpha_batches(search: Search) -> list[list[float | str]]:
 
 
 def _scores(
-    spec: FitSpec,
-    start: Fitted,
-    alphas: list[float | str],
-    folds: Folds,
-    checkpoints: Checkpoints | None,
+    task: Task, placement: Placement, start: Fitted, alphas: list[float | str], folds: Folds
 ) -> list[Score]:
-    task = new_task(replace(spec, alpha=alphas[0]), start, folds.rows, spec.solver)
-    task = task if alphas[0] == "auto" else replace(task, alpha=np.array(alphas, float))
-    weights = task.sample.weights  # With any class weights.
+    if alphas[0] != "auto":
+        task = task.with_objective(alpha=np.array(alphas, float))
+    weights = task.data.weights  # With any class weights.
     training, validation = folds.training * weights, folds.validation * weights
-    new_network = partial(network_for_fold, start, warm=False)
-    losses = cross_validate(
-        task.with_run(checkpoint=checkpoints), new_network, training, validation
-    )
+    with placement.backend.activate():
+        task = placed(task, start.model.networks, placement)
+        new_network = partial(network_for_fold, start, warm=False)
+        losses = cross_validate(task, new_network, training, validation)
     shares, layers = move(validation.sum(axis=1), CPU), start.model.architecture.sizes[1:-1]
     return [
         Score(layers, alpha, row, float(row @ shares / shares.sum()))
@@ -97,21 +105,21 @@ def _scores(
     ]
 
 
-def _folds(search: Search, data: TrainingSet, rows: Sample) -> Folds:
+def _folds(search: Search, data: TrainingSet, rows: Data) -> Folds:
     xp, cv = namespace(rows.inputs), search.cv
     if isinstance(cv, Integral) or (isinstance(cv, str) and cv == "loo"):
-        n_folds = rows.n_units if cv == "loo" else min(int(cv), rows.n_units)
+        n_folds = rows.n_groups if cv == "loo" else min(int(cv), rows.n_groups)
         if n_folds < 2:
             raise ValueError(
-                f"cv={cv!r} with n_samples={rows.n_units} distinct rows or groups gives "
+                f"cv={cv!r} with n_samples={rows.n_groups} distinct rows or groups gives "
                 "under 2 folds. Pass more of either."
             )
         _check_room(n_folds * len(search.alphas), rows)
         held = xp.arange(n_folds)[:, None] == _dealt(rows) % n_folds
         return Folds(rows, ~held, held)
-    given, n_rows = data.rows, len(data.rows.weights)
+    given, n_rows = data.rows, len(data.rows)
     labels = move(given.targets if given.classes is None else given.classes, CPU)
-    groups = None if data.groups is None else move(data.groups, CPU)
+    groups = None if given.groups is None else move(given.groups, CPU)
     splits = list(check_cv(cv).split(np.zeros((n_rows, 1)), labels, groups))
     _check_room(len(splits) * len(search.alphas), given)
     counts = np.array(
@@ -125,8 +133,8 @@ def _folds(search: Search, data: TrainingSet, rows: Sample) -> Folds:
     return Folds(given, xp.asarray(counts[:, 0].copy()), xp.asarray(counts[:, 1].copy()))
 
 
-def _check_room(n_networks: int, rows: Sample) -> None:
-    n_rows = len(rows.weights)
+def _check_room(n_networks: int, rows: Data) -> None:
+    n_rows = len(rows)
     require_memory(
         64 * n_networks * n_rows, CPU.free_bytes(), CPU,
         f"Cross-validating {n_networks:,} networks on {n_rows:,} rows",
@@ -134,10 +142,10 @@ def _check_room(n_networks: int, rows: Sample) -> None:
     )  # fmt: skip
 
 
-def _dealt(sample: Sample) -> Array:
-    """Each row's unit, renumbered class by class, so that dealing them out stratifies the folds."""
-    if sample.classes is None:
-        return sample.units
-    xp = namespace(sample.units)
-    firsts = xp.searchsorted(sample.units, xp.arange(sample.n_units))
-    return xp.argsort(xp.argsort(sample.classes[firsts], kind="stable"))[sample.units]
+def _dealt(rows: Data) -> Array:
+    """Each row's group, renumbered class by class, so that dealing them out stratifies."""
+    if rows.classes is None:
+        return rows.groups
+    xp = namespace(rows.groups)
+    firsts = xp.searchsorted(rows.groups, xp.arange(rows.n_groups))
+    return xp.argsort(xp.argsort(rows.classes[firsts], kind="stable"))[rows.groups]

@@ -1,22 +1,24 @@
 """What a fit is asked to do, and the rows that it is given."""
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_count, check_fraction, check_number
+from gpu_mlp.data.data import Data
 from gpu_mlp.formulas.activations import HiddenActivations
+from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Columns
-from gpu_mlp.model.fitted import Layers
+from gpu_mlp.model.fitted import Fitted, Layers
 from gpu_mlp.objective.penalties import Penalty
-from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.solvers import Solver
 from gpu_mlp.storage import FilePath
 from gpu_mlp.training.history import Iteration
+from gpu_mlp.training.spec import RunSpec, deadline_after
 
 MOST_NETWORKS = 100_000
 
@@ -28,10 +30,9 @@ RandomState: TypeAlias = int | np.random.RandomState | None
 class TrainingSet:
     """Checked rows, in the user's units and order, on the device where they were."""
 
-    rows: Sample
+    rows: Data
     columns: Columns
-    groups: Array | None = None  # A number for each row.
-    held: Sample | None = None  # The user's own validation rows.
+    held: Data | None = None  # The user's own validation rows.
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,7 @@ class FitSpec:
     scaling: bool | str
     target_transform: str | None = None
 
-    loss: str
-    loss_scale: float
+    loss: Loss
     alpha: float | str
     penalty: str | Penalties
     hints: Penalties | None
@@ -92,6 +92,9 @@ class FitSpec:
     combine: str
     error_bars: bool | str = False
     search: Search | None = None
+
+    publish: Callable[[Fitted], object]  # What a callback or a checkpoint gives for a fit so far.
+    started: float = field(default_factory=time.perf_counter)  # `max_time` counts from here.
 
     def __post_init__(self) -> None:
         """Check what `Network` and the engine do not, or do too late."""
@@ -123,6 +126,40 @@ class FitSpec:
         if self.validation_fraction != "optimal":
             check_number("validation_fraction", self.validation_fraction, positive=True)
             check_fraction("validation_fraction", self.validation_fraction)
+        self._check_loss()
+
+    def run_spec(self, solver: Solver, seed: int) -> RunSpec:
+        return RunSpec(
+            solver,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            n_iter_no_change=self.n_iter_no_change,
+            batch_size=self.batch_size,
+            shuffle=self.shuffle,
+            seed=seed,
+            deadline=deadline_after(self.started, self.max_time),
+            started=self.started,
+            callback=self.callback,
+            verbose=self.verbose,
+            memory_limit=self.memory_limit,
+        )
+
+    @property
+    def has_error_bars(self) -> bool:
+        """They take the fit for the centre of a noise of one size."""
+        return self.loss.has_noise and self.loss.fits_centre and self.loss.link == "identity"
+
+    def _check_loss(self) -> None:
+        name = self.loss.name
+        if self.loss.link == "log" and self.target_transform is not None:
+            raise ValueError(
+                f"The {name!r} loss already fits the logarithm of the mean. Drop target_transform."
+            )
+        if self.error_bars is True and not self.has_error_bars:
+            raise ValueError(
+                f"A fit by the {name!r} loss has no error bars, since they take it for the centre "
+                "of a noise of one size. Leave error_bars out, and fit two quantiles for a band."
+            )
 
 
 def is_auto(value: object) -> bool:

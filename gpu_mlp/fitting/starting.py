@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from sklearn.utils import check_random_state
 
 from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.fitting.scaling import choose_transforms
 from gpu_mlp.fitting.spec import FitSpec, is_auto
@@ -16,17 +17,25 @@ from gpu_mlp.model.columns import Classes, Columns
 from gpu_mlp.model.fitted import Continuation, Fitted, assemble
 from gpu_mlp.network.network import Network, check_dtype
 from gpu_mlp.objective.penalties import input_range
-from gpu_mlp.selection.splitting import Sample
+from gpu_mlp.training.checkpoints import Checkpoints
 
 
-def draw_seed(spec: FitSpec) -> int:
-    return int(check_random_state(spec.random_state).randint(2**31))
+def choose_seed(
+    spec: FitSpec, earlier: Fitted | None = None, checkpoints: Checkpoints | None = None
+) -> int:
+    """That of an earlier fit, or of an earlier attempt at this one, or else a new one."""
+    if earlier is not None:
+        return earlier.continuation.seed
+    seed = int(check_random_state(spec.random_state).randint(2**31))
+    if checkpoints is not None and spec.random_state is None:
+        return checkpoints.recall("seed", seed)
+    return seed
 
 
-def start_afresh(spec: FitSpec, rows: Sample, columns: Columns, seed: int) -> Fitted:
+def start_afresh(spec: FitSpec, rows: Data, columns: Columns, seed: int) -> Fitted:
     """Untrained networks, between transforms that suit the raw `rows`."""
     if columns.classes is not None:
-        classes = replace(columns.classes, clipped=spec.loss == "squared_error")
+        classes = replace(columns.classes, clipped=spec.loss.link != "logit")
         columns = replace(columns, classes=classes)
     inputs, outputs = choose_transforms(spec, rows, columns)
     natural = np.float32 if rows.inputs.dtype == np.float32 else np.float64
@@ -79,7 +88,7 @@ def network_for_fold(start: Fitted, fold: int, *, warm: bool) -> Network:
     return untrained_like(networks[0], start.continuation.seed, fold)
 
 
-def carry_on(spec: FitSpec, earlier: Fitted, rows: Sample) -> Fitted:
+def carry_on(spec: FitSpec, earlier: Fitted, rows: Data) -> Fitted:
     """The same transforms and weights, in networks that may be trained on the raw `rows`."""
     refuse_changes(spec, earlier)
     model, span = earlier.model.with_own_networks(spec.device), input_range(rows.inputs)
@@ -98,6 +107,7 @@ def fixed_settings(spec: FitSpec) -> dict[str, object]:
         "n_networks": spec.n_networks,
         "scaling": spec.scaling,
         "target_transform": spec.target_transform,
+        "loss": spec.loss.link,  # Losses with one link can take over from one another.
         "alphas": None if search is None else search.alphas,
     }
 
@@ -113,9 +123,6 @@ def refuse_changes(
         changed.add("n_networks" if "n_networks" in changed else "combine")
     if not is_auto(spec.dtype) and check_dtype(spec.dtype) != model.architecture.dtype:
         changed.add("dtype")
-    classes = model.columns.classes
-    if classes is not None and classes.clipped != (spec.loss == "squared_error"):
-        changed.add("loss")
     if changed:
         raise ValueError(
             f"The model cannot carry on, since {' and '.join(sorted(changed))} changed after the "

@@ -1,6 +1,6 @@
 """From a `FitSpec` and raw rows to a `Task`, in the units of a model's networks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -13,12 +13,17 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice, check_number
-from gpu_mlp.data.arrays import as_weights, move, namespace, sum_rows
-from gpu_mlp.data.streaming.table import Table, rowwise
+from gpu_mlp.data.arrays import as_weights, move, namespace, place, sum_rows
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.placement import MOST_SHARE, Placement
+from gpu_mlp.data.streaming.table import rowwise
+from gpu_mlp.fitting.scaling import transforms_for_loss
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet
+from gpu_mlp.fitting.unfinished import model_so_far
 from gpu_mlp.model.fitted import Continuation, Fitted
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Standardisation
+from gpu_mlp.network.network import Network
 from gpu_mlp.objective.hints import Hint, Monotonic, Odd
 from gpu_mlp.objective.penalties import (
     OutputPenalty,
@@ -27,12 +32,14 @@ from gpu_mlp.objective.penalties import (
     WeightElimination,
     as_penalties,
 )
-from gpu_mlp.objective.spec import EvidenceSettings
+from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
 from gpu_mlp.selection.guard import cautious_evidence
-from gpu_mlp.selection.splitting import Sample, canonical_sample
+from gpu_mlp.selection.splitting import canonical_rows
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.choice import find_solver
+from gpu_mlp.training.optimise import choose_device
+from gpu_mlp.training.spec import RunSpec
 
 NAMED_PENALTIES: dict[str, Penalty | None] = {
     "weight_decay": None,
@@ -41,97 +48,113 @@ NAMED_PENALTIES: dict[str, Penalty | None] = {
     "smoothness_2": Smoothness(2),
 }
 PLAIN_ALPHA = 1e-4  # "auto", where there is no evidence.
+RESIDENT_SHARE = 0.25  # Of a GPU's free memory, for the inputs. Splits take copies of them.
 
 
-def new_task(spec: FitSpec, start: Fitted, rows: Sample, solver: str | Solver) -> Task:
-    """The job of training on raw `rows`, from where the last one left off."""
+def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> Task:
+    """The job of training on raw `rows`, from where the last one left off, yet to be placed."""
     model, continuation, _ = start
-    sample, architecture, n_rows = (
-        scaled_rows(spec, model, rows),
-        model.architecture,
-        len(rows.weights),
+    data, architecture = scaled_rows(spec, model, rows), model.architecture
+    method = find_solver(
+        solver, architecture, len(data), spec.batch_size, streamed=data.is_streamed
     )
-    alpha = spec.alpha if continuation.searched_alpha is None else continuation.searched_alpha
-    streamed = isinstance(sample.inputs, Table)
-    method = find_solver(solver, architecture, n_rows, spec.batch_size, streamed=streamed)
-    method = _with_rate(method, spec)
-    named, extra = None, [*as_penalties(spec.hints)]
+    method, named, evidence = _with_rate(method, spec), None, None
     if isinstance(spec.penalty, str):
         check_choice("penalty", spec.penalty, NAMED_PENALTIES)
         named = NAMED_PENALTIES[spec.penalty]
-    else:
-        extra += as_penalties(spec.penalty)
-    total_weight, evidence = float(sample.weights.sum()), None
+    alpha = spec.alpha if continuation.searched_alpha is None else continuation.searched_alpha
     if alpha == "auto" and named is not None:
-        alpha = 2 * total_weight * named.strength
+        alpha = 2 * float(data.total_weight) * named.strength
     elif alpha == "auto" and method.takes_evidence:
-        cautious = cautious_evidence(architecture, sample, spec.loss)
-        alpha, evidence = (
-            continuation.alpha,
-            cautious if spec.early_stopping else EvidenceSettings(),
-        )
+        alpha = continuation.alpha
+        evidence = cautious_evidence(data, spec.loss) if spec.early_stopping else EvidenceSettings()
     elif alpha == "auto":
         alpha = PLAIN_ALPHA * method.takes_weight_decay
-    output_weight = None
+    output_weights = None
     if spec.output_weight is not None:
         shapes: list[tuple[int, ...]] = [(architecture.n_outputs,)]
-        (output_weight,) = as_weights("output_weight", spec.output_weight, shapes, CPU, float)
-    loss = {
-        "loss": spec.loss,
-        "loss_scale": spec.loss_scale,
-        "mask": _mask(spec, architecture, continuation.mask),
-        "penalties": [_in_scaled_units(each, model, rows.inputs) for each in extra],
-    }
-    passed_on = (
-        "max_iter", "batch_size", "shuffle", "tol", "n_iter_no_change", "max_time", "memory_limit",
-        "callback", "verbose",
-    )  # fmt: skip
-    run = {name: getattr(spec, name) for name in passed_on}
-    run |= {"random_state": continuation.seed, "resume": continuation.solver_states}
-    return Task(sample, method, alpha, evidence, named, output_weight, loss, run)
+        (output_weights,) = as_weights("output_weight", spec.output_weight, shapes, CPU, float)
+    objective = ObjectiveSpec(
+        spec.loss,
+        float(alpha),
+        evidence=evidence,
+        penalties=scaled_penalties(spec, model, rows.inputs),
+        output_weights=output_weights,
+        mask=_mask(spec, architecture, continuation.mask),
+    )
+    run = spec.run_spec(method, continuation.seed)
+    run = replace(run, present=partial(model_so_far, spec, start, method))
+    return Task(data, objective, run, continuation.solver_states, named)
+
+
+def placed(task: Task, networks: Sequence[Network], placement: Placement | None = None) -> Task:
+    """The task with its rows on the fit's device, which is chosen here unless it is given."""
+    placement = placement or choose_device(networks, task.data.inputs, task.run)
+    share = RESIDENT_SHARE if placement.full_batch else MOST_SHARE
+    return replace(task, data=task.data.to(placement, share))
 
 
 def settled_task(task: Task, fitted: Fitted) -> Task:
     """The task with the decay and the outputs' weights that the fitted networks have."""
     last = fitted.continuation
-    settled = replace(task, alpha=last.alpha, evidence=None, output_weight=last.output_weight)
-    return settled.with_loss(decay_biases=last.decay_biases)
+    return task.with_objective(
+        alpha=last.alpha,
+        evidence=None,
+        output_weights=last.output_weight,
+        decay_biases=last.decay_biases,
+    )
 
 
 def with_decay_of(settled: Task, continuation: Continuation) -> Continuation:
     """What `settled_task` reads back."""
+    objective = settled.objective
     return replace(
         continuation,
-        alpha=float(settled.alpha),
-        decay_biases=settled.loss.get("decay_biases", False),
-        output_weight=settled.output_weight,
+        alpha=float(objective.alpha),
+        decay_biases=objective.decay_biases,
+        output_weight=objective.output_weights,
     )
 
 
 def revision_task(spec: FitSpec, data: TrainingSet, fitted: Fitted) -> Task:
     """The job of working on a fitted model by LM, without its limits and its callback."""
-    rows = canonical_sample(data.rows, None, fitted.continuation.seed)
+    rows = canonical_rows(data.rows, fitted.continuation.seed)
     task = new_task(replace(spec, batch_size="auto", learning_rate_init="auto"), fitted, rows, "lm")
-    return replace(task, run={"memory_limit": spec.memory_limit})
+    run = RunSpec(task.run.solver, memory_limit=spec.memory_limit)
+    return placed(replace(task, run=run, resume=None), fitted.model.networks)
 
 
-def scaled_rows(spec: FitSpec, model: Model, rows: Sample) -> Sample:
+def scaled_rows(spec: FitSpec, model: Model, rows: Data) -> Data:
     """The rows as the networks take them, with any class weights."""
-    dtype, weights = model.architecture.dtype, rows.weights
+    architecture, weights = model.architecture, rows.weights
     if spec.class_weight is not None:
         if rows.classes is None or model.columns.classes is None:
             raise ValueError("class_weight is for classes. Weight labels with output_weight.")
         factors = _class_factors(spec.class_weight, model.columns.classes.labels, rows)
         weights = weights * rowwise(getitem, namespace(weights).asarray(factors), rows.classes)
-    inputs, targets = (
-        model.inputs.apply(rows.inputs, dtype),
-        model.outputs.apply(rows.targets, dtype),
+        if not weights.any():
+            raise ValueError("class_weight is zero for every row. Give some class a weight.")
+    data = rows.scaled(
+        model.inputs, transforms_for_loss(model.outputs, spec.loss), architecture.dtype
     )
-    return replace(rows, inputs=inputs, targets=targets, weights=weights)
+    if architecture.dtype == np.float32:  # What was finite may have overflowed.
+        for name, table in (("X", data.inputs), ("y", data.targets)):
+            place(name, table, data.backend, np.float32)
+    if model.columns.classes is None:
+        spec.loss.check_targets("y", data.targets, architecture.output_activation)
+    return replace(data, row_weights=weights)
+
+
+def scaled_penalties(spec: FitSpec, model: Model, raw_inputs: Array) -> tuple[Penalty, ...]:
+    """The hints, and the penalties that were given as objects."""
+    given = as_penalties(spec.hints)
+    if not isinstance(spec.penalty, str):
+        given += as_penalties(spec.penalty)
+    return tuple(_in_scaled_units(each, model, raw_inputs) for each in given)
 
 
 def _class_factors(
-    class_weight: Mapping[object, float] | str, labels: np.ndarray, rows: Sample
+    class_weight: Mapping[object, float] | str, labels: np.ndarray, rows: Data
 ) -> np.ndarray:
     if isinstance(class_weight, Mapping):
         for label, factor in class_weight.items():

@@ -28,6 +28,8 @@ class Loss(Storable, ABC):
         What the output layer's sums stand for: the target, its logarithm, or its log-odds.
     has_noise : bool
         Whether the errors have a size to be estimated. A count's or a label's mean fixes it.
+    fits_centre : bool
+        Whether the fit lies in the middle of the targets, so that error bars can lie about it.
     is_squares : bool
         Whether it is plain squared error, as geodesic steps and recursive least squares need.
     allows_shift, allows_scale : bool
@@ -39,6 +41,7 @@ class Loss(Storable, ABC):
     name: ClassVar[str]
     link: ClassVar[Literal["identity", "log", "logit"]] = "identity"
     has_noise: ClassVar[bool] = True
+    fits_centre: ClassVar[bool] = True
     is_squares: ClassVar[bool] = False
     allows_shift: ClassVar[bool] = True
     allows_scale: ClassVar[bool] = True
@@ -170,6 +173,7 @@ class Quantile(Loss):
     quantile: float = 0.5
     smoothing: float = 0.01
     name = "quantile"
+    fits_centre = False
     outlier_pull = "bounded"
 
     def __post_init__(self) -> None:

@@ -56,7 +56,8 @@ class Model(Storable):
         if self.uncertainty is None:
             raise ValueError(
                 "Error bars come from fit, not from partial_fit, an import or an interrupted fit. "
-                "Call fit, with warm_start=True to keep the weights."
+                "Call fit, with warm_start=True to keep the weights. A Poisson or quantile loss "
+                "gives none: fit two quantiles for a band."
             )
         scaled = self.inputs.apply(rows, self.architecture.dtype)
         variances = self.uncertainty.variances(self.networks, scaled, include_noise=include_noise)

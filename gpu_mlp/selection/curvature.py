@@ -5,10 +5,10 @@ from scipy.linalg import lapack
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
-from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.model.committee import in_float64
 from gpu_mlp.model.uncertainty import Curvature
 from gpu_mlp.network.network import Network
+from gpu_mlp.objective.evaluation import normal_equations
 from gpu_mlp.selection.criteria import information_criteria
 from gpu_mlp.selection.task import Task
 
@@ -17,9 +17,9 @@ JITTERS = 10.0 ** np.arange(-14, 1, 2)  # Of the largest entry: what a singular 
 
 def curvature_of(network: Network, task: Task) -> Curvature:
     matrix, free = penalised_matrix(network, task)
-    keywords, architecture = task.loss_keywords(), network.architecture
-    parts = architecture.penalised_groups(biases=keywords.get("decay_biases", False))
-    ridge = task.alpha * ("weight_decay" in keywords) * parts[architecture.groups][free]
+    objective, architecture = task.full_objective, network.architecture
+    decayed = architecture.penalised_groups(biases=objective.decay_biases)[architecture.groups]
+    ridge = objective.alpha * decayed[free]
     triangle, jitter = inverse_root(matrix)
     root = np.zeros((len(triangle), network.n_weights))
     root[:, free] = triangle
@@ -32,12 +32,11 @@ def penalised_matrix(network: Network, task: Task) -> tuple[np.ndarray, np.ndarr
 
     It is in float64, since inverting A squares its rounding error.
     """
-    sample, keywords = task.sample, task.loss_keywords()
-    matrix = in_float64(network).normal_equations(sample.inputs, sample.targets, **keywords)[0]
-    if keywords.get("mask") is None:
-        return move(matrix, CPU), np.arange(network.n_weights)
-    free = np.flatnonzero(keywords["mask"])
-    return move(matrix, CPU)[np.ix_(free, free)], free
+    matrix = move(normal_equations(in_float64(network), task.data, task.full_objective)[0], CPU)
+    if task.objective.mask is None:
+        return matrix, np.arange(network.n_weights)
+    free = np.flatnonzero(task.objective.mask)
+    return matrix[np.ix_(free, free)], free
 
 
 def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
@@ -54,12 +53,10 @@ def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
 
 def criteria_of(network: Network, task: Task, n_parameters: float) -> tuple[float, float]:
     """AIC and BIC on the task's rows, each of which counts once."""
-    sample, architecture = task.sample, network.architecture
-    loss = find_loss(task.loss.get("loss", "auto"), architecture.output_activation)
-    cross_entropy = loss.name == "cross_entropy"
+    rows, loss = task.data, task.objective.loss
     return information_criteria(
-        2 * len(sample.weights) * task.data_loss(network, sample),
-        len(sample.weights) if cross_entropy else sample.n_targets,
+        2 * len(rows) * task.data_loss(network, rows),
+        len(rows) if loss.link == "logit" else rows.n_targets,
         n_parameters,
-        cross_entropy=cross_entropy,
+        cross_entropy=not loss.has_noise,
     )

@@ -1,5 +1,7 @@
 """Estimating a regression's noise, and the curvature that gives its error bars."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpu_mlp.model.uncertainty import MOST_WEIGHTS, ErrorBars
@@ -20,11 +22,13 @@ def estimate_error_bars(
 
     After a `warm` start, the held-out rows may have been trained on before, and err too little.
     """
-    sample, n_outputs = task.sample, network.architecture.n_outputs
+    sample, n_outputs = task.data, network.architecture.n_outputs
     curvature, n_targets = None, sample.n_targets
     gamma = min(network.n_weights, n_targets / 2)
     if curved and network.n_weights <= MOST_WEIGHTS:
-        curvature = curvature_of(network, task.thinned(ROWS_PER_WEIGHT * network.n_weights))
+        curvature = curvature_of(
+            network, replace(task, data=sample.thinned(ROWS_PER_WEIGHT * network.n_weights))
+        )
         gamma = curvature.effective_weights
     # Fitting shrinks the training errors by about this factor, and swells new ones as much.
     spare = max(1 - gamma / n_targets, 1 / n_targets)
@@ -32,14 +36,14 @@ def estimate_error_bars(
     if (doubtful := np.isnan(noise) | warm).any():
         from_training = mean_squares(squared_errors(network, sample)) / spare
         noise = np.where(doubtful, np.fmax(noise, from_training), noise)
-    by_output = np.ones(n_outputs) if task.output_weight is None else task.output_weight
-    mean_weight = float(sample.weights.sum()) / len(sample.weights)
+    by_output = np.ones(n_outputs) if (given := task.objective.output_weights) is None else given
+    mean_weight = float(sample.total_weight) / len(sample)
     return ErrorBars(noise, noise * by_output * mean_weight, curvature)
 
 
 def is_worth_curvature(network: Network, task: Task, n_trials: int) -> bool:
     """LM has built many such matrices. Beside a cheap solver's whole fit, one can be dear."""
-    architecture, n_rows = network.architecture, len(task.sample.weights)
+    architecture, n_rows = network.architecture, len(task.data)
     size, n_kept = network.n_weights, min(n_rows, 2 * ROWS_PER_WEIGHT * network.n_weights)
-    training = n_trials * task.solver.iteration_cost(architecture, n_rows)
-    return type(task.solver) is LM or size**2 * (n_kept / 4 + size / 3) <= QUICK + training / 4
+    training = n_trials * task.run.solver.iteration_cost(architecture, n_rows)
+    return type(task.run.solver) is LM or size**2 * (n_kept / 4 + size / 3) <= QUICK + training / 4

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpu_mlp.data.data import Data
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import add_layer, add_unit
 from gpu_mlp.selection.curvature import criteria_of, curvature_of
 from gpu_mlp.selection.recipe import Fit
-from gpu_mlp.selection.splitting import Sample
 from gpu_mlp.selection.task import Task
 from gpu_mlp.training.history import Iteration
 
@@ -24,7 +24,7 @@ class Grower:
     """Judges each size by its loss on `held`, or with no such rows by BIC."""
 
     task: Task
-    held: Sample | None
+    held: Data | None
     error: Callable[[Network], float]
     max_units: int  # In each layer.
     max_layers: int  # Hidden ones.
@@ -62,7 +62,7 @@ class Grower:
             recent = losses[-PLATEAU_STEPS - 1 :]
             return len(recent) > PLATEAU_STEPS and recent[-1] > (1 - PLATEAU_FALL) * max(recent)
 
-        return Fit([network], self.task.train([network], callback=on_plateau))
+        return Fit([network], self.task.with_run(callback=on_plateau).train([network]))
 
     def _score(self, fit: Fit) -> float:
         network = fit.networks[0]

@@ -1,16 +1,14 @@
 """The default fit: held-out rows guard the training, and are then trained on too."""
 
-import time
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.data.data import Data
+from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.selection.recipe import (
@@ -20,7 +18,7 @@ from gpu_mlp.selection.recipe import (
     for_stopping,
     validation_curve,
 )
-from gpu_mlp.selection.splitting import Sample, held_rows
+from gpu_mlp.selection.splitting import held_rows
 from gpu_mlp.selection.task import Task, mean_squares, squared_errors
 from gpu_mlp.training.choice import rows_per_batch
 from gpu_mlp.training.history import Iteration
@@ -40,11 +38,10 @@ FOLDS_BUDGET = 5e8  # Multiply-adds in an iteration of all the folds.
 AS_GOOD = 0.005  # A held-out loss within this share of the least. Longer training wins a tie.
 
 
-def cautious_evidence(architecture: Architecture, sample: Sample, loss: str) -> EvidenceSettings:
-    if len(sample.weights) <= TINY_ROWS:
-        return EvidenceSettings(1, TINY_ALPHA / (2 * len(sample.weights)))
-    cross_entropy = find_loss(loss, architecture.output_activation).name == "cross_entropy"
-    return EvidenceSettings(1 if cross_entropy else CAUTION)
+def cautious_evidence(sample: Data, loss: Loss) -> EvidenceSettings:
+    if len(sample) <= TINY_ROWS:
+        return EvidenceSettings(1, TINY_ALPHA / (2 * len(sample)))
+    return EvidenceSettings(CAUTION if loss.has_noise else 1)
 
 
 def fit_guarded(
@@ -56,15 +53,15 @@ def fit_guarded(
     grouped: bool,
 ) -> Fit:
     """`new_network(k)` is the untrained network for fold k."""
-    sample, architecture = task.sample, networks[0].architecture
-    n_rows, n_units = len(sample.weights), sample.n_units
-    can_stop = (n_rows if grouped else n_units) >= LEAST_ROWS_TO_STOP
-    if n_rows <= TINY_ROWS or n_units < 3 or (not can_stop and task.evidence is None):
+    sample, architecture = task.data, networks[0].architecture
+    n_rows, n_groups = len(sample), sample.n_groups
+    can_stop = (n_rows if grouped else n_groups) >= LEAST_ROWS_TO_STOP
+    if n_rows <= TINY_ROWS or n_groups < 3 or (not can_stop and task.objective.evidence is None):
         return fit_plainly(task, networks)
-    n_held = max(round(fraction * n_units), 1)
-    n_affordable = int(FOLDS_BUDGET / task.solver.iteration_cost(architecture, n_rows))
-    n_folds = max(min(-(-WANTED_HELD_OUT // n_held), n_units // n_held, n_affordable), 1)
-    if n_folds == 1 and n_units * architecture.n_outputs >= PLENTY * architecture.n_weights:
+    n_held = max(round(fraction * n_groups), 1)
+    n_affordable = int(FOLDS_BUDGET / task.run.solver.iteration_cost(architecture, n_rows))
+    n_folds = max(min(-(-WANTED_HELD_OUT // n_held), n_groups // n_held, n_affordable), 1)
+    if n_folds == 1 and n_groups * architecture.n_outputs >= PLENTY * architecture.n_weights:
         return _stop_then_polish(task, networks, fraction) or fit_plainly(task, networks)
     folds = [rows for k in range(n_folds) if (rows := held_rows(sample, fraction, k)).any()]
     if not folds:
@@ -88,18 +85,20 @@ def _rehearse_then_fit(
     can_stop: bool,
     is_cheap: bool,
 ) -> Fit:
-    started, sample, untrained = time.perf_counter(), task.sample, deepcopy(stand_ins)
+    sample, untrained = task.data, deepcopy(stand_ins)
     rehearsal = Rehearsal.of(task, stand_ins, folds)
     # Evidence can settle on too plain a model, such as a line through two spirals.
-    if task.evidence is not None and is_cheap and rehearsal.least > WELL_FITTED:
-        bold = EvidenceSettings(1, BOLD_ALPHAS[1] / (2 * len(sample.weights)))
-        rival = Rehearsal.of(replace(task, evidence=bold, alpha=BOLD_ALPHAS[0]), untrained, folds)
+    if task.objective.evidence is not None and is_cheap and rehearsal.least > WELL_FITTED:
+        bold = EvidenceSettings(1, BOLD_ALPHAS[1] / (2 * len(sample)))
+        rival = Rehearsal.of(
+            task.with_objective(evidence=bold, alpha=BOLD_ALPHAS[0]), untrained, folds
+        )
         beyond_chance = max(1 - 2 / np.sqrt(rival.n_held), 0.5)
         if rival.least < beyond_chance * rehearsal.least:
             rehearsal, can_stop = rival, True
     if not can_stop or rehearsal.least == np.inf:
-        return Fit(networks, task.train(networks, max_time=_time_left(task, started)))
-    return rehearsal.perform(networks, _time_left(task, started))
+        return Fit(networks, task.train(networks))
+    return rehearsal.perform(networks)
 
 
 @dataclass(frozen=True)
@@ -113,15 +112,11 @@ class Rehearsal:
 
     @classmethod
     def of(cls, task: Task, stand_ins: list[Network], folds: list[Array]) -> "Rehearsal":
-        sample, max_time = task.sample, task.run.get("max_time")
-        training, validation = sample.fold_weights(folds)
-        results = for_stopping(task).train(
-            stand_ins,
-            row_weights=training,
-            held=replace(sample, weights=validation),
-            callback=None,
-            resume=None,
-            max_time=max_time and max_time / 3,
+        sample = task.data
+        training, held = sample.folds(folds)
+        validation = held.weights
+        results = (
+            for_stopping(task).for_folds(training).with_share_of_time(1 / 3).train(stand_ins, held)
         )
         curves = [each if len(each) else [np.inf] for each in map(validation_curve, results)]
         longest = max(map(len, curves))
@@ -140,15 +135,17 @@ class Rehearsal:
     def least(self) -> float:
         return float(self.curve.min())
 
-    def perform(self, networks: list[Network], max_time: float | None) -> Fit:
+    def perform(self, networks: list[Network]) -> Fit:
         """Train on all the rows, for as many steps as did well on the folds."""
         # Cautious evidence seldom overfits, so it takes a rise beyond chance to cut it short.
-        is_trusted = self.task.evidence is not None and self.task.evidence.factor > 1
+        is_trusted = (
+            self.task.objective.evidence is not None and self.task.objective.evidence.factor > 1
+        )
         most = _most_iterations(self.task)
         tie = 1 / np.sqrt(self.n_held) if is_trusted else AS_GOOD
         best = int(np.flatnonzero(self.curve <= (1 + tie) * self.least)[-1])
         n_steps = min((best + 1) * (2 if is_trusted and best + 1 == len(self.curve) else 1), most)
-        results = for_stopping(self.task).train(networks, max_iter=n_steps, max_time=max_time)
+        results = for_stopping(self.task).with_run(max_iter=n_steps).train(networks)
         for k, result in enumerate(results):
             cut_short = result.stop_reason == "max_iter" and n_steps < most
             reason = "early_stopping" if cut_short else result.stop_reason
@@ -158,9 +155,9 @@ class Rehearsal:
 
 def _stop_then_polish(task: Task, networks: list[Network], fraction: float) -> Fit | None:
     """With plenty of rows, the stopped networks only need a few more steps on all of them."""
-    started, most = time.perf_counter(), _most_iterations(task)
+    most = _most_iterations(task)
     reserve = int(np.ceil(POLISH_SHARE * most)) if most > 1 else 0
-    fit = fit_holding_out(task, networks, fraction, max_iter=most - reserve)
+    fit = fit_holding_out(task.with_run(max_iter=most - reserve), networks, fraction)
     if fit is None or not reserve:
         return fit
     if any(each.stop_reason in ("callback", "max_time", "diverged") for each in fit.results):
@@ -169,21 +166,18 @@ def _stop_then_polish(task: Task, networks: list[Network], fraction: float) -> F
         replace(result.state, weights=network.weights, spent=result.stop_reason == "no_descent")
         for network, result in zip(networks, fit.results, strict=True)
     ]
-    callback = task.run.get("callback")
+    callback = task.run.callback
 
-    def carry_on(step: Iteration) -> Any:
-        n_iter, elapsed = fit.results[step.network].n_iter, time.perf_counter() - started
-        return callback(replace(step, n_iter=step.n_iter + n_iter, elapsed=elapsed))  # type: ignore[misc]
+    def carry_on(step: Iteration) -> object:
+        return callback and callback(
+            replace(step, n_iter=step.n_iter + fit.results[step.network].n_iter)
+        )
 
-    probes = task.thinned(GAIN_ROWS).sample
+    probes = task.data.thinned(GAIN_ROWS)
     training_errors = mean_squares(squared_errors(networks[0], probes))
-    polished = for_stopping(task).train(
-        networks,
-        resume=states,
-        max_iter=min(reserve, max(int(POLISH_SHARE * fit.results[0].n_iter), 3)),
-        max_time=_time_left(task, started),
-        callback=callback and carry_on,
-    )
+    n_steps = min(reserve, max(int(POLISH_SHARE * fit.results[0].n_iter), 3))
+    polishing = for_stopping(task).with_run(max_iter=n_steps, callback=callback and carry_on)
+    polished = replace(polishing, resume=states).train(networks)
     gain = mean_squares(squared_errors(networks[0], probes)) / (training_errors + 1e-300)
     results = [first.followed_by(last) for first, last in zip(fit.results, polished, strict=True)]
     return replace(
@@ -192,13 +186,8 @@ def _stop_then_polish(task: Task, networks: list[Network], fraction: float) -> F
 
 
 def _most_iterations(task: Task) -> int:
-    if (given := task.run.get("max_iter", "auto")) != "auto":
-        return given
-    n_rows = len(task.sample.weights)
-    batch_size = rows_per_batch(task.solver, n_rows, task.run.get("batch_size", "auto"))
-    return task.solver.default_max_iter(-(-n_rows // batch_size))
-
-
-def _time_left(task: Task, started: float) -> float | None:
-    max_time = task.run.get("max_time")
-    return max_time and max(max_time - (time.perf_counter() - started), 1e-9)
+    if task.run.max_iter != "auto":
+        return int(task.run.max_iter)
+    n_rows = len(task.data)
+    batch_size = rows_per_batch(task.run.solver, n_rows, task.run.batch_size)
+    return task.run.solver.default_max_iter(-(-n_rows // batch_size))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Pruner:
             )
         most_loss = np.inf
         if self.n_weights is None and self.max_error is None:
-            most_loss = (1 + NEGLIGIBLE) * self.task.data_loss(network, self.task.sample)
+            most_loss = (1 + NEGLIGIBLE) * self.task.data_loss(network, self.task.data)
         while (surplus := path[-1][0] - (self.n_weights or 1)) > 0:
             count = int(np.clip(share * path[-1][0], 1, surplus))
             candidates = self._candidates(network, count)
@@ -76,13 +76,14 @@ class Pruner:
     def _allows(self, network: Network, most_loss: float) -> bool:
         if self.max_error is not None:
             return self.error(network) <= self.max_error
-        return self.task.data_loss(network, self.task.sample) <= most_loss
+        return self.task.data_loss(network, self.task.data) <= most_loss
 
     def _candidates(self, network: Network, count: int) -> list[Network]:
         """Copies with `count` fewer weights, retrained, from the least loss to the greatest."""
-        task = self._task_for([network])
-        hessian, free = penalised_matrix(network, task.with_loss(mask=task.loss["mask"][0]))
-        hessian /= float(task.sample.weights.sum())
+        hessian, free = penalised_matrix(
+            network, self.task.with_objective(mask=network.weights != 0)
+        )
+        hessian /= self.task.data.total_weight
         hessian[np.diag_indices(len(free))] += LEAST_CURVATURE
         if self.method == "obs":
             root = inverse_root(hessian)[0]
@@ -113,14 +114,12 @@ class Pruner:
         weights[left] = remaining
         return weights
 
-    def _task_for(self, networks: list[Network]) -> Task:
-        masks = np.array([network.weights != 0 for network in networks])
-        return replace(self.task, solver=RETRAINER).with_loss(mask=masks)
-
     def _retrained(self, networks: list[Network]) -> list[Network]:
         """The networks, trained in place, from the least loss to the greatest."""
         if not networks:
             return networks
-        results = self._task_for(networks).train(networks, max_iter=RETRAINING_STEPS, tol=1e-4)
+        task = self.task.with_objective(mask=np.array([each.weights != 0 for each in networks]))
+        task = task.with_run(solver=RETRAINER, max_iter=RETRAINING_STEPS, tol=1e-4)
+        results = task.train(networks)
         losses = [np.append(each.initial_loss, each.loss_curve)[-1] for each in results]
         return [networks[k] for k in np.argsort(losses)]

@@ -4,10 +4,10 @@ Rows are sorted by a seeded hash of their inputs, or of their group, and identic
 into one with their summed weight. So the order of the user's rows does not matter, integer weights
 equal repeats exactly, and rows with the same inputs fall on the same side of a split.
 
-Rows that come in blocks are split in the same way, but are neither sorted nor merged.
+Streamed rows are split in the same way, but are neither sorted nor merged.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,59 +15,29 @@ import numpy as np
 from gpu_mlp.backends.dispatch import host_tables
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import bands, distinct, namespace
-from gpu_mlp.data.streaming.table import Table, map_reduce, rowwise, stored
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.streaming.table import map_reduce, rowwise, stored
 from gpu_mlp.formulas.hashing import mix
 
 HALF = np.uint64(32)
-MOST_COUNTED = 2**20  # Units in blocks. From so many of the least hashes, the rest are estimated.
+MOST_COUNTED = 2**20  # Streamed groups. From so many of the least hashes, the rest are estimated.
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Weighted rows. Rows with the same `unit` are never split up."""
+def canonical_rows(data: Data, seed: int) -> Data:
+    """The distinct rows of positive weight, in hash order.
 
-    inputs: Array
-    targets: Array
-    weights: Array
-    units: Array
-    positions: Array  # In the user's data.
-    known: Array | None = None  # Like `targets`: False where one is missing.
-    classes: Array | None = None  # Each row's, if there are classes.
-
-    def __getitem__(self, rows: Array | slice) -> "Sample":
-        return Sample(*(None if column is None else column[rows] for column in vars(self).values()))
-
-    @property
-    def n_units(self) -> int:
-        return int(self.units.max()) + 1
-
-    @property
-    def n_targets(self) -> int:
-        return self.targets.size if self.known is None else int(self.known.sum())
-
-    def mean_of(self, values: Array) -> float:
-        """The weighted mean of a value for each row and known target."""
-        weights = self.weights[:, None] * (0 * values + 1 if self.known is None else self.known)
-        return float((weights * values).sum() / weights.sum())
-
-    def fold_weights(self, held: list[Array]) -> tuple[Array, Array]:
-        """Each fold's row weights for training, and for validation on its `held` rows."""
-        validation = self.weights * rowwise(lambda *masks: namespace(masks[0]).stack(masks), *held)
-        return self.weights - validation, validation
-
-
-def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
-    """The distinct rows of positive weight, in hash order. Units are numbered in that order."""
-    inputs, targets, weights = sample.inputs, sample.targets, sample.weights
-    if isinstance(inputs, Table):
-        return _numbered_in_place(sample, groups, seed)
+    Their groups are numbered in that order. With none given, each is the rows with equal inputs.
+    """
+    if data.is_streamed:
+        return _numbered_in_place(data, seed)
+    inputs, targets, weights, groups = data.inputs, data.targets, data.weights, data.groups
     xp = namespace(inputs)
-    if sample.known is not None:
-        targets = xp.concatenate([targets, sample.known], axis=1)
+    if data.target_weights is not None:
+        targets = xp.concatenate([targets, data.target_weights], axis=1)
     input_hashes = _hash_rows(inputs, seed)
-    unit_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
+    group_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
     row_hashes = mix(input_hashes + _hash_rows(targets, seed + 1))
-    keys = (unit_hashes >> HALF << HALF) | (row_hashes >> HALF)
+    keys = (group_hashes >> HALF << HALF) | (row_hashes >> HALF)
     order, keys = _sorted(keys)
     weights = weights[order].astype(np.float64, copy=False)
     if not weights.all():
@@ -82,14 +52,13 @@ def canonical_sample(sample: Sample, groups: Array | None, seed: int) -> Sample:
         ).any(axis=1)
         weights = _sum_runs(weights, xp.cumsum(is_new))[is_new]
         order, keys = order[is_new], keys[is_new]
-    unit_hashes, units = keys >> HALF, xp.zeros(len(order), np.int64)
-    units[1:] = xp.cumsum(unit_hashes[1:] != unit_hashes[:-1])
-    rows = {
-        name: None if column is None else _take(column, order)
-        for name, column in vars(sample).items()
-        if name not in ("weights", "units")
+    group_hashes, groups = keys >> HALF, xp.zeros(len(order), np.int64)
+    groups[1:] = xp.cumsum(group_hashes[1:] != group_hashes[:-1])
+    names = "inputs", "targets", "target_weights", "positions", "classes"
+    columns = {
+        name: _take(each, order) for name in names if (each := getattr(data, name)) is not None
     }
-    return Sample(**rows, weights=weights, units=units)
+    return replace(data, **columns, row_weights=weights, groups=groups)
 
 
 def _sorted(keys: Array) -> tuple[Array, Array]:
@@ -120,16 +89,17 @@ def _sum_runs(values: Array, runs: Array) -> Array:
     return values
 
 
-def _numbered_in_place(sample: Sample, groups: Table | None, seed: int) -> Sample:
-    keys = sample.inputs if groups is None else groups[:, None]
-    sample = replace(sample, units=rowwise(_hash_rows, keys, seed) >> HALF)
-    if not (positive := sample.weights > 0).all():
-        sample = sample[positive]
-    least = map_reduce(_least_distinct, _least_distinct, sample.units)
+def _numbered_in_place(data: Data, seed: int) -> Data:
+    keys = data.inputs if data.groups is None else data.groups[:, None]
+    data = replace(data, groups=rowwise(_hash_rows, keys, seed) >> HALF)
+    if not (positive := data.weights > 0).all():
+        data = data[positive]
+    hashes: Array = data.groups
+    least = map_reduce(_least_distinct, _least_distinct, hashes)
     if len(least) < MOST_COUNTED:
-        return replace(sample, units=rowwise(partial(np.searchsorted, least), sample.units))
-    # Hashes are uniform, so the units lie as densely above these as among them.
-    return replace(sample, units=(sample.units * (len(least) / float(least[-1]))).astype(np.int64))
+        return replace(data, groups=rowwise(partial(np.searchsorted, least), hashes))
+    # Hashes are uniform, so the groups lie as densely above these as among them.
+    return replace(data, groups=(hashes * (len(least) / float(least[-1]))).astype(np.int64))
 
 
 def _least_distinct(*hashes: np.ndarray) -> np.ndarray:
@@ -137,28 +107,19 @@ def _least_distinct(*hashes: np.ndarray) -> np.ndarray:
     return ordered[np.append(True, ordered[1:] != ordered[:-1])][:MOST_COUNTED]
 
 
-def held_rows(sample: Sample, fraction: float, fold: int) -> Array:
-    """Which rows make up the `fold`th run of about `fraction` of the units.
+def held_rows(data: Data, fraction: float, fold: int) -> Array:
+    """Which rows make up the `fold`th run of about `fraction` of the groups.
 
-    Every class keeps at least one unit out of them.
+    Every class keeps at least one group out of them.
     """
-    units, classes = sample.units, sample.classes
-    n_held = min(max(round(fraction * sample.n_units), 1), sample.n_units - 1)
-    held = stored((units >= fold * n_held) & (units < (fold + 1) * n_held))
+    groups, classes = data.groups, data.classes
+    assert groups is not None  # `canonical_rows` has numbered them.
+    n_held = min(max(round(fraction * data.n_groups), 1), data.n_groups - 1)
+    held = stored((groups >= fold * n_held) & (groups < (fold + 1) * n_held))
     if classes is not None:
         for label in np.setdiff1d(distinct(classes[held]), distinct(classes[~held])).tolist():
-            held = stored(held & (units != units[classes == label].max()))
+            held = stored(held & (groups != groups[classes == label].max()))
     return held
-
-
-def split_off(sample: Sample, held: Array) -> tuple[Sample, Sample | None]:
-    """The other rows, and the `held` ones if there are any."""
-    n_rows = int(held.sum())
-    if n_rows == 0:
-        return sample, None
-    if not isinstance(held, Table) and held[:n_rows].all():
-        return sample[n_rows:], sample[:n_rows]  # The usual case, in which views will do.
-    return sample[~held], sample[held]
 
 
 def _hash_rows(table: Array, seed: int) -> Array:

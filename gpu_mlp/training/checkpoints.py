@@ -2,19 +2,27 @@
 
 A fit runs the training loop one or more times, always in the same order. The file has a snapshot of
 each run so far. On a second attempt the finished runs end at once, and the last one carries on.
+Beside them is the model so far, for `load`.
+
+The snapshots of format 1 are of other runs than today's, so only their weights are of use. Such a
+file is left as it is, and the new attempt's progress goes beside it.
 """
 
 import errno
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpu_mlp import storage
 from gpu_mlp.checks import check_number
 from gpu_mlp.files import remove_file
+from gpu_mlp.network.network import Network
 
 Snapshot = dict[str, Any]
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -25,12 +33,39 @@ class Checkpoints:
 
     def __init__(self, path: storage.FilePath, interval: float) -> None:
         check_number("checkpoint_interval", interval)
-        self.path, self._interval = Path(path), interval
+        self.path = self._given_path = Path(path)
+        self._interval = interval
         self._content: dict[str, Any] = {"notes": {}, "runs": []}
-        if resuming := self.path.exists():
-            self._content = storage.read(path, "checkpoint", {}, {})
         self._n_finished, self._failing = 0, False
-        self._write(path_is_untried=not resuming)
+        self._old_weights: list[np.ndarray] = []
+        if self.path.exists() and storage.read_version(path, "checkpoint") == 1:
+            old = storage.read(path, "checkpoint", {}, {1: {"SolverState": lambda *_: None}})
+            self._content["notes"] = old["notes"]
+            self._old_weights = [run["best_weights"] for run in old["runs"]]
+            self.path = self.path.with_name(f"{self.path.name}.new")
+        if self.path.exists():
+            self._content = storage.read(self.path, "checkpoint", {})
+            self._written = time.monotonic()
+        else:
+            self._write(None, path_is_untried=True)
+
+    def hand_down(self, networks: Sequence[Network], *, required: bool = True) -> bool:
+        """Give the networks the last weights of a format-1 file, and say whether there were any."""
+        suitable = [each for each in self._old_weights if each.shape[1] == networks[0].n_weights]
+        if not suitable:
+            if self._old_weights and required:
+                if not self._content["runs"]:
+                    self.remove()  # The empty file that tried the path.
+                raise self.mismatch()
+            return False
+        for network, weights in zip(networks, cycle(suitable[-1])):
+            network.weights = weights
+        warnings.warn(
+            f"{self._given_path} is from an earlier gpu_mlp, so the fit starts again from its "
+            "weights, and leaves it as it is. Delete it once the fit has ended.",
+            stacklevel=4,
+        )
+        return True
 
     def recall(self, name: str, value: Any) -> Any:
         """The value that the first attempt had."""
@@ -41,18 +76,21 @@ class Checkpoints:
         runs = self._content["runs"]
         return runs[self._n_finished] if self._n_finished < len(runs) else None
 
-    def note(self, snapshot: Callable[[], Snapshot], *, finished: bool) -> None:
+    def note(
+        self, snapshot: Callable[[], Snapshot], model: Callable[[], object], *, finished: bool
+    ) -> None:
         due = time.monotonic() - self._written >= self._interval
         if due or finished:
             self._content["runs"][self._n_finished : self._n_finished + 1] = [snapshot()]
             self._n_finished += finished
         if due:
-            self._write()
+            so_far = model()  # A user's own subclass of an estimator cannot be stored.
+            self._write(so_far if storage.can_store(so_far) else None)
 
     def mismatch(self) -> ValueError:
         return ValueError(
-            f"{self.path} is the checkpoint of a fit with other data or settings. Restore those to "
-            "resume it, or delete it, or choose another path."
+            f"{self._given_path} is the checkpoint of a fit with other data or settings. Restore "
+            "those to resume it, or delete it, or choose another path."
         )
 
     def remove(self) -> None:
@@ -66,9 +104,9 @@ class Checkpoints:
                 stacklevel=2,
             )
 
-    def _write(self, *, path_is_untried: bool = False) -> None:
+    def _write(self, model: object, *, path_is_untried: bool = False) -> None:
         try:
-            storage.write(self.path, "checkpoint", self._content)
+            storage.write(self.path, "checkpoint", self._content, model)
             self._failing = False
         except OSError as error:
             if path_is_untried and error.errno not in DISK_FULL:
@@ -85,11 +123,11 @@ class Checkpoints:
 
 
 @contextmanager
-def checkpointing(checkpoint: Any, interval: float) -> Iterator[Checkpoints | None]:
-    """Open a path, and remove the file if the fit ends well. Anything else passes through."""
-    if checkpoint is None or isinstance(checkpoint, Checkpoints):
-        yield checkpoint
+def checkpointing(path: storage.FilePath | None, interval: float) -> Iterator[Checkpoints | None]:
+    """Open a path, and remove the file if the fit ends well."""
+    if path is None:
+        yield None
         return
-    checkpoints = Checkpoints(checkpoint, interval)
+    checkpoints = Checkpoints(path, interval)
     yield checkpoints
     checkpoints.remove()

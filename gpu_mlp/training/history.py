@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,19 @@ from gpu_mlp.training.stopping import STOP_REASONS
 
 @dataclass(frozen=True)
 class Iteration:
-    """What a callback is told after an accepted step."""
+    """What a callback is told after an accepted step. Call its functions during the callback.
+
+    `get_weights` gives this step's weights. `get_model` gives a copy of what is being trained, an
+    estimator or a `Network`, with the weights that it would keep if it stopped here.
+    """
 
     network: int  # The position in `train_together`'s list; 0 under `train`.
     n_iter: int
     loss: float
     validation_loss: float | None
     elapsed: float  # Seconds since training began.
-    get_weights: Callable[[], np.ndarray] = field(repr=False)  # Valid during the callback.
+    get_weights: Callable[[], np.ndarray] = field(repr=False)
+    get_model: Callable[[], Any] = field(repr=False)
 
 
 @dataclass(frozen=True)

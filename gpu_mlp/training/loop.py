@@ -1,6 +1,8 @@
 """The training loop for a group of networks that fit the memory together."""
 
 import time
+from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from typing import TypeVar
 
@@ -9,6 +11,7 @@ from tqdm.auto import tqdm
 
 from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
+from gpu_mlp.network.network import Network
 from gpu_mlp.objective.objective import Objective
 from gpu_mlp.solvers.base import Progress
 from gpu_mlp.steps.batching import Batching
@@ -41,13 +44,14 @@ class TrainingLoop:
         batching: Batching,
         objective: Objective,
         validation: Objective | None,
-        weights: np.ndarray,
+        networks: Sequence[Network],
         states: list[SolverState | None],
         *,
         first_network: int,
         started: float,
     ) -> None:
-        self._spec, self._validation = spec, validation
+        self._spec, self._validation, self._networks = spec, validation, networks
+        weights = np.stack([network.weights for network in networks])
         self._first_network, self._started = first_network, started
         self._backend = backend = objective.backend
         solver, problem = spec.solver, objective.problem
@@ -106,12 +110,12 @@ class TrainingLoop:
                     bar.update(int(report["n_iter"].max()) - bar.n)
                 self._apply_host_rules()
                 if spec.checkpoints is not None:
-                    spec.checkpoints.note(self._snapshot, finished=False)
+                    spec.checkpoints.note(self._snapshot, self._model_so_far, finished=False)
         finally:
             if bar is not None:
                 bar.close()
         if spec.checkpoints is not None:
-            spec.checkpoints.note(self._snapshot, finished=True)
+            spec.checkpoints.note(self._snapshot, self._model_so_far, finished=True)
         validated, device = self._validation is not None, self._backend.name
         return collect_results(
             self._reports, self._times, self._states(), validated, spec.solver.name, device
@@ -228,7 +232,19 @@ class TrainingLoop:
             validation_loss=None if self._validation is None else report["validation_loss"],
             elapsed=self._times[-1],
             get_weights=lambda: self._backend.download(self._weights[network]),
+            get_model=partial(self._model_so_far, network),
         )
+
+    def _model_so_far(self, network: int | None = None) -> object:
+        """What the spec presents; or else a copy of that network, or of the best."""
+        copies = list(map(copy, self._networks))
+        for each, weights in zip(copies, self.final_weights(), strict=True):
+            each.weights = weights
+        losses = self._reports[-1]["loss" if self._validation is None else "validation_loss"]
+        ranked = [copies[k] for k in np.argsort(losses)]
+        if self._spec.present is not None:
+            return self._spec.present(ranked)
+        return ranked[0] if network is None else copies[network]
 
     def _states(self) -> list[SolverState]:
         weights, settings = self._backend.download(self._weights), self._method

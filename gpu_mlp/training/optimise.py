@@ -74,7 +74,7 @@ def optimise(
                 batching,
                 Objective(problem.group(group), tape_bytes),
                 None if validation is None else Objective(validation.group(group), tape_bytes),
-                np.stack([network.weights for network in networks[group]]),
+                networks[group],
                 states[group],
                 first_network=first,
                 started=started,

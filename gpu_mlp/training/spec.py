@@ -1,10 +1,11 @@
 """How a run of training goes, and when it stops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpu_mlp.checks import check_choice, check_count, check_number
 from gpu_mlp.network.initial_weights import Seed
+from gpu_mlp.network.network import Network
 from gpu_mlp.solvers import Solver
 from gpu_mlp.steps.batching import SHUFFLES
 from gpu_mlp.training.checkpoints import Checkpoints
@@ -35,6 +36,8 @@ class RunSpec:
     verbose: bool = False
     checkpoints: Checkpoints | None = None
     memory_limit: int | None = None
+    # The model so far, for a callback or a checkpoint, from copies of the networks, the best first.
+    present: Callable[[Sequence[Network]], object] | None = None
 
     def __post_init__(self) -> None:
         self.solver.check()

@@ -155,6 +155,8 @@ def train_together(
         with held.backend.activate():
             objective.loss.check_targets("Y_val", held.targets, architecture.output_activation)
     with checkpointing(checkpoint, checkpoint_interval) as checkpoints:
+        if checkpoints is not None:
+            checkpoints.hand_down(networks)
         # The device may have had no room for the rows, which limits the solvers.
         run = replace(run, solver=choose_solver(streamed=data.is_streamed), checkpoints=checkpoints)
         return optimise(networks, data, objective, run, held=held, resume=resume)

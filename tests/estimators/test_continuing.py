@@ -100,9 +100,12 @@ def test_a_warm_start_refuses_candidates_that_it_would_not_try(data):
 
 
 def test_max_time_covers_a_whole_search(data, monkeypatch):
-    monkeypatch.setattr(task, "train_together", spy := Mock(wraps=task.train_together))
-    MLPRegressorCV([1, 2], alphas=["auto", 1], cv=2, max_iter=1, max_time=10).fit(*data)
-    assert sum(call.kwargs["max_time"] for call in spy.call_args_list) == pytest.approx(10)
+    monkeypatch.setattr(task, "optimise", spy := Mock(wraps=task.optimise))
+    MLPRegressorCV([1, 2], alphas=["auto", 1], cv=2, max_iter=1, max_time=6e6).fit(*data)
+    runs = [call.args[3] for call in spy.call_args_list]
+    # Each takes an even share of what is left, and next to nothing has been spent.
+    shares = [(run.deadline - runs[0].started) / 6e6 for run in runs]
+    assert shares == pytest.approx([1 / 5, 1 / 4, 1 / 3, 1 / 2, 1], rel=1e-3)
 
 
 def test_a_fitted_model_moves_to_a_new_device(data, machine):

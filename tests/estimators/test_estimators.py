@@ -7,7 +7,8 @@ from sklearn.model_selection import cross_val_score
 
 from gpu_mlp import MLPClassifier, MLPRegressor
 from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.selection.splitting import Sample, canonical_sample, held_rows, split_off
+from gpu_mlp.data.data import Data
+from gpu_mlp.selection.splitting import canonical_rows, held_rows
 from tests.reference import assert_close
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
@@ -93,10 +94,10 @@ def test_a_hold_out_keeps_groups_and_equal_inputs_together(rng):
         np.ones(400),
     )
     for sample in (
-        canonical_sample(Sample(X, Y, weights, None, None), groups, 0),
-        canonical_sample(Sample(X[:, :1], Y, weights, None, None), None, 0),
+        canonical_rows(Data(X, Y, weights, groups=groups), 0),
+        canonical_rows(Data(X[:, :1], Y, weights), 0),
     ):
-        training, held = split_off(sample, held_rows(sample, 0.25, 0))
+        training, held = sample.split(held_rows(sample, 0.25, 0))
         assert len(set(held.inputs[:, 0])) == 10
         assert not set(held.inputs[:, 0]) & set(training.inputs[:, 0])
         assert len(training.inputs) + len(held.inputs) == 400

@@ -19,11 +19,12 @@ from gpu_mlp import (
     train,
     train_together,
 )
+from gpu_mlp.data.data import Data
 from gpu_mlp.data.streaming import layout, opening
 from gpu_mlp.data.streaming.opening import alongside, open_table
 from gpu_mlp.data.streaming.table import evenly_spaced
 from gpu_mlp.selection import splitting
-from gpu_mlp.selection.splitting import Sample, canonical_sample, held_rows
+from gpu_mlp.selection.splitting import canonical_rows, held_rows
 from gpu_mlp.solvers import LM, SOLVERS
 from tests.reference import assert_close
 
@@ -229,11 +230,11 @@ def test_past_the_counted_units_the_split_is_estimated(rng, monkeypatch):
     monkeypatch.setattr(splitting, "MOST_COUNTED", 2000)
     inputs = open_table(np.tile(rng.normal(size=(20_000, 2)), (2, 1)), 10**6)
     ones = 0.0 * inputs.positions + 1
-    sample = canonical_sample(Sample(inputs, inputs, ones, ones, inputs.positions), None, 0)
+    sample = canonical_rows(Data(inputs, inputs, ones), 0)
 
     held = evenly_spaced(held_rows(sample, 0.15, 0), 1)
 
-    assert sample.n_units == pytest.approx(20_000, rel=4 / np.sqrt(2000))
+    assert sample.n_groups == pytest.approx(20_000, rel=4 / np.sqrt(2000))
     assert held.mean() == pytest.approx(0.15, abs=0.01)
     assert_array_equal(held[:20_000], held[20_000:])
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from gpu_mlp.data.data import Data
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment, series_array
-from gpu_mlp.estimators.narx.template import scaled_rows
+from gpu_mlp.estimators.narx.template import scaled_record
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.model.model import Model
@@ -12,8 +13,9 @@ from gpu_mlp.solvers import LRLS
 from gpu_mlp.solvers.base import ONLINE
 from gpu_mlp.storage import Storable
 from gpu_mlp.training.choice import find_solver
+from gpu_mlp.training.optimise import choose_device, optimise
 from gpu_mlp.training.resuming import SolverState
-from gpu_mlp.training.train import train_together
+from gpu_mlp.training.spec import RunSpec
 
 # A few samples say little of a signal's scale, so until there are this many, each call starts anew.
 SETTLING_SAMPLES = 100
@@ -76,20 +78,19 @@ def learn(
     if not usable:
         return model, states
     model = model.with_own_networks(spec.device)
-    networks, solver, (X, Y) = model.networks, spec.solver, scaled_rows(model, lags, usable)
+    networks, solver = model.networks, spec.solver
+    record, objective = scaled_record(spec, model, lags, usable)
     if solver == "auto":
         solver = LRLS(blocks="network", noise=DRIFT)
-    solver = find_solver(solver, networks[0].architecture, len(X), 1)
+    solver = find_solver(solver, networks[0].architecture, len(record.X), 1)
     if ONLINE not in solver.modes:
         raise ValueError(
             f"The {solver.name!r} solver cannot learn a sample at a time. Give the estimator "
             "solver='auto', 'lrls' or 'igls', or call fit."
         )
-    results = train_together(
-        networks, X, Y, solver, loss=spec.loss, loss_scale=spec.loss_scale,
-        max_iter=1, batch_size=1, shuffle=False, resume=states,
-        memory_limit=spec.memory_limit,
-    )  # fmt: skip
+    run = RunSpec(solver, max_iter=1, batch_size=1, shuffle=False, memory_limit=spec.memory_limit)
+    data = Data(record.X, record.Y).to(choose_device(networks, record.X, run))
+    results = optimise(networks, data, objective, run, resume=states)
     if any(result.stop_reason in ("diverged", "non_finite") for result in results):
         raise ValueError(
             f"{solver.name!r} diverged on these samples, so the model is left as it was. "

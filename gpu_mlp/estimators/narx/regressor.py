@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Self
 
@@ -32,12 +33,19 @@ from gpu_mlp.estimators.narx.series import (
     require_outputs,
     require_samples,
 )
-from gpu_mlp.estimators.narx.shooting import Record, Shooting, Stage, choose, plan_stages
+from gpu_mlp.estimators.narx.shooting import (
+    Candidate,
+    Shooting,
+    Windows,
+    choose,
+    plan_stages,
+    record_task,
+)
 from gpu_mlp.estimators.narx.simulation import RUNAWAY, DivergenceError, run_jacobian
 from gpu_mlp.estimators.narx.system import System
 from gpu_mlp.estimators.narx.template import (
     new_template,
-    scaled_rows,
+    scaled_record,
     start_model,
     value_range,
     with_settings,
@@ -45,7 +53,9 @@ from gpu_mlp.estimators.narx.template import (
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.fitting.spec import RandomState
+from gpu_mlp.fitting.starting import choose_seed
 from gpu_mlp.model.fitted import Fitted
+from gpu_mlp.training.checkpoints import checkpointing
 
 Series = np.ndarray | list[np.ndarray]  # A list, for several experiments.
 
@@ -65,7 +75,7 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         for each channel. An input may have lag 0.
     estimator : MLPRegressor, optional
         The settings of f. By default, a committee of 5 networks of 10 units, with the shortcut.
-        Its ``max_iter`` is for each stage.
+        Its ``max_iter`` is for each stage, and its ``hints`` speak of the regressors.
     windows : sequence of int or None, or "auto", default="auto"
         After the open loop, each of these is a stage of closed-loop training, on free runs of so
         many steps. None is a whole experiment. With none at all, only the open loop is trained.
@@ -112,7 +122,7 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         input_lags: LagChoice = 2,
         estimator: MLPRegressor | None = None,
         *,
-        windows: Sequence[int | None] | str = "auto",
+        windows: Windows = "auto",
         validation_fraction: float = 0.2,
         random_state: RandomState = None,
     ) -> None:
@@ -129,22 +139,29 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         After Ctrl-C, it has the best of the stages that had ended, if any had.
         """
         check_fraction("validation_fraction", self.validation_fraction)
-        pairs = pair_up(u, y)
+        template = new_template(self.estimator, self.random_state)
+        spec, pairs = template._spec(), pair_up(u, y)
         inputs, outputs, lags = self._channels_and_lags(*pairs[0])
         experiments = [
             read_long_enough(u, y, inputs, outputs, label, lags.longest) for u, y, label in pairs
         ]
-        start = self._start(inputs, outputs, lags, experiments)
-        lengths = [len(each) - lags.longest for each in experiments]
-        record = Record(*scaled_rows(start.model, lags, experiments), lengths)
-        spec, windows = start.estimator._spec(), plan_stages(self.windows, lags, record)
-        shooting = Shooting(spec, start.estimator._fitted, lags, windows)
-        try:
-            best = shooting.fit(record, self.validation_fraction)
-        except KeyboardInterrupt:
-            if shooting.stages:
-                self._fitted = _trained(start, choose(shooting.stages), shooting)
-            raise
+        with checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints:
+            seed = choose_seed(spec, checkpoints=checkpoints)
+            start = _untrained(template, seed, inputs, outputs, lags, experiments)
+            spec = replace(spec, publish=lambda fitted: self._holding(start.holding(fitted)))
+            networks = list(start.model.networks)
+            if checkpoints is not None:
+                checkpoints.hand_down(networks)
+            record, objective = scaled_record(spec, start.model, lags, experiments)
+            windows = plan_stages(self.windows, lags, record)
+            task = record_task(spec, start.fitted, record, objective, closes_loop=len(windows) > 1)
+            shooting = Shooting(spec, task.with_run(checkpoints=checkpoints), lags, windows)
+            try:
+                best = shooting.fit(networks, record, self.validation_fraction)
+            except KeyboardInterrupt:
+                if shooting.stages:
+                    self._fitted = _trained(start, choose(shooting.stages), shooting)
+                raise
         if shooting.error(best.networks, record) > RUNAWAY * max(np.ptp(record.Y), 1):
             warnings.warn(
                 "The model diverges on its own training data, so only `predict` is sound. "
@@ -175,12 +192,14 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         stream = Stream(settling=()) if system is None else system.stream
         unlearnt, following = stream.extended(samples, lags.longest, new_experiment=new_experiment)
         if system is None or stream.settling is not None:
-            system = self._start(inputs, outputs, lags, unlearnt)
-        estimator = system.estimator
-        model, states = learn(estimator._spec(), system.model, lags, unlearnt, following.states)
+            template = new_template(self.estimator, self.random_state)
+            seed = choose_seed(template._spec())
+            system = _untrained(template, seed, inputs, outputs, lags, unlearnt)
+        model, states = learn(
+            system.estimator._spec(), system.model, lags, unlearnt, following.states
+        )
         self._fitted = replace(
-            system,
-            estimator=estimator._holding(estimator._fitted._replace(model=model)),
+            system.holding(system.fitted._replace(model=model)),
             output_range=value_range(np.concatenate([system.output_range, samples.y])),
             stream=replace(following, states=states),
         )
@@ -273,13 +292,10 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         lags = Lags.parse(self.output_lags, self.input_lags, inputs.count, outputs.count)
         return inputs, outputs, lags
 
-    def _start(
-        self, inputs: Channels, outputs: Channels, lags: Lags, experiments: Sequence[Experiment]
-    ) -> System:
-        template = new_template(self.estimator, self.random_state)
-        untrained = start_model(template._spec(), lags, experiments, outputs.flat)
-        output_range = value_range(np.concatenate([each.y for each in experiments]))
-        return System(template._holding(untrained), lags, inputs, outputs, output_range)
+    def _holding(self, system: System) -> Self:
+        twin = copy(self)
+        twin._fitted = system
+        return twin
 
     def _carried_on(self) -> System:
         """Take up settings that have changed since the last call, or refuse them."""
@@ -322,16 +338,24 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         return outputs[:, 0] if self._fitted.outputs.flat else outputs
 
 
-def _trained(start: System, best: Stage, shooting: Shooting) -> System:
-    model, continuation, history = start.estimator._fitted
-    fitted = Fitted(
-        replace(model, networks=tuple(best.networks)),
-        replace(continuation, alpha=best.alpha),
-        history,
-    )
+def _untrained(
+    template: MLPRegressor,
+    seed: int,
+    inputs: Channels,
+    outputs: Channels,
+    lags: Lags,
+    experiments: Sequence[Experiment],
+) -> System:
+    start = start_model(template._spec(), lags, experiments, outputs.flat, seed)
+    output_range = value_range(np.concatenate([each.y for each in experiments]))
+    return System(template._holding(start), lags, inputs, outputs, output_range)
+
+
+def _trained(start: System, best: Candidate, shooting: Shooting) -> System:
+    model, continuation, history = start.fitted
+    model = replace(model, networks=tuple(best.networks))
     return replace(
-        start,
-        estimator=start.estimator._holding(fitted),
+        start.holding(Fitted(model, replace(continuation, alpha=best.alpha), history)),
         window=best.window,
         n_iter=shooting.n_iter,
         validation_errors={stage.window: stage.error for stage in shooting.stages},

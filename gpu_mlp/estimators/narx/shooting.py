@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -17,18 +16,18 @@ from gpu_mlp.data.placement import Placement
 from gpu_mlp.estimators.narx.decay import Decay, find_decays
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.fitting.spec import FitSpec, is_auto
-from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.fitting.unfinished import model_so_far
 from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.network.free_run import run_freely
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import merge
 from gpu_mlp.objective.spec import ObjectiveSpec
+from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.choice import find_solver
-from gpu_mlp.training.history import TrainingResult
-from gpu_mlp.training.optimise import optimise
-from gpu_mlp.training.spec import RunSpec, deadline_after
-from gpu_mlp.training.train import train_together
+from gpu_mlp.training.optimise import choose_device
+
+Windows = Sequence[int | None] | str
 
 OPEN_LOOP = 1  # A window of one step feeds nothing back.
 DRIVEN_WINDOWS = 32, 128, 1024
@@ -36,8 +35,6 @@ UNDRIVEN_WINDOWS = (8,)  # A series with no inputs forgets its start, so long ru
 STAGE_ITERATIONS = 30
 LEAST_HELD_ROWS = 16
 CLOSE_TO_BEST = 1.5
-LEAST_SECONDS = 1e-9
-SHARED_SETTINGS = "loss", "loss_scale", "tol", "memory_limit", "callback", "verbose"
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Candidate:
     """A committee after training with this window and alpha, and its error on held-out rows."""
 
     window: int | None
@@ -71,19 +68,24 @@ class Stage:
 
 
 class Shooting:
-    """One fit, with an estimator's settings and a stage for each window. The last judges all."""
+    """One fit of a record, with a stage for each window. The last window judges all.
+
+    `task` has all the rows, and the open loop's run.
+    """
 
     def __init__(
-        self, spec: FitSpec, start: Fitted, lags: Lags, windows: Sequence[int | None]
+        self, spec: FitSpec, task: Task, lags: Lags, windows: Sequence[int | None]
     ) -> None:
-        self._spec, self._start, self._lags, self._windows = spec, start, lags, windows
-        self._started, self.n_iter = time.perf_counter(), 0
-        self._paths: list[list[Stage]] = []  # The stages that have ended, for each decay.
+        self._spec, self._task, self._lags, self._windows = spec, task, lags, windows
+        self.n_iter = 0
+        self._paths: list[list[Candidate]] = []  # The stages that have ended, for each decay.
 
-    def fit(self, record: Record, validation_fraction: float) -> Stage:
+    def fit(
+        self, untrained: list[Network], record: Record, validation_fraction: float
+    ) -> Candidate:
         """The best stage, trained further on all rows."""
         training, held = record.split(validation_fraction)
-        start, decays = self._pilot(training)
+        start, decays = self._pilot(untrained, training)
         for decay in decays:
             self._paths.append([])
             for stage in self._stages(start, decay, training, held):
@@ -98,7 +100,7 @@ class Shooting:
         return best
 
     @property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[Candidate]:
         """Those that have ended, under the decay that has done best."""
         return min(filter(None, self._paths), key=lambda path: choose(path).error, default=[])
 
@@ -110,9 +112,9 @@ class Shooting:
             error = float(np.sqrt(np.mean(errors**2, dtype=np.float64)))
         return error if np.isfinite(error) else np.inf
 
-    def _pilot(self, record: Record) -> tuple[list[Network], list[Decay]]:
+    def _pilot(self, start: list[Network], record: Record) -> tuple[list[Network], list[Decay]]:
         """The starting networks, and the decays to try."""
-        start, alpha = list(self._start.model.networks), self._spec.alpha
+        alpha = self._spec.alpha
         if alpha != "auto":
             return start, [Decay(float(alpha), float(alpha))]
         fit = partial(self._train, start, record, OPEN_LOOP)
@@ -120,73 +122,59 @@ class Shooting:
 
     def _stages(
         self, networks: list[Network], decay: Decay, training: Record, held: Record
-    ) -> Iterator[Stage]:
+    ) -> Iterator[Candidate]:
         for window in self._windows:
             alpha = decay.open_loop if window == OPEN_LOOP else decay.closed_loop
             networks = self._train(networks, training, window, alpha)
-            yield Stage(window, alpha, networks, self.error(networks, held))
+            yield Candidate(window, alpha, networks, self.error(networks, held))
             if not self._has_time():
                 return
 
     def _train(
         self, start: list[Network], record: Record, window: int | None, alpha: float
     ) -> list[Network]:
+        """Copies, trained on a `record` that is the first rows, or all."""
         networks, spec = list(map(copy, start)), self._spec
-        settings: dict[str, Any] = {
-            **{name: getattr(spec, name) for name in SHARED_SETTINGS},
-            "weight_decay": alpha / (2 * len(record.X)),
-            "max_iter": STAGE_ITERATIONS if spec.max_iter == "auto" else spec.max_iter,
-            "max_time": self._seconds_left(),
-        }
-        if window == OPEN_LOOP:
-            results = self._train_open(networks, record, settings)
-        else:
-            results = self._train_closed(networks, record, window, alpha)
+        task = replace(self._task, data=self._task.data[: len(record.X)])
+        if window != OPEN_LOOP:
+            # Here the acceleration takes a second linearisation, which it does not repay.
+            solver = spec.solver if type(spec.solver) is LM else LM(geodesic=False)
+            feedback = self._lags.feedback(record.lengths, window)
+            task = task.with_run(solver=solver).with_objective(feedback=feedback)
+        if isinstance(task.run.solver, LM) and is_auto(spec.max_iter):
+            task = task.with_run(max_iter=STAGE_ITERATIONS)
+        if is_auto(spec.alpha) and not task.run.solver.takes_weight_decay:
+            alpha = 0
+        results = task.with_objective(alpha=alpha).train(networks)
+        if window == OPEN_LOOP and any(each.stop_reason == "non_finite" for each in results):
+            raise ValueError("The loss overflows. Use scaling=True in the estimator.")
         self.n_iter += max(result.n_iter for result in results)
         return networks
 
-    def _train_open(
-        self, networks: list[Network], record: Record, settings: dict[str, Any]
-    ) -> list[TrainingResult]:
-        spec = self._spec
-        solver = find_solver(spec.solver, networks[0].architecture, len(record.X), "auto")
-        if not isinstance(solver, LM):
-            own = {"max_iter": spec.max_iter, "shuffle": spec.shuffle}
-            settings = settings | own | {"random_state": self._start.continuation.seed}
-        if spec.alpha == "auto" and not solver.takes_weight_decay:
-            settings = settings | {"weight_decay": 0}
-        results = train_together(networks, record.X, record.Y, solver, **settings)
-        if any(result.stop_reason == "non_finite" for result in results):
-            raise ValueError("The loss overflows. Use scaling=True in the estimator.")
-        return results
-
-    def _train_closed(
-        self, networks: list[Network], record: Record, window: int | None, alpha: float
-    ) -> list[TrainingResult]:
-        spec, architecture = self._spec, networks[0].architecture
-        # In a closed loop the acceleration takes a second linearisation, which it does not repay.
-        solver = spec.solver if type(spec.solver) is LM else LM(geodesic=False)
-        run = RunSpec(
-            solver, STAGE_ITERATIONS if spec.max_iter == "auto" else spec.max_iter,
-            tol=spec.tol, deadline=deadline_after(self._started, spec.max_time),
-            callback=spec.callback, verbose=spec.verbose,
-            memory_limit=spec.memory_limit,
-        )  # fmt: skip
-        loss = find_loss(spec.loss, architecture.output_activation, spec.loss_scale)
-        feedback = self._lags.feedback(record.lengths, window)
-        data = Data(record.X, record.Y).to(Placement(select_backend(networks[0].device)))
-        return optimise(networks, data, ObjectiveSpec(loss, alpha, feedback=feedback), run)
-
     def _has_time(self) -> bool:
-        return self._seconds_left() != LEAST_SECONDS
-
-    def _seconds_left(self) -> float | None:
-        if self._spec.max_time is None:
-            return None
-        return max(self._started + self._spec.max_time - time.perf_counter(), LEAST_SECONDS)
+        deadline = self._task.run.deadline
+        return deadline is None or time.perf_counter() < deadline
 
 
-def choose(stages: Sequence[Stage]) -> Stage:
+def record_task(
+    spec: FitSpec, start: Fitted, record: Record, objective: ObjectiveSpec, *, closes_loop: bool
+) -> Task:
+    """The rows on the fit's one device, with the open loop's run.
+
+    device="auto" means the CPU if the loop is to be closed, since it is faster at a chain of steps.
+    """
+    networks = start.model.networks
+    solver = find_solver(spec.solver, start.model.architecture, len(record.X), "auto")
+    run = spec.run_spec(solver, start.continuation.seed)
+    run = replace(run, present=partial(model_so_far, spec, start, solver))
+    placement = Placement(select_backend(spec.device), spec.device)
+    if not closes_loop:
+        placement = choose_device(networks, record.X, run)
+    whole = replace(placement, full_batch=False)  # Stages take slices, so it is never streamed.
+    return Task(Data(record.X, record.Y).to(whole, np.inf), objective, run)
+
+
+def choose(stages: Sequence[Candidate]) -> Candidate:
     """The stage with the longest window that beats the open loop, and is close to the best.
 
     A short hold-out tells closed-loop stages apart poorly, and longer windows usually do better.
@@ -197,7 +185,7 @@ def choose(stages: Sequence[Stage]) -> Stage:
     return good[-1] if good else open_loop
 
 
-def plan_stages(windows: Any, lags: Lags, record: Record) -> list[int | None]:
+def plan_stages(windows: Windows, lags: Lags, record: Record) -> list[int | None]:
     """The open loop, then the `windows` up to the first that spans every experiment."""
     planned: list[int | None] = [OPEN_LOOP]
     if is_auto(windows):
@@ -208,9 +196,9 @@ def plan_stages(windows: Any, lags: Lags, record: Record) -> list[int | None]:
     return planned
 
 
-def _check_windows(windows: Any) -> tuple[int | None, ...]:
+def _check_windows(windows: Windows) -> tuple[int | None, ...]:
     """The windows as a tuple, once they are known to grow."""
-    if isinstance(windows, Sequence | np.ndarray):
+    if isinstance(windows, Sequence | np.ndarray) and not isinstance(windows, str):
         lengths = [OPEN_LOOP, *(np.inf if each is None else each for each in windows)]
         whole = all(each is None or isinstance(each, Integral) for each in windows)
         if whole and all(short < long for short, long in pairwise(lengths)):

@@ -1,6 +1,6 @@
 """A fitted dynamic model: a static one from regressors to outputs, and the lags around it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gpu_mlp.estimators.narx.shooting import OPEN_LOOP
 from gpu_mlp.estimators.narx.simulation import free_run
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.estimators.regressor import MLPRegressor
+from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.model.model import Model
 from gpu_mlp.storage import Storable, require, require_array
 
@@ -32,6 +33,13 @@ class System(Storable):
     @property
     def model(self) -> Model:
         return self.estimator.model_
+
+    @property
+    def fitted(self) -> Fitted:
+        return self.estimator._fitted
+
+    def holding(self, fitted: Fitted) -> "System":
+        return replace(self, estimator=self.estimator._holding(fitted))
 
     def read(self, u: UserData, y: UserData, label: str = "") -> Experiment:
         return read_long_enough(u, y, self.inputs, self.outputs, label, self.lags.longest)

@@ -7,18 +7,22 @@ import numpy as np
 from sklearn.base import clone
 
 from gpu_mlp.checks import check_choice
+from gpu_mlp.data.data import Data
 from gpu_mlp.estimators.cross_validated import MLPRegressorCV
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment
+from gpu_mlp.estimators.narx.shooting import Record
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.fitting.scaling import input_transforms
 from gpu_mlp.fitting.spec import FitSpec, RandomState, is_auto
-from gpu_mlp.fitting.starting import draw_seed, fixed_settings, refuse_changes
+from gpu_mlp.fitting.starting import fixed_settings, refuse_changes
+from gpu_mlp.fitting.tasks import scaled_penalties, scaled_rows
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Continuation, Fitted, assemble
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.network.network import Network
+from gpu_mlp.objective.spec import ObjectiveSpec
 
 DEFAULT_UNITS = 10
 DEFAULT_COMMITTEE = 5  # Single networks sometimes diverge on new inputs.
@@ -27,7 +31,8 @@ OUTPUT_SHRINK = 0.1  # With a shortcut, the fit then starts close to a linear mo
 SUPPORTED = {
     "hidden_layer_sizes", "activation", "shortcut", "n_networks", "scaling", "dtype", "device",
     "solver", "loss", "loss_scale", "alpha", "max_iter", "tol", "max_time", "memory_limit",
-    "callback", "verbose", "random_state", "shuffle", "early_stopping",
+    "callback", "verbose", "random_state", "shuffle", "early_stopping", "hints", "checkpoint",
+    "checkpoint_interval",
 }  # fmt: skip
 
 
@@ -50,6 +55,12 @@ def new_template(estimator: object, random_state: RandomState) -> MLPRegressor:
     check_choice("scaling for NARXRegressor", template.scaling, (True, False))
     # No stage stops early: the hold-out only chooses among them.
     check_choice("early_stopping for NARXRegressor", template.early_stopping, ("auto", False))
+    loss = template._loss()
+    if not (loss.allows_shift and loss.allows_scale and loss.link == "identity"):
+        raise ValueError(
+            f"NARXRegressor feeds standardised outputs back, which the {loss.name!r} loss does "
+            "not allow. Leave loss out, or use 'huber'."
+        )
     return template
 
 
@@ -64,7 +75,9 @@ def with_settings(fitted: MLPRegressor, estimator: MLPRegressor | None) -> MLPRe
     return updated
 
 
-def start_model(spec: FitSpec, lags: Lags, experiments: Sequence[Experiment], flat: bool) -> Fitted:
+def start_model(
+    spec: FitSpec, lags: Lags, experiments: Sequence[Experiment], flat: bool, seed: int
+) -> Fitted:
     """Untrained networks, between transforms that suit these experiments."""
     u, y = (np.concatenate([getattr(each, name) for each in experiments]) for name in "uy")
     of_inputs, outputs = (
@@ -72,7 +85,7 @@ def start_model(spec: FitSpec, lags: Lags, experiments: Sequence[Experiment], fl
         for table in (u, y)
     )
     inputs = Transforms.of(lags.scaling(of_inputs.standardisation, outputs.standardisation))
-    columns, seed = Columns(inputs.n_raw, outputs.n_raw, flat=flat), draw_seed(spec)
+    columns = Columns(inputs.n_raw, outputs.n_raw, flat=flat)
     rng = np.random.default_rng(seed)
     networks = [_new_network(spec, columns, rng) for _ in range(spec.n_networks)]
     span = lags.per_regressor(value_range(u), value_range(y))
@@ -85,13 +98,17 @@ def value_range(table: np.ndarray) -> np.ndarray:
     return np.stack([table.min(axis=0), table.max(axis=0)])
 
 
-def scaled_rows(
-    model: Model, lags: Lags, experiments: Sequence[Experiment]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The regressors and targets, as the networks take them."""
-    X, Y = lags.rows(experiments)
-    dtype = model.architecture.dtype
-    return model.inputs.apply(X, dtype), model.outputs.apply(Y, dtype)
+def scaled_record(
+    spec: FitSpec, model: Model, lags: Lags, experiments: Sequence[Experiment]
+) -> tuple[Record, ObjectiveSpec]:
+    """The regressors and targets as the networks take them, and the objective but for its decay."""
+    raw = Data(*lags.rows(experiments))
+    data, lengths = (
+        scaled_rows(spec, model, raw),
+        [len(each) - lags.longest for each in experiments],
+    )
+    objective = ObjectiveSpec(spec.loss, penalties=scaled_penalties(spec, model, raw.inputs))
+    return Record(data.inputs, data.targets, lengths), objective
 
 
 def _default_estimator() -> MLPRegressor:

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from gpu_mlp.estimators.scaling import Scaling
 from sklearn.preprocessing import StandardScaler
 
 from gpu_mlp.backends.cpu import tables
 from gpu_mlp.data.arrays import extremes
-from gpu_mlp.selection.splitting import Sample, _sorted, canonical_sample
+from gpu_mlp.data.data import Data
+from gpu_mlp.fitting.scaling import input_transforms
+from gpu_mlp.selection.splitting import _sorted, canonical_rows
 
 
 @pytest.fixture(params=[(6001, 3, "float64"), (3, 60001, "float32")], ids=str)
@@ -20,7 +21,7 @@ def test_the_scaling_is_scikit_learns(table, rng):
     weights, exact = rng.uniform(0.5, 2, len(table)), table.astype(float)
     expected = StandardScaler().fit(exact, sample_weight=weights).transform(exact)
 
-    scaled = Scaling.standardising(table, weights).apply(table, np.dtype(float))
+    scaled = input_transforms(True, table, weights).apply(table, np.dtype(float))
 
     np.testing.assert_allclose(scaled, expected, atol=1e-9)
     np.testing.assert_array_equal(extremes(table), [table.min(axis=0), table.max(axis=0)])
@@ -39,7 +40,7 @@ def test_rows_are_ordered_as_they_are_by_numpy(table):
     rows = np.arange(len(table))
 
     compiled, plain = (
-        canonical_sample(Sample(each, each[:, :1], 1.0 + rows, rows, rows), None, 7)
+        canonical_rows(Data(each, each[:, :1], 1.0 + rows, positions=rows), 7)
         for each in (table, np.asfortranarray(table))
     )
 

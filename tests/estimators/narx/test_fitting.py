@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 from bench.identification import free_run_error, swing
 from gpu_mlp import MLPRegressor, NARXRegressor
 from gpu_mlp.estimators.narx.lags import Lags
-from gpu_mlp.estimators.narx.shooting import Record, Stage, choose
+from gpu_mlp.estimators.narx.shooting import Candidate, Record, choose
 from tests.estimators.narx.plants import (
     INPUT_LAGS,
     OUTPUT_LAGS,
@@ -129,7 +129,7 @@ def test_a_short_noisy_series_is_not_overfitted(reference_data):
     ],
 )
 def test_which_stage_is_kept(errors, kept):
-    stages = [Stage(w, 0, [], error) for w, error in zip((1, 32, 128), errors, strict=True)]
+    stages = [Candidate(w, 0, [], error) for w, error in zip((1, 32, 128), errors, strict=True)]
     assert choose(stages).window == kept
 
 

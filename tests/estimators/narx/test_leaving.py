@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
+from sklearn.base import clone
 
-from gpu_mlp import MLPRegressor, NARXRegressor, load
+from gpu_mlp import MLPRegressor, Monotonic, NARXRegressor, load
 from gpu_mlp.io import to_c, to_onnx
 from tests import reference
 from tests.io.compiled import STRICT, Compiled, run_tool
@@ -76,3 +78,35 @@ def test_steps_in_c_are_the_free_run(tmp_path, options):
 def test_onnx_points_to_the_static_model(tmp_path):
     with pytest.raises(TypeError, match="estimator_"):
         to_onnx(fitted(), tmp_path / "plant.onnx")
+
+
+def test_a_crashed_fit_opens_as_a_model_and_ends_as_an_unbroken_one(tmp_path):
+    file, steps = tmp_path / "fit.npz", []
+
+    def crash(step):
+        steps.append(step.get_model())
+        if len(steps) == 15:
+            raise RuntimeError
+
+    unbroken = fitted()
+    model = clone(unbroken).set_params(
+        estimator__checkpoint=file, estimator__checkpoint_interval=0, estimator__callback=crash
+    )
+    with pytest.raises(RuntimeError):
+        model.fit(U, Y)
+    for so_far in (load(file), steps[-1]):
+        assert so_far.predict(U, Y).shape == Y.shape
+    assert np.array_equal(model.fit(U, Y).simulate(U, Y[:3]), unbroken.simulate(U, Y[:3]))
+    assert not file.exists()
+
+
+def test_a_hint_holds_through_the_closed_loop(rng):
+    u = rng.normal(size=120)
+    y = lfilter([0, 1], [1, -0.5], u)
+    falling = Monotonic(1, increasing=False, strength=100)  # Against the data: u[t - 1] raises y.
+    slopes = []
+    for hints in (None, falling):
+        estimator = MLPRegressor((), hints=hints, alpha=0, max_iter=10)
+        model = NARXRegressor(1, 1, estimator, windows=[8], random_state=0).fit(u, y)
+        slopes.append(model.estimator_.coefs_[0][1, 0])
+    assert slopes == pytest.approx([1, 0], abs=0.01)
