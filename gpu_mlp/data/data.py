@@ -85,7 +85,7 @@ class Data:
                 by_row = as_weights(name, given, shapes, backend, dtype)
                 by_row = by_row[0] if len(by_row) == 1 else by_row
             data = cls(inputs, targets, by_row, by_target, placement=placement)
-            if not data.total_weight.all():
+            if by_row is not None and not data.total_weight.all():
                 raise ValueError(
                     f"sample_weight{suffix} is zero for every row. Give some row a weight."
                 )

@@ -79,10 +79,13 @@ def read_objective(
     data = Data.read(architecture, inputs, Y, placement, by_row, by_target, n_networks=n_networks)
     with data.backend.activate():
         loss.check_targets("Y", data.targets, activation)
-    decays = as_strengths("weight_decay", keywords.get("weight_decay", 0.0), n_networks)
+    alpha: Array = 0.0
+    if "weight_decay" in keywords:
+        decays = as_strengths("weight_decay", keywords["weight_decay"], n_networks)
+        alpha = 2 * data.total_weight * decays
     return data, ObjectiveSpec(
         loss,
-        alpha=2 * data.total_weight * decays,
+        alpha=alpha,
         decay_biases=keywords.get("decay_biases", False),
         penalties=tuple(as_penalties(keywords.get("penalties"))),
         output_weights=by_output,

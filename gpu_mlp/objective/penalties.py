@@ -183,6 +183,8 @@ def as_penalties(given: Penalty | Sequence[Penalty] | None) -> list[Penalty]:
 
 def as_strengths(name: str, given: ArrayLike, n_networks: int) -> np.ndarray:
     """One number of at least 0 for each network."""
+    if isinstance(given, float) and 0 <= given < np.inf:  # The usual case, in a tenth of the time.
+        return np.full(n_networks, given)
     values = move(as_array(name, given), CPU)
     if values.shape not in ((), (n_networks,)) or not 0 <= values.min() <= values.max() < np.inf:
         raise ValueError(

@@ -137,7 +137,7 @@ class Shooting:
         networks, spec = list(map(copy, start)), self._spec
         task = replace(self._task, data=self._task.data[: len(record.X)])
         if window != OPEN_LOOP:
-            # Here the acceleration takes a second linearisation, which it does not repay.
+            # Here the acceleration nearly doubles the cost of a step, and gains little.
             solver = spec.solver if type(spec.solver) is LM else LM(geodesic=False)
             feedback = self._lags.feedback(record.lengths, window)
             task = task.with_run(solver=solver).with_objective(feedback=feedback)
