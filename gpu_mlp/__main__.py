@@ -7,8 +7,9 @@ from itertools import count
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend, select_backend
+from gpu_mlp.backends.dispatch import CPU, DeviceError, cuda_backend, probe_cuda, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
+from gpu_mlp.backends.selftest.checked import CheckedBackend
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.formulas.losses import SquaredError
@@ -81,14 +82,19 @@ def main() -> int:
     print(f"cpu: {CPU.describe()}")
     agrees = True
     for index in count():
+        if isinstance(probed := probe_cuda(index), CheckedBackend):
+            probed.check_afresh()
         try:
             backend = cuda_backend(index)
+            print(f"{backend.name}: {backend.describe()}")
+            agrees &= check_against_cpu(backend.name)
         except DeviceError as error:
-            if index == 0:
+            is_absent = isinstance(probed, str)
+            if index == 0 or not is_absent:
                 print(error)
-            break
-        print(f"{backend.name}: {backend.describe()}")
-        agrees &= check_against_cpu(backend.name)
+            if is_absent:
+                break
+            agrees = False
     return 0 if agrees else 1
 
 

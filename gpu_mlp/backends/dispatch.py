@@ -2,8 +2,9 @@
 
 import importlib
 import re
+import warnings
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from gpu_mlp.backends.cpu import tables as host_tables
 from gpu_mlp.backends.cpu.backend import CpuBackend
 from gpu_mlp.backends.cpu.evaluation import ScaledNetwork
 from gpu_mlp.backends.cuda.backend import CudaBackend
+from gpu_mlp.backends.errors import DeviceError
 from gpu_mlp.backends.protocol import Backend
+from gpu_mlp.backends.selftest.checked import CheckedBackend
 
 # Work on the host's own data needs no choice of device, but must come through here too.
-__all__ = ["ScaledNetwork", "host_tables"]
+__all__ = ["DeviceError", "ScaledNetwork", "host_tables"]
 
 CPU: Backend = CpuBackend()
 
@@ -27,10 +30,6 @@ INSTALL_HELP = (
     "CUDA needs an NVIDIA GPU, its driver, and CuPy: in a clone of gpu_mlp run "
     '`pip install ".[cuda13]"`, or ".[cuda12]" if nvidia-smi shows CUDA 12.'
 )
-
-
-class DeviceError(RuntimeError):
-    """The device that was asked for cannot be used."""
 
 
 def check_device(device: Any) -> None:
@@ -63,7 +62,7 @@ def select_backend(device: str, *, data: Any = None, multiply_adds: float = 0) -
     if device == "cpu":
         return CPU
     if device == "auto":
-        return cuda_backend(0) if multiply_adds >= GPU_WORTHY and is_usable("cuda") else CPU
+        return _gpu_or_cpu() if multiply_adds >= GPU_WORTHY else CPU
     return cuda_backend(int(device.partition(":")[2] or 0))
 
 
@@ -81,13 +80,31 @@ def cuda_backend(index: int) -> Backend:
         raise DeviceError(
             f"cuda:{index} cannot be used ({outcome}). {INSTALL_HELP} Or use device='cpu'."
         )
+    if complaint := _complaint(outcome):
+        raise DeviceError(f"{complaint} Or use device='cpu'.")
     return outcome
+
+
+def _gpu_or_cpu() -> Backend:
+    """Having no GPU is ordinary, but having a faulty one is news."""
+    outcome = probe_cuda(0)
+    if isinstance(outcome, str):
+        return CPU
+    if complaint := _complaint(outcome):
+        warnings.warn(f"{complaint} The CPU does the work instead.", RuntimeWarning, stacklevel=1)
+        return CPU
+    return outcome
+
+
+def _complaint(backend: Backend) -> str | None:
+    return backend.complaint if isinstance(backend, CheckedBackend) else None
 
 
 @cache
 def probe_cuda(index: int) -> Backend | str:
     """The GPU's backend, or the reason why there is none."""
     try:
-        return CudaBackend(importlib.import_module("cupy"), index)
+        backend = CudaBackend(importlib.import_module("cupy"), index)
+        return cast(Backend, CheckedBackend(backend, backend.identity()))
     except Exception as error:  # A missing driver, library or header each has its own class.
         return f"{type(error).__name__}: {error}"

@@ -28,6 +28,7 @@ for name, keywords in (LIKE_NUMPY | dict.fromkeys(UFUNCS, UFUNC_KEYWORDS)).items
 __all__ = ["RawModule", "asarray", "ascontiguousarray", "cuda", "empty", "from_dlpack", "linalg"]
 __all__ += ["bincount", "flatnonzero", "get_default_memory_pool", *LIKE_NUMPY, *UFUNCS]
 
+__version__ = "emulated"
 ndarray = DeviceArray
 
 
@@ -159,7 +160,9 @@ cuda = SimpleNamespace(
     get_current_stream=lambda: MACHINE.stream or Stream(non_blocking=False),
     cusolver=SimpleNamespace(dpotrf=_potrf, dpotrs=_potrs, dpotrf_bufferSize=lambda *_: 1),
     device=SimpleNamespace(get_cusolver_handle=lambda: 1),
+    nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
     runtime=SimpleNamespace(
+        driverGetVersion=lambda: 13000,
         getDeviceCount=lambda: 1,
         getDeviceProperties=lambda index: {
             "name": f"Emulated {MACHINE.card.name}".encode(),

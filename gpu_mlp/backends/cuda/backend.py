@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu_mlp.backends.cuda.cholesky import make_cholesky
 from gpu_mlp.backends.cuda.device import Device
+from gpu_mlp.backends.cuda.programs import source_digest
 from gpu_mlp.backends.cuda.recurrence import CudaRecurrence, carry
 from gpu_mlp.backends.cuda.sweeper import CudaSweeper
 from gpu_mlp.backends.cuda.tables import (
@@ -46,6 +47,12 @@ class CudaBackend:
 
     def describe(self) -> str:
         return f"{self._device.model}, {self._device.n_multiprocessors} multiprocessors"
+
+    def identity(self) -> str:
+        """All that a kernel's results depend on: the card, its driver, the compiler, our source."""
+        cuda = self.xp.cuda
+        versions = cuda.runtime.driverGetVersion(), cuda.nvrtc.getVersion(), self.xp.__version__
+        return repr((self.describe(), self._device.uuid, versions, source_digest()))
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self._device.index)

@@ -20,6 +20,7 @@ class Device:
         self.cupy, self.index = cupy, index
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         self.model: str = properties["name"].decode()
+        self.uuid: bytes = properties.get("uuid", b"")[:16]
         self.n_multiprocessors: int = properties["multiProcessorCount"]
         self.fast_float64: bool = properties["singleToDoublePrecisionPerfRatio"] <= 4
         self._kernels: dict[Program, Any] = {}

@@ -1,10 +1,12 @@
 """The source of each CUDA program: constants, printed formulas and hand-written kernel files."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +64,17 @@ def _with_headers(name: str, seen: set[str]) -> Iterator[str]:
 
 @cache
 def read_kernel_file(name: str) -> str:
+    return (_kernel_folder() / name).read_text(encoding="utf-8")
+
+
+def source_digest() -> str:
+    """Changes with any kernel, and with any of the code that prints, plans or launches them."""
+    names = sorted(each.name for each in _kernel_folder().iterdir() if ".cu" in each.name)
+    modules = sorted(Path(__file__).parents[1].rglob("*.py"))
+    texts = [*map(read_kernel_file, names), *(each.read_text("utf-8") for each in modules)]
+    return hashlib.sha256("".join(texts).encode()).hexdigest()
+
+
+def _kernel_folder() -> Traversable:
     installed = files("gpu_mlp") / "_kernels"
-    folder = installed if installed.is_dir() else Path(__file__).parents[3] / "kernels"
-    return (folder / name).read_text(encoding="utf-8")
+    return installed if installed.is_dir() else Path(__file__).parents[3] / "kernels"

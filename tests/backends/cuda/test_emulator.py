@@ -67,7 +67,11 @@ def test_everything_emulated_exists_in_cupy(machine):
         assert hasattr(cupy, name), name
     for name in [*arrays.METHODS, *arrays.PROPERTIES]:
         assert hasattr(cupy.ndarray, name), name
-    for module in ("device", "runtime"):  # cuSOLVER's bindings load only beside that library.
+    for module in (
+        "device",
+        "nvrtc",
+        "runtime",
+    ):  # cuSOLVER's bindings load only beside that library.
         for name in vars(getattr(emulated.cuda, module)):
             assert hasattr(getattr(cupy.cuda, module), name), name
     for name in emulated.UFUNCS:
