@@ -1,5 +1,5 @@
-// One batch of a large network, in stages that each spread over the whole GPU: the passes here, the
-// gradient in pairs.cu, and then the update here. One graph serves for every batch, since the
+// One batch of a large network, in launches that each spread over the whole GPU: the passes here,
+// the gradient in pairs.cu, and then the update here. One graph serves for every batch, since the
 // batch's number is on the device.
 
 #include "row_block.cuh"
@@ -25,20 +25,21 @@ __global__ void __launch_bounds__(512, 1) pass_batch(
     int* counts,                       // The Cursor.
     Real* tapes,                       // (networks, tape_chunks, n_features, 8)
     double* __restrict__ losses,       // (networks, tape_chunks / CHUNKS), added to.
-    int batch_size, int first_block, int tape_chunks) {
+    int batch_size, int first_block, int tape_chunks, int slice) {
     Cursor& cursor = *reinterpret_cast<Cursor*>(counts);
     const long long network = blockIdx.y;
     const int batch = cursor.batch_to_pass, begin = batch * batch_size;
+    const int on_tape = slice + blockIdx.x;
     if (network + blockIdx.x + threadIdx.x == 0) cursor.batch_to_update = batch;
     if (!where[network]) return;
     const Layout layout = read_layout(table);
     const RowBlock<CHUNKS> rows{table,
                                 layout,
-                                {tapes, layout, network * tape_chunks + blockIdx.x * CHUNKS},
+                                {tapes, layout, network * tape_chunks + on_tape * CHUNKS},
                                 weights + network * layout.n_weights,
                                 int(threadIdx.x),
                                 int(blockDim.x)};
-    const int first = (first_block + blockIdx.x) * rows.ROWS;
+    const int first = (first_block + on_tape) * rows.ROWS;
     const int n_valid = min(batch_size, cursor.n_rows - begin) - first;
     auto source = [&](int row) { return row < n_valid ? order[begin + first + row] : -1; };
 
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(512, 1) pass_batch(
         source, [&](int row) { return factors[begin + first + row]; },
         [&](long long, int, Real, Real loss) { loss_sum += loss; });
     loss_sum = block_sum(loss_sum);
-    if (threadIdx.x == 0) losses[network * (tape_chunks / CHUNKS) + blockIdx.x] += loss_sum;
+    if (threadIdx.x == 0) losses[network * (tape_chunks / CHUNKS) + on_tape] += loss_sum;
     rows.seed_deltas();
     rows.propagate_back(true, 0);
 }

@@ -61,7 +61,8 @@ __device__ inline double reciprocal(double x) {
 //
 // Blocks draw tickets, column by column, and wait only for earlier tickets: so they cannot
 // deadlock, in whatever order they are scheduled. The counters only grow, and need no reset between
-// launches. Launch: networks * tiles^2 blocks of 4 warps; two hold the diagonal tile, and two F_ij.
+// runs. Launch: networks * tiles^2 blocks, at once or in slices, of 4 warps; two hold the diagonal
+// tile, and two F_ij.
 __global__ void __launch_bounds__(4 * WARP) factorise(
     const double* __restrict__ matrices,  // (networks, size, size): the lower triangle is read.
     const double* __restrict__ dampings,  // (networks,)
@@ -82,8 +83,9 @@ __global__ void __launch_bounds__(4 * WARP) factorise(
     __syncthreads();
 
     const int n_tiles = (size + TILE - 1) / TILE, padded = n_tiles * TILE;
-    const unsigned long long launch = ticket / gridDim.x;
-    const int task = ticket - launch * gridDim.x;
+    const unsigned n_tasks = n_networks * n_tiles * n_tiles;
+    const unsigned long long earlier_runs = ticket / n_tasks;
+    const int task = ticket - earlier_runs * n_tasks;
     const long long network = task % n_networks;
     if (!where[network]) return;
     const int j = task / n_networks / n_tiles;
@@ -123,9 +125,9 @@ __global__ void __launch_bounds__(4 * WARP) factorise(
                 0) {  // Even lanes watch one row, and odd lanes the other, in a single load.
                 unsigned long long count;
                 do count = observe(progress + (threadIdx.x % 2 ? j : i));
-                while (count <= launch * n_tiles + k);
+                while (count <= earlier_runs * n_tiles + k);
                 count = min(count, __shfl_xor_sync(ALL_LANES, count, 1));
-                if (threadIdx.x == 0) finished_columns = count - launch * n_tiles;
+                if (threadIdx.x == 0) finished_columns = count - earlier_runs * n_tiles;
             }
             __syncthreads();
             n_ready = min(finished_columns, j);
@@ -177,7 +179,7 @@ __global__ void __launch_bounds__(4 * WARP) factorise(
         factor[(long long)(i * TILE + r) * padded + j * TILE + lane] =
             panel[lane][TILE + r] * scales[lane];
     __syncthreads();
-    if (threadIdx.x == 0) publish(progress + i, launch * n_tiles + j + 1);
+    if (threadIdx.x == 0) publish(progress + i, earlier_runs * n_tiles + j + 1);
     if (i <= j)
         for (int c = warp; c < TILE; c += 4)
             inverses[(network * padded + j * TILE + c) * padded + i * TILE + lane] =

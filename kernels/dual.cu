@@ -13,14 +13,15 @@ __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
     const double* __restrict__ shrink,  // (networks, groups of weights)
     const double* __restrict__ where,   // (networks,)
     double* __restrict__ matrix,        // (networks, size, size): the lower triangle is written.
-    int tape_chunks) {
+    int tape_chunks, int slice) {
     const long long network = blockIdx.z;
-    if (blockIdx.x > blockIdx.y || !where[network]) return;
+    const int across = slice + blockIdx.x;
+    if (across > blockIdx.y || !where[network]) return;
     const Layout layout = read_layout(table);
     const int n_groups = tape_chunks * layout.n_outputs, size = n_groups * GROUP;
     const int warp = threadIdx.x / WARP;
     const int row_group = 4 * blockIdx.y + warp / 2 * 2,
-              column_group = 4 * blockIdx.x + warp % 2 * 2;
+              column_group = 4 * across + warp % 2 * 2;
 
     // A reader of the features from `first` on, for two groups of residuals.
     auto reader = [&](int first_group, int first, bool sensitivities) {
@@ -44,7 +45,8 @@ __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
         const int biases = layout.n_inputs + 2 * index;
         const auto rows = reader(row_group, link.source, false);
         inputs.add_product(
-            link.n_in, [&](int m, int k) { return rows(m, k) * Real(shrink[index ? biases - 1 : k]); },
+            link.n_in,
+            [&](int m, int k) { return rows(m, k) * Real(shrink[index ? biases - 1 : k]); },
             reader(column_group, link.source, false));
         const Real bias_term = link.has_biases() ? shrink[biases] : 0;
         inputs.for_each([&](int, int, int m, int n, int h) { inputs.sum[m][n][h] += bias_term; });

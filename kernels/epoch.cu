@@ -1,4 +1,5 @@
-// A whole epoch in one launch: for each batch, the passes, the gradient and the update.
+// A whole epoch in one launch, unless that would take too long: for each batch, the passes, the
+// gradient and the update.
 
 #include "counters.cuh"
 #include "least_squares.cuh"
@@ -70,7 +71,9 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
     double* losses,                    // (networks, parts), zeroed.
     unsigned long long* counters,      // (networks, 2), zeroed: tasks drawn, and tasks done.
     double* scratch,                   // For least squares.
-    int team_threads) {
+    int team_threads,
+    // This launch's slice of the order. It may start or end within a batch, after a whole round.
+    int first_row, int end_row) {
     __shared__ unsigned long long ticket;
     const long long network = blockIdx.y;
     if (!where[network]) return;
@@ -118,7 +121,8 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
     auto sum_rows = [&](int begin, int end, int part) {
         double loss_sum = 0;
         const int first = begin + part * block_rows;
-        for (int start = first; start < end; start += n_parts * block_rows) {
+        for (int start = max(first, first_row + part * block_rows); start < end;
+             start += n_parts * block_rows) {
             const int position = start + team * GROUP, n_valid = min(block_rows, end - start);
             auto source = [&](int row) {
                 return position + row < end ? order[position + row] : -1;
@@ -142,7 +146,8 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
         if (threadIdx.x == 0) losses[network * n_parts + part] += loss_sum;
     };
 
-    const unsigned n_phases = 2u * ((n_rows - 1) / batch_size + 1);
+    const int first_batch = first_row / batch_size;
+    const unsigned n_phases = 2u * ((end_row - 1) / batch_size + 1 - first_batch);
     for (unsigned phase = 0;; phase++) {
         int part = 0;
         if (n_parts > 1) {
@@ -156,12 +161,12 @@ __global__ void __launch_bounds__(256, 1) run_epoch(
             phase = ticket / n_parts, part = ticket % n_parts;
         }
         if (phase >= n_phases) return;
-        const int begin = phase / 2 * batch_size, batch_rows = min(batch_size, n_rows - begin);
+        const int batch = first_batch + phase / 2, begin = batch * batch_size;
+        const int batch_rows = min(batch_size, n_rows - begin);
         if (phase % 2 == 0)
-            sum_rows(begin, begin + batch_rows, part);
-        else if (rule_numbers)
-            update(sums, min(n_parts, (batch_rows - 1) / block_rows + 1), phase / 2, batch_rows,
-                   part);
+            sum_rows(begin, min(begin + batch_rows, end_row), part);
+        else if (rule_numbers && begin + batch_rows <= end_row)
+            update(sums, min(n_parts, (batch_rows - 1) / block_rows + 1), batch, batch_rows, part);
         __syncthreads();
         if (n_parts > 1 && threadIdx.x == 0) publish_one_more(counters + 2 * network + 1);
     }

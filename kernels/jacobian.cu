@@ -37,11 +37,12 @@ __global__ void write_input_jacobian(
     const int* __restrict__ table,     // The layout and the links.
     const Real* __restrict__ weights,  // (networks, n_weights)
     Real* __restrict__ jacobian,       // (networks, n_rows, n_outputs, n_inputs)
-    int n_rows, int first_row, int tape_chunks) {
+    int n_rows, int first_row, int tape_chunks, int slice) {
     const long long network = blockIdx.y;
     const Layout layout = read_layout(table);
-    const Tape<const Real> tape(tapes, layout, network * tape_chunks + blockIdx.x);
-    const int start = first_row + blockIdx.x * GROUP, width = layout.n_outputs * layout.n_inputs;
+    const int chunk = slice + blockIdx.x;
+    const Tape<const Real> tape(tapes, layout, network * tape_chunks + chunk);
+    const int start = first_row + chunk * GROUP, width = layout.n_outputs * layout.n_inputs;
     for (int entry = threadIdx.x; entry < min(GROUP, n_rows - start) * width; entry += blockDim.x) {
         const int row = entry / width, output = entry % width / layout.n_inputs;
         Real total = 0;

@@ -3,7 +3,7 @@
 //     G = ff I + J P J^T = L L^T,    U = L^-1 J P,    w -= U^T L^-1 e,    P = (P - U^T U) / ff + q
 //     I
 //
-// P is block diagonal, and its update keeps only those blocks. backends/optimiser.py has the arrays.
+// P is block diagonal, and its update keeps only those blocks. The arrays: backends/optimiser.py.
 
 #include "tape.cuh"
 

@@ -36,13 +36,14 @@ __global__ void sum_terms(const Real* __restrict__ tapes,  // (networks, tape_ch
                           const int* __restrict__ features,  // (n_summed, 2)
                           const double* __restrict__ where,  // (networks,), or null.
                           Real* __restrict__ summed,  // (networks, summed_chunks, n_summed, 8)
-                          int n_summed, int first_chunk, int tape_chunks, int summed_chunks) {
-    const long long network = blockIdx.y;
+                          int n_summed, int first_chunk, int tape_chunks, int summed_chunks,
+                          int slice) {
+    const long long network = blockIdx.y, chunk = slice + blockIdx.x;
     if (where && !where[network]) return;
     const Layout layout = read_layout(table);
-    const Tape<const Real> tape(tapes, layout, network * tape_chunks + first_chunk + blockIdx.x);
+    const Tape<const Real> tape(tapes, layout, network * tape_chunks + first_chunk + chunk);
     Two* out =
-        reinterpret_cast<Two*>(summed + (network * summed_chunks + blockIdx.x) * n_summed * GROUP);
+        reinterpret_cast<Two*>(summed + (network * summed_chunks + chunk) * n_summed * GROUP);
     for (int i = threadIdx.x; i < n_summed * 4; i += blockDim.x) {
         const int first = features[i / 4 * 2], second = features[i / 4 * 2 + 1];
         Two total = {};
@@ -97,9 +98,10 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, RESIDENT_BLOCKS) multiply_pai
     const int* __restrict__ tiles,
     const double* __restrict__ where,  // (networks,), or null.
     Real* __restrict__ partials,       // (networks, splits, n_tiles, TILE_LEFT, TILE_RIGHT)
-    int n_tiles, int n_chunks, int n_summed, int first_chunk, int tape_chunks, int summed_chunks) {
+    int n_tiles, int n_chunks, int n_summed, int first_chunk, int tape_chunks, int summed_chunks,
+    int slice) {
     const long long network = blockIdx.z;
-    const int thread = blockIdx.x * blockDim.x + threadIdx.x, index = thread / WARP;
+    const int thread = (slice + blockIdx.x) * blockDim.x + threadIdx.x, index = thread / WARP;
     if (index >= n_tiles || (where && !where[network])) return;
     const Layout layout = read_layout(table);
     const Tile tile = reinterpret_cast<const Tile*>(tiles)[index];

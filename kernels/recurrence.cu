@@ -10,6 +10,7 @@ struct Tap {
     int input, output, lag;
 };
 
+// Each window takes its steps from `first_step` to `end_step`; the outputs are all the state.
 // Launch: a grid of (teams, networks). A team takes every gridDim.x-th window; a thread, a unit.
 __global__ void __launch_bounds__(512, 1)
     run_freely(const int* __restrict__ table,     // The layout and the links.
@@ -20,7 +21,7 @@ __global__ void __launch_bounds__(512, 1)
                const double* __restrict__ where,  // (networks,), or null.
                Real* scratch,                     // (networks, teams, inputs + units)
                Real* outputs,                     // (networks, n_rows, n_outputs)
-               int n_rows, int n_taps, int n_windows) {
+               int n_rows, int n_taps, int n_windows, int first_step, int end_step) {
     const long long network = blockIdx.y;
     if (where && !where[network]) return;
     const Layout layout = read_layout(table);
@@ -33,8 +34,10 @@ __global__ void __launch_bounds__(512, 1)
         return total;
     };
 
-    for (int window = blockIdx.x; window < n_windows; window += gridDim.x)
-        for (long long start = edges[window], n = start; n < edges[window + 1]; n++) {
+    for (int window = blockIdx.x; window < n_windows; window += gridDim.x) {
+        const long long start = edges[window];
+        const long long stop = start + min(edges[window + 1] - edges[window], end_step);
+        for (long long n = start + first_step; n < stop; n++) {
             for (int i = threadIdx.x; i < layout.n_inputs; i += blockDim.x)
                 values[i] = inputs[n * layout.n_inputs + i];
             __syncthreads();
@@ -59,6 +62,7 @@ __global__ void __launch_bounds__(512, 1)
                 __syncthreads();
             }
         }
+    }
 }
 
 // The loss, and each output's residual and gain: the residual's derivative by the output.
@@ -103,11 +107,12 @@ __global__ void __launch_bounds__(512, 1)
                     const int* __restrict__ taps,      // (n_taps, 3)
                     const int* __restrict__ ages,      // (n_rows,)
                     const double* __restrict__ where,  // (networks,), or null.
-                    int n_rows, int n_taps, int first_row, int tape_chunks) {
-    const long long network = blockIdx.y, first = first_row + blockIdx.x * GROUP;
+                    int n_rows, int n_taps, int first_row, int tape_chunks, int slice) {
+    const long long network = blockIdx.y, chunk = slice + blockIdx.x;
+    const long long first = first_row + chunk * GROUP;
     if (where && !where[network]) return;
     const Layout layout = read_layout(table);
-    const Tape<Real> tape(tapes, layout, network * tape_chunks + blockIdx.x);
+    const Tape<Real> tape(tapes, layout, network * tape_chunks + chunk);
     const RowBlock<1> rows{
         table,          layout, tape, weights + network * layout.n_weights, int(threadIdx.x),
         int(blockDim.x)};
@@ -139,15 +144,17 @@ __global__ void carry_derivatives(
     const int* __restrict__ edges,     // (n_windows + 1,)
     const double* __restrict__ where,  // (networks,), or null.
     int ring_rows, int n_outputs, int n_columns, int n_inputs, int n_taps, int first_window,
-    int begin, int end) {
+    int begin, int end, int first_step, int end_step) {
     const long long network = blockIdx.z;
     const int column = blockIdx.y * blockDim.x + threadIdx.x, window = first_window + blockIdx.x;
     if (column >= n_columns || (where && !where[network])) return;
     auto place = [&](int slot, int output) {
         return (network * ring_rows + (slot < 0 ? slot + ring_rows : slot)) * n_outputs + output;
     };
-    const int start = edges[window], first = max(start, begin), stop = min(edges[window + 1], end);
-    for (int n = first, slot = first % ring_rows; n < stop; n++, slot++)
+    const int start = edges[window], first = max(start, begin);
+    const int n_steps = min(min(edges[window + 1], end) - first, end_step);
+    for (int step = first_step; step < n_steps; step++) {
+        const int n = first + step, slot = first % ring_rows + step;
         for (int output = 0; output < n_outputs; output++) {
             const long long here = place(slot, output);
             Real total = derivatives[here * n_columns + column];
@@ -159,6 +166,7 @@ __global__ void carry_derivatives(
             }
             derivatives[here * n_columns + column] = total;
         }
+    }
 }
 
 // [J e]^T [J e] over one pass, where a row of J is a gain times an output's derivatives. Its last
@@ -169,11 +177,11 @@ __global__ void multiply_derivatives(
     const Real* __restrict__ terms,        // As weigh_errors left them.
     const double* __restrict__ where,      // (networks,), or null.
     double* __restrict__ partials,         // (networks, splits, n_weights + 1, n_weights + 1)
-    int n_rows, int ring_rows, int n_outputs, int n_weights, int begin, int end) {
+    int n_rows, int ring_rows, int n_outputs, int n_weights, int begin, int end, int slice) {
     constexpr int GROUPS = GRAM_TILE / GROUP;
     const long long network = blockIdx.z, size = n_weights + 1;
     const int n_tiles = n_weights / GRAM_TILE + 1;
-    const int tile = n_tiles * n_tiles - gridDim.x + blockIdx.x;
+    const int tile = n_tiles * n_tiles - 1 - (slice + blockIdx.x);
     const int top = tile / n_tiles * GRAM_TILE, left = tile % n_tiles * GRAM_TILE;
     if (left > top || (where && !where[network])) return;
     const long long n_residuals = (long long)(end - begin) * n_outputs;

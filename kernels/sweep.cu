@@ -17,16 +17,17 @@ __global__ void __launch_bounds__(512, 1)
                double* __restrict__ losses,              // (networks, all row blocks), or null.
                double* __restrict__ residuals,  // (networks, all chunks, n_outputs, 8), or null.
                int n_rows, int first_block, int tape_chunks, int row_weight_stride,
-               int output_table_stride, int output_weight_stride, int stages) {
+               int output_table_stride, int output_weight_stride, int stages, int slice) {
     constexpr int ROWS = RowBlock<CHUNKS>::ROWS;
     const long long network = blockIdx.y;
     if (where && !where[network]) return;
     const Layout layout = read_layout(table);
-    const Tape<Real> tape(tapes, layout, network * tape_chunks + blockIdx.x * CHUNKS);
+    const int on_tape = slice + blockIdx.x;
+    const Tape<Real> tape(tapes, layout, network * tape_chunks + on_tape * CHUNKS);
     const RowBlock<CHUNKS> rows{
         table,          layout, tape, weights + network * layout.n_weights, int(threadIdx.x),
         int(blockDim.x)};
-    const long long block = first_block + blockIdx.x, first_row = block * ROWS;
+    const long long block = first_block + on_tape, first_row = block * ROWS;
     const long long slot = network * ((n_rows + ROWS - 1) / ROWS) + block;
 
     if (stages & STAGE_FORWARD) {

@@ -16,10 +16,11 @@ __global__ void find_largest(const double* __restrict__ vectors,  // (networks, 
 
 // Launch: a grid of (columns, networks). Neighbouring blocks share their loads in the L2 cache.
 template <class T>
-__global__ void sum_columns(const T* __restrict__ tables,      // (networks, n_rows, columns)
-                            const double* __restrict__ where,  // (networks,)
-                            double* __restrict__ out,          // (networks, columns)
-                            int n_rows) {
+__global__ void __launch_bounds__(1024)
+    sum_columns(const T* __restrict__ tables,      // (networks, n_rows, columns)
+                const double* __restrict__ where,  // (networks,)
+                double* __restrict__ out,          // (networks, columns)
+                int n_rows) {
     const long long network = blockIdx.y;
     if (!where[network]) return;
     double total = 0;
@@ -58,12 +59,13 @@ __global__ void __launch_bounds__(GRAM_WARPS* WARP)
     add_gram(const double* __restrict__ tables,   // (networks, n_rows, size)
              const double* __restrict__ factors,  // (networks,)
              double* __restrict__ matrix,         // (networks, size, size)
-             int n_rows, int size) {
+             int n_rows, int size, int slice) {
     constexpr int SIDE = 2 * GROUP;
     __shared__ double shares[GRAM_WARPS][SIDE * SIDE];
     const long long network = blockIdx.z;
-    if (blockIdx.x > blockIdx.y || !factors[network]) return;
-    const int warp = threadIdx.x / WARP, top = blockIdx.y * SIDE, left = blockIdx.x * SIDE;
+    const int across = slice + blockIdx.x;
+    if (across > blockIdx.y || !factors[network]) return;
+    const int warp = threadIdx.x / WARP, top = blockIdx.y * SIDE, left = across * SIDE;
     const int first = (long long)n_rows * warp / GRAM_WARPS;
     const int depth = (long long)n_rows * (warp + 1) / GRAM_WARPS - first;
     tables += (network * n_rows + first) * size;

@@ -30,8 +30,9 @@ __global__ void map_vectors(int length, const double* where, Out* out,
 
 // `out` is (N_RESULTS, networks). Launch: a block of whole warps per network.
 template <int N_RESULTS, class... Operand>
-__global__ void sum_vectors(int length, int add, const double* where, double* out,
-                            const typename Operand::Element*... operands) {
+__global__ void __launch_bounds__(1024)
+    sum_vectors(int length, int add, const double* where, double* out,
+                const typename Operand::Element*... operands) {
     const long long network = blockIdx.x;
     if (where && !where[network]) return;
     double totals[N_RESULTS] = {};

@@ -113,6 +113,9 @@ class Stream:
         MACHINE.note("synchronisations")
         self.record().synchronize()
 
+    def is_capturing(self):
+        return MACHINE.captured is not None
+
     def begin_capture(self):
         MACHINE.captured = []
 

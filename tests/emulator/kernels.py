@@ -29,6 +29,8 @@ SANITIZERS = [
     "-fsanitize-undefined-trap-on-error",
 ]
 SHARED_DECLARATION = re.compile(r"__shared__ ([\w ]+) (\w+)((?:\[[^]]+\])*);")
+BOUNDED_KERNEL = re.compile(r"__launch_bounds__\(([^,)]+)[^)]*\)\s+(\w+)")
+SAFE_THREADS = 256  # So many fit a multiprocessor's registers, however many each one takes.
 
 
 def build(source, flags, mode=ctypes.RTLD_LOCAL):
@@ -69,19 +71,27 @@ class Kernel:
 
     def __init__(self, code, name):
         self._name, self._scheduler = name, scheduler()
+        bounds = {kernel: threads for threads, kernel in BOUNDED_KERNEL.findall(code)}
         self._library = build(
             f'#include "cuda.h"\n{code}\n'
             f'extern "C" void entry(void** values) {{ emulator::call({name}, values); }}\n'
-            f'extern "C" void describe(char* text) {{ emulator::describe({name}, text); }}\n',
+            f'extern "C" void describe(char* text) {{ emulator::describe({name}, text); }}\n'
+            f'extern "C" int bound() {{ return {bounds.get(name.split("<")[0], SAFE_THREADS)}; }}',
             [*SANITIZERS, "-fvisibility-inlines-hidden"],
         )
         description = ctypes.create_string_buffer(1024)
         self._library.describe(description)
         self._parameters = description.value.decode().split()
+        self._most_threads = self._library.bound()
 
     def __call__(self, grid, block, arguments):
         grid, (threads,) = (*grid, 1, 1)[:3], block
-        if min(grid) < 1 or max(grid[1:]) > 65535 or threads % 32 or not 0 < threads <= 1024:
+        if (
+            min(grid) < 1
+            or max(grid[1:]) > 65535
+            or threads % 32
+            or not 0 < threads <= self._most_threads
+        ):
             raise ValueError(f"{self._name}: bad launch of {grid} blocks of {threads} threads")
         values = [self._pack(*each) for each in zip(arguments, self._parameters, strict=True)]
 

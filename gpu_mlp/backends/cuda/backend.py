@@ -63,7 +63,7 @@ class CudaBackend:
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def download(self, array: Array) -> np.ndarray:
-        return array.get()
+        return self._device.download(array)
 
     def sweeper(self, setup: SweepSetup) -> Sweeper:
         return CudaSweeper(self._device, setup)

@@ -42,11 +42,17 @@ class TiledCholesky:
     def factorise(
         self, matrix: Array, damping: Array, ridge: Array | None, mask: Array | None, where: Array
     ) -> None:
-        self._device.launch(
-            FACTORISE, (self._n_networks * self._n_tiles**2,), THREADS,
-            matrix, damping, ridge, mask, where,
-            self._factors, self._inverses, self._counters, self._size, self._n_networks,
-        )  # fmt: skip
+        device, n_blocks = self._device, self._n_networks * self._n_tiles**2
+        seconds = device.seconds(TILE**2 * (self._padded + 2 * TILE)) / device.n_multiprocessors
+        try:
+            for first, end in device.pacer.slices(n_blocks, seconds):
+                device.launch(
+                    FACTORISE, (end - first,), THREADS, matrix, damping, ridge, mask, where,
+                    self._factors, self._inverses, self._counters, self._size, self._n_networks,
+                )  # fmt: skip
+        except KeyboardInterrupt:
+            self._counters.fill(0)  # Or the next run would start from this one's ticket.
+            raise
 
     def solve(self, right_side: Array, out: Array, where: Array) -> None:
         self._multiply(right_side, self._halfway, where, upper=False)
@@ -91,6 +97,7 @@ class LibraryCholesky:
         )  # fmt: skip
         cusolver, handle = self._device.cusolver()
         for factor, failure in zip(self._factors, self._failures, strict=True):
+            self._admit(size**3 / 6)
             cusolver.dpotrf(
                 handle, self.LOWER, size, factor.data.ptr, size,
                 self._workspace.data.ptr, self._workspace.size, failure.data.ptr,
@@ -117,10 +124,16 @@ class LibraryCholesky:
 
     def _substitute(self, factor: Array, sides: Array) -> None:
         cusolver, handle = self._device.cusolver()
+        self._admit(self._size**2 * len(sides))
         cusolver.dpotrs(
             handle, self.LOWER, self._size, len(sides), factor.data.ptr, self._size,
             sides.data.ptr, self._size, self._solve_status.data.ptr,
         )  # fmt: skip
+
+    def _admit(self, multiply_adds: float) -> None:
+        """cuSOLVER chooses its own launches, so only the queue can be kept short."""
+        device = self._device
+        device.pacer.admit(device.seconds(multiply_adds) / device.n_multiprocessors)
 
     def _accept(self, out: Array, where: Array) -> None:
         self._device.launch(

@@ -18,6 +18,7 @@ PRODUCT_BLOCKS = {"double": 2, "float": 3}
 
 THREADS = 256
 MOST_PARTIALS = 2**25  # Entries, unless a single split needs more.
+MOST_SPLIT_CHUNKS = 2048  # No slice can be shorter than one block, which takes a whole split.
 SPLIT_COST = 6  # Starting a warp, and storing and summing its tile, in chunks of work.
 
 
@@ -38,21 +39,23 @@ class Products:
         self, device: Device, setup: SweepSetup, layout: TapeLayout, wanted: Wanted, tapes: Array
     ) -> None:
         self._device, self._tapes, self._real = device, tapes, C_TYPES[tapes.dtype]
-        self._pairs, self._tiles, self._order, self._terms = _upload_plan(
+        (self._pairs, self._tiles, self._order, self._terms), repeats = _upload_plan(
             device, setup.architecture, layout, wanted
         )
         n_networks, self._span = tapes.shape[:2]  # The span is the chunks that one launch takes.
-        self._summed = None
         if len(self._terms):
             chunk_bytes = n_networks * len(self._terms) * CHUNK_ROWS * tapes.itemsize
             n_spans = blocks_for(self._span, max(setup.tape_bytes // chunk_bytes, 1))
             self._span = blocks_for(self._span, n_spans)
-            self._summed = device.cupy.empty(
-                (n_networks, self._span, len(self._terms), CHUNK_ROWS), tapes.dtype
-            )
         self._n_blocks = blocks_for(len(self._tiles) * WARP, PRODUCT_THREADS)
         self._n_entries = len(self._tiles) * TILING.n_left * TILING.n_right
         self._n_splits = self._choose_splits(min(MOST_PARTIALS, setup.tape_bytes // tapes.itemsize))
+        self._span = min(self._span, self._n_splits * MOST_SPLIT_CHUNKS)
+        block_entries = TILING.n_left * TILING.n_right * PRODUCT_THREADS // WARP
+        self._chunk_work = block_entries * CHUNK_ROWS * repeats
+        self._n_outputs = layout.n_outputs
+        summed_shape = n_networks, self._span, len(self._terms), CHUNK_ROWS
+        self._summed = device.cupy.empty(summed_shape, tapes.dtype) if len(self._terms) else None
         self._partials = device.cupy.empty(
             (n_networks, self._n_splits, self._n_entries), tapes.dtype
         )
@@ -63,23 +66,25 @@ class Products:
 
     def run(self, sweep: Sweep, table: Array, n_chunks: int, *, add: bool) -> None:
         """Write, or `add`, the sums over the first `n_chunks` chunks to the sweep's results."""
-        launch, (sum_terms, multiply, scatter) = self._device.launch, self._programs
+        device, (sum_terms, multiply, scatter) = self._device, self._programs
         (n_networks, tape_chunks), n_tiles = self._tapes.shape[:2], len(self._tiles)
         ways = 8 if self._n_splits >= 32 else 1  # A long sum is bound by its loads' latency.
         for first in range(0, n_chunks, self._span):
             count = min(self._span, n_chunks - first)
             extents = len(self._terms), first, tape_chunks, self._span
             if self._summed is not None:
-                launch(
+                device.launch_in_slices(
                     sum_terms, (count, n_networks), THREADS,
                     self._tapes, table, self._terms, sweep.where, self._summed, *extents,
+                    block_work=len(self._terms) * CHUNK_ROWS * self._n_outputs,
                 )  # fmt: skip
-            launch(
+            device.launch_in_slices(
                 multiply, (self._n_blocks, self._n_splits, n_networks), PRODUCT_THREADS,
                 self._tapes, self._summed, table, self._pairs, self._tiles, sweep.where,
                 self._partials, n_tiles, count, *extents,
+                block_work=self._chunk_work * blocks_for(count, self._n_splits),
             )  # fmt: skip
-            launch(
+            device.launch(
                 scatter, (self._n_entries * ways // THREADS, n_networks), THREADS,
                 self._partials, self._pairs, self._tiles, self._order, sweep.where,
                 sweep.vector, sweep.matrix,
@@ -99,8 +104,11 @@ class Products:
 @lru_cache(maxsize=32)
 def _upload_plan(
     device: Device, architecture: Architecture, layout: TapeLayout, wanted: Wanted
-) -> tuple[Array, ...]:
-    """The plan; and the features of its pairs of several terms, which now point to their sums."""
+) -> tuple[tuple[Array, ...], int]:
+    """The plan, with the features of its pairs of several terms, which now point to their sums.
+
+    And the most times that any tile goes over the rows.
+    """
     pairs, tiles, order = plan_products(architecture, layout, wanted, TILING)
     pairs, has_terms = pairs.copy(), np.zeros(len(pairs), bool)
     for start, count in np.unique(tiles[tiles["terms"] > 1][["left", "n_left"]]).tolist():
@@ -108,4 +116,4 @@ def _upload_plan(
     terms = np.column_stack([pairs["first"][has_terms], pairs["second"][has_terms]])
     pairs["first"][has_terms], pairs["second"][has_terms] = np.arange(len(terms)), layout.one
     tables = (each.view(np.int32).reshape(len(each), -1) for each in (pairs, tiles))
-    return tuple(map(device.upload_shared, (*tables, order, terms)))
+    return tuple(map(device.upload_shared, (*tables, order, terms))), int(tiles["repeats"].max())

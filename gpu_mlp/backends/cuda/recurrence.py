@@ -1,13 +1,17 @@
 """Launchers for kernels/recurrence.cu."""
 
+from math import prod
+
 import numpy as np
 
 from gpu_mlp.backends.cuda.device import Device, blocks_for
+from gpu_mlp.backends.cuda.pacing import ACCESS_SECONDS
 from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, NamedFormulas, Program
 from gpu_mlp.backends.cuda.row_block import (
     MOST_WARPS,
     UNITS_PER_WARP,
     pass_formulas,
+    pass_work,
     upload_table,
     weight_strides,
 )
@@ -40,7 +44,7 @@ class Windows:
 
     def __init__(self, device: Device, feedback: Feedback) -> None:
         self._device, self._host_edges = device, feedback.edges
-        self.n_taps = len(feedback.taps)
+        self.n_taps, self.longest = len(feedback.taps), int(np.diff(feedback.edges).max())
         self.taps = device.cupy.asarray(feedback.taps.view(np.int32)) if self.n_taps else None
         self.edges = device.cupy.asarray(feedback.edges.astype(np.int32))
 
@@ -50,12 +54,15 @@ class Windows:
         """Carry rows `begin` to `end` in rings of shape (networks, rows, outputs, any)."""
         n_networks, ring_rows, n_outputs, n_columns = derivatives.shape
         first, last = (np.searchsorted(self._host_edges, [begin, end - 1], "right") - 1).tolist()
-        self._device.launch(
-            _program("carry_derivatives", derivatives.dtype),
-            (last - first + 1, blocks_for(n_columns, WARP), n_networks), WARP,
-            derivatives, slopes, self.taps, self.edges, where,
-            ring_rows, n_outputs, n_columns, slopes.shape[-1], self.n_taps, first, begin, end,
-        )  # fmt: skip
+        device, grid = self._device, (last - first + 1, blocks_for(n_columns, WARP), n_networks)
+        n_waves = blocks_for(prod(grid), RESIDENT_BLOCKS * device.n_multiprocessors)
+        step_seconds = n_waves * n_outputs * (self.n_taps + 1) * ACCESS_SECONDS
+        for steps in device.pacer.slices(min(self.longest, end - begin), step_seconds):
+            device.launch(
+                _program("carry_derivatives", derivatives.dtype), grid, WARP,
+                derivatives, slopes, self.taps, self.edges, where, ring_rows, n_outputs, n_columns,
+                slopes.shape[-1], self.n_taps, first, begin, end, *steps,
+            )  # fmt: skip
 
 
 def carry(device: Device, feedback: Feedback, slopes: Array, derivatives: Array) -> None:
@@ -80,6 +87,7 @@ class CudaRecurrence:
         self._outputs = empty((n_networks, self._n_rows, layout.n_outputs), self._dtype)
         self._losses = empty((n_networks, blocks_for(self._n_rows * layout.n_outputs, THREADS)))
         self._terms: Array | None = None
+        self._step_seconds = self._estimate_step()
         if setup.curvature:
             self._allocate_passes(feedback)
 
@@ -90,11 +98,12 @@ class CudaRecurrence:
             map_vectors(device, unchanged, weights, out=self._weights, where=None)
             weights = self._weights
         n_networks, n_teams, _ = self._values.shape
-        device.launch(
-            self._with_formulas("run_freely"), (n_teams, n_networks), self._team(WARP),
-            self._table, weights, rows.inputs, windows.taps, windows.edges, sweep.where,
-            self._values, outputs, self._n_rows, windows.n_taps, self._n_windows,
-        )  # fmt: skip
+        for steps in device.pacer.slices(windows.longest, self._step_seconds):
+            device.launch(
+                self._with_formulas("run_freely"), (n_teams, n_networks), self._team(WARP),
+                self._table, weights, rows.inputs, windows.taps, windows.edges, sweep.where,
+                self._values, outputs, self._n_rows, windows.n_taps, self._n_windows, *steps,
+            )  # fmt: skip
         if rows.targets is not None:
             device.launch(
                 self._with_formulas("weigh_errors"), self._losses.shape[::-1], THREADS,
@@ -117,6 +126,18 @@ class CudaRecurrence:
             THREADS, self._partials, sweep.where, sweep.gradient, sweep.diagonal, sweep.matrix,
             size - 1, n_splits,
         )  # fmt: skip
+
+    def _estimate_step(self) -> float:
+        """The seconds in which every window of every network advances by one row."""
+        device, architecture = self._device, self._setup.architecture
+        per_multiprocessor = blocks_for(
+            self._n_windows * len(self._values), device.n_multiprocessors
+        )
+        arithmetic = device.seconds(2 * pass_work(architecture), C_TYPES[self._dtype])
+        # A thread sums its unit's inputs one after another, most of them from the cache.
+        n_accesses = 2 * len(architecture.sizes) + sum(architecture.sizes) / 8
+        n_waves = blocks_for(per_multiprocessor, RESIDENT_BLOCKS)
+        return per_multiprocessor * arithmetic + n_waves * n_accesses * ACCESS_SECONDS
 
     def _allocate_passes(self, feedback: Feedback) -> None:
         layout, dtype, empty = self._layout, self._dtype, self._device.cupy.empty
@@ -147,35 +168,37 @@ class CudaRecurrence:
         self, weights: Array, outputs: Array, where: Array | None, begin: int, end: int
     ) -> None:
         """Put the rows' direct derivatives by the weights, and by the inputs, in the rings."""
-        launch, windows, real = self._device.launch, self._windows, C_TYPES[self._dtype]
+        device, windows, real = self._device, self._windows, C_TYPES[self._dtype]
         (n_networks, tape_chunks), ring_rows = self._tapes.shape[:2], self._slopes.shape[1]
         chunks = blocks_for(end - begin, CHUNK_ROWS), n_networks
         place = ring_rows, begin % ring_rows, tape_chunks
-        launch(
+        chunk_work = CHUNK_ROWS * (1 + self._layout.n_outputs) * pass_work(self._setup.architecture)
+        device.launch_in_slices(
             self._with_formulas("linearise_steps"), chunks, self._team(UNITS_PER_WARP),
             self._tapes, self._table, weights, self._setup.rows.inputs, outputs,
             windows.taps, self._ages, where, self._n_rows, windows.n_taps, begin, tape_chunks,
+            block_work=chunk_work,
         )  # fmt: skip
-        launch(
+        device.launch_in_slices(
             Program("jacobian.cu", "write_input_jacobian", real), chunks, 4 * WARP,
-            self._tapes, self._table, weights, self._slopes, *place,
+            self._tapes, self._table, weights, self._slopes, *place, block_work=chunk_work,
         )  # fmt: skip
-        launch(
+        device.launch(
             Program("jacobian.cu", "write_jacobian", real), (end - begin, n_networks), 4 * WARP,
             self._tapes, self._table, self._derivatives, *place,
         )  # fmt: skip
 
     def _multiply(self, sweep: Sweep, begin: int, end: int) -> None:
         n_networks, n_splits, size, _ = self._partials.shape
-        n_tiles, gradient_only = (
-            blocks_for(size, GRAM_TILE),
-            sweep.matrix is None and sweep.diagonal is None,
-        )
-        self._device.launch(
+        n_tiles = blocks_for(size, GRAM_TILE)
+        gradient_only = sweep.matrix is None and sweep.diagonal is None
+        depth = blocks_for((end - begin) * self._layout.n_outputs, n_splits)
+        self._device.launch_in_slices(
             _program("multiply_derivatives", self._dtype),
             (n_tiles if gradient_only else n_tiles**2, n_splits, n_networks), WARP,
             self._derivatives, self._terms, sweep.where, self._partials,
             self._n_rows, *self._derivatives.shape[1:], begin, end,
+            block_work=GRAM_TILE**2 * depth,
         )  # fmt: skip
 
     def _team(self, units_per_warp: int) -> int:

@@ -14,11 +14,21 @@ from gpu_mlp.formulas.activations import identity
 
 UNITS_PER_WARP = 16
 MOST_WARPS = 16
+UNIT_WORK = 60  # Of an activation, in multiply-adds.
 
 
 def team_threads(architecture: Architecture) -> int:
     """For a block that is one team."""
     return WARP * min(blocks_for(max(architecture.sizes[1:]), UNITS_PER_WARP), MOST_WARPS)
+
+
+@lru_cache(maxsize=32)
+def pass_work(architecture: Architecture) -> int:
+    """The multiply-adds of one row in one pass through the layers, in whole tiles."""
+    return sum(
+        blocks_for(link.n_out, UNITS_PER_WARP) * UNITS_PER_WARP * (link.n_in + UNIT_WORK)
+        for link in architecture.links
+    )
 
 
 def pass_formulas(setup: SweepSetup) -> NamedFormulas:

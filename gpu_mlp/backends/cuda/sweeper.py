@@ -9,18 +9,25 @@ from gpu_mlp.backends.cuda.products import Products
 from gpu_mlp.backends.cuda.programs import C_TYPES, CHUNK_ROWS, WARP, Program
 from gpu_mlp.backends.cuda.row_block import (
     pass_formulas,
+    pass_work,
     team_threads,
     upload_table,
     weight_strides,
 )
 from gpu_mlp.backends.cuda.vectors import map_vectors, sum_vectors
 from gpu_mlp.backends.pairs import Wanted
-from gpu_mlp.backends.protocol import Array, Sweep, SweepSetup
+from gpu_mlp.backends.protocol import Array, Stage, Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.arithmetic import unchanged
 
 LONG_BLOCK = 2  # Chunks. Long blocks reuse each weight; short ones spread few rows over the GPU.
 DUAL_TILE = 32
+
+
+def _count_passes(stages: int, n_outputs: int) -> int:
+    """At most so many products with each matrix."""
+    along_a_direction = stages & (Stage.VELOCITY.value | Stage.HESSIAN.value)
+    return 2 + 5 * bool(along_a_direction) + n_outputs * bool(stages & Stage.SENSITIVITIES.value)
 
 
 class CudaSweeper:
@@ -48,7 +55,7 @@ class CudaSweeper:
         shape = n_networks, self._pass_blocks * self._block_chunks, *block_shape[1:]
         self._tapes = device.cupy.empty(shape, architecture.dtype)
 
-        self._threads = team_threads(architecture)
+        self._threads, self._pass_work = team_threads(architecture), pass_work(architecture)
         self._products: dict[Wanted, Products] = {}
         self._narrowed: dict[str, Array] = {}
 
@@ -65,27 +72,30 @@ class CudaSweeper:
         hessian = "false" if sweep.hessian_product is None else "true"
         name = f"sweep_rows<{self._block_chunks}, {hessian}>"
         kernel = Program("sweep.cu", name, self._real, pass_formulas(self._setup))
+        block_rows = self._block_chunks * CHUNK_ROWS
+        block_work = block_rows * self._pass_work * _count_passes(stages, self._layout.n_outputs)
 
         for first_block in range(0, self._n_blocks, self._pass_blocks):
             n_blocks = min(self._pass_blocks, self._n_blocks - first_block)
-            self._device.launch(
+            self._device.launch_in_slices(
                 kernel, (n_blocks, n_networks), self._threads,
                 self._tapes, self._table, weights, direction,
                 rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
                 sweep.where, sweep.outputs, losses, residuals,
                 n_rows, first_block, tape_chunks,
-                *weight_strides(rows), stages,
+                *weight_strides(rows), stages, block_work=block_work,
             )  # fmt: skip
             if sweep.vector is not None:
                 n_chunks = n_blocks * self._block_chunks
                 self._products_for(sweep).run(sweep, self._table, n_chunks, add=first_block > 0)
-            first_row = first_block * self._block_chunks * CHUNK_ROWS
+            first_row = first_block * block_rows
             if sweep.input_jacobian is not None:
-                self._device.launch(
+                self._device.launch_in_slices(
                     Program("jacobian.cu", "write_input_jacobian", self._real),
                     (n_blocks * self._block_chunks, n_networks), 4 * WARP,
                     self._tapes, self._table, weights, sweep.input_jacobian,
                     n_rows, first_row, tape_chunks,
+                    block_work=CHUNK_ROWS * self._layout.n_outputs * self._pass_work,
                 )  # fmt: skip
             if sweep.jacobian is not None:
                 self._device.launch(
@@ -99,9 +109,11 @@ class CudaSweeper:
     def dual_matrix(self, shrink: Array, out: Array, where: Array) -> None:
         n_networks, tape_chunks = self._tapes.shape[:2]
         n_tiles = blocks_for(self.n_residuals, DUAL_TILE)
-        self._device.launch(
+        depth = sum(link.n_in + link.n_out for link in self._setup.architecture.links)
+        self._device.launch_in_slices(
             Program("dual.cu", "dual_matrix", self._real), (n_tiles, n_tiles, n_networks), 4 * WARP,
             self._tapes, self._table, shrink, where, out, tape_chunks,
+            block_work=DUAL_TILE**2 * depth,
         )  # fmt: skip
 
     @cached_property

@@ -36,9 +36,9 @@ def spread_groups(device: Device, values: Array, groups: Array, out: Array) -> N
 def add_gram(device: Device, tables: Array, factors: Array, matrix: Array) -> None:
     n_networks, n_rows, size = tables.shape
     n_tiles = blocks_for(size, GRAM_TILE)
-    device.launch(
+    device.launch_in_slices(
         _program("add_gram"), (n_tiles, n_tiles, n_networks), GRAM_WARPS * WARP,
-        tables, factors, matrix, n_rows, size,
+        tables, factors, matrix, n_rows, size, block_work=GRAM_TILE**2 * n_rows,
     )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpu_mlp.__main__ import exercise
-from gpu_mlp.backends.cuda import cholesky, stages
+from gpu_mlp.backends.cuda import batch, cholesky
 from gpu_mlp.backends.cuda.products import pairs_program
 from gpu_mlp.backends.cuda.programs import OPTIONS, Program
 from gpu_mlp.backends.cuda.sweeper import LONG_BLOCK
@@ -18,11 +18,14 @@ from gpu_mlp.formulas.losses import CROSS_ENTROPIES, squared_error
 from gpu_mlp.solvers.base import Progress
 from gpu_mlp.solvers.levenberg_marquardt import State, judge_classic
 from tests.conftest import emulate
+from tests.emulator.cards import CARDS
+from tests.emulator.kernels import SAFE_THREADS
 from tests.formulas.test_parsing import everything
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC, from the `test` extra")
 
 KERNELS = Path(__file__).parents[3] / "kernels"
+BLOCK_REGISTERS, STATIC_SHARED_BYTES = 2**16, 48 * 2**10  # On every architecture.
 
 
 @cache
@@ -72,7 +75,7 @@ def programs():
             list(exercise("cuda", dtype))
     for short, long in [
         ("sweep_rows<1,", f"sweep_rows<{LONG_BLOCK},"),
-        ("pass_batch<1>", f"pass_batch<{stages.LONG_BLOCK}>"),
+        ("pass_batch<1>", f"pass_batch<{batch.LONG_BLOCK}>"),
     ]:
         for one, other in ((short, long), (long, short)):
             found |= {replace(each, kernel=each.kernel.replace(one, other)) for each in found}
@@ -114,6 +117,24 @@ def check_inner_loops(ptx):
             assert wide <= {"add", "cvt"}, kernel
 
 
+def check_resources(report, ptx, architecture):
+    """A block of the most threads that each kernel allows must fit on a multiprocessor.
+
+    The emulator refuses a launch of more than that.
+    """
+    shared_limit = min(
+        [STATIC_SHARED_BYTES, *(c.shared_bytes for c in CARDS if c.architecture == architecture)]
+    )
+    heads = [entry.partition("{")[0] for entry in ptx.split(".entry ")[1:]]
+    assert heads
+    for head in heads:
+        name, bound = head.partition("(")[0], re.search(r"\.maxntid (\d+)", head)
+        usage = re.search(rf"entry function '{name}'.*?Used (\d+) registers([^\n]*)", report, re.S)
+        registers = -(-int(usage[1]) // 8) * 8  # They are handed out in eights.
+        assert registers * (int(bound[1]) if bound else SAFE_THREADS) <= BLOCK_REGISTERS, name
+        assert sum(map(int, re.findall(r"(\d+) bytes smem", usage[2]))) <= shared_limit, name
+
+
 def test_no_kernel_escapes_this_gate(programs):
     source = "".join(path.read_text() for path in KERNELS.glob("*.cu"))
     written = set(re.findall(r"__global__ void (?:__launch_bounds__\([^)]*\)\s+)?(\w+)", source))
@@ -127,6 +148,7 @@ def test_every_kernel_compiles_and_keeps_to_registers(units, architecture):
     for program, report in zip(units, reports, strict=True):
         local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
         assert local_bytes, report
+        check_resources(*compile_program(program, architecture), architecture)
         if architecture in (86, 89, 90):
             assert set(local_bytes) == {"0"}, f"{program.kernel} in {program.real}:\n{report}"
             if program.real == "float":

@@ -39,8 +39,8 @@ def fit(device, sizes, n_rows, dtype="float64", n_networks=1, **options):
         "dual",
         "many networks",
         "cusolver",
-        "long stages",
-        "short stages",
+        "long batches",
+        "short batches",
     ],
 )
 def test_large_fits_match_the_cpu_and_repeat_bit_for_bit(sizes, n_rows, options, dtype):

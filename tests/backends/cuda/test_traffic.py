@@ -195,7 +195,7 @@ def test_an_epoch_is_one_launch_however_many_batches_it_has(later_ticks):
 
 
 def test_a_large_networks_batch_is_one_graph_of_four_launches(later_ticks, monkeypatch):
-    monkeypatch.setattr(trainer, "STAGED_WEIGHTS", 0)
+    monkeypatch.setattr(trainer, "LARGE_WEIGHTS", 0)
     few, many = (
         later_ticks(fit, 60, max_iter=4, solver="adam", batch_size=size)[0] for size in (32, 6)
     )

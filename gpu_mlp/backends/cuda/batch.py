@@ -7,7 +7,7 @@ import numpy as np
 from gpu_mlp.backends.cuda.device import Device, blocks_for
 from gpu_mlp.backends.cuda.products import Products
 from gpu_mlp.backends.cuda.programs import CHUNK_ROWS, Program
-from gpu_mlp.backends.cuda.row_block import team_threads, upload_table, weight_strides
+from gpu_mlp.backends.cuda.row_block import pass_work, team_threads, upload_table, weight_strides
 from gpu_mlp.backends.cuda.vectors import THREADS
 from gpu_mlp.backends.optimiser import Optimiser
 from gpu_mlp.backends.pairs import Wanted
@@ -17,7 +17,7 @@ from gpu_mlp.backends.tape import TapeLayout
 LONG_BLOCK = 4  # Chunks that share each load of a weight, where there are rows enough.
 
 
-class BatchStages:
+class BatchLaunches:
     """One batch's launches, which are the same for every batch. `program` builds their kernels."""
 
     def __init__(
@@ -37,6 +37,7 @@ class BatchStages:
         plenty = 2 * (n_chunks // LONG_BLOCK) * n_networks >= device.n_multiprocessors
         self._block_chunks = LONG_BLOCK if plenty else 1
         self._n_blocks = blocks_for(n_chunks, self._block_chunks)
+        self._block_work = 2 * self._block_chunks * CHUNK_ROWS * pass_work(architecture)
         chunk_shape = layout.n_features, CHUNK_ROWS
         block_bytes = n_networks * self._block_chunks * int(np.prod(chunk_shape)) * dtype.itemsize
         n_passes = blocks_for(self._n_blocks, max(setup.tape_bytes // block_bytes, 1))
@@ -63,22 +64,23 @@ class BatchStages:
         self.losses.fill(0)
 
     def run_batch(self) -> None:
-        launch, rows, optimiser = self._device.launch, self._setup.rows, self._optimiser
+        device, rows, optimiser = self._device, self._setup.rows, self._optimiser
         (n_networks, pass_blocks), n_weights = self.losses.shape, optimiser.weights.shape[1]
         threads, rule = team_threads(self._setup.architecture), optimiser.rule
         assert rule is not None
         for first_block in range(0, self._n_blocks, pass_blocks):
             n_blocks = min(pass_blocks, self._n_blocks - first_block)
-            launch(
+            device.launch_in_slices(
                 self._pass, (n_blocks, n_networks), threads,
                 self._table, rows.inputs, rows.targets, rows.row_weights, rows.output_weights,
                 self._order, self._factors, *weight_strides(rows),
                 optimiser.weights, self._where, self._cursor, self._tapes, self.losses,
                 optimiser.batch_size, first_block, self._tapes.shape[1],
+                block_work=self._block_work,
             )  # fmt: skip
             n_chunks = n_blocks * self._block_chunks
             self._products.run(self._sums, self._table, n_chunks, add=first_block > 0)
-        launch(
+        device.launch(
             self._update, (blocks_for(n_weights, THREADS), n_networks), THREADS,
             self._sums.gradient, self._where, self._cursor,
             optimiser.batch_size, optimiser.mean_weights, optimiser.counts, optimiser.loss_rose,

@@ -1,4 +1,4 @@
-"""A large network's batches go in stages, with the results of the CPU's epoch."""
+"""A large network's batches are several launches each, with the results of the CPU's epoch."""
 
 import numpy as np
 import pytest
@@ -34,6 +34,6 @@ def fit(device, **options):
     ],
     ids=["short blocks", "long blocks", "several passes", "a penalty", "one stops"],
 )
-def test_stages_match_the_cpu(cuda, monkeypatch, options):
-    monkeypatch.setattr(trainer, "STAGED_WEIGHTS", 0)
+def test_the_batches_match_the_cpu(cuda, monkeypatch, options):
+    monkeypatch.setattr(trainer, "LARGE_WEIGHTS", 0)
     assert_close(fit(cuda, **options), fit("cpu", **options), 1e-12)
