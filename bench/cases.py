@@ -64,6 +64,15 @@ GPU_ITERATION_CASES = [
 FITS = {"sinc": (20,), "analytic": (14, 14), "naval": (30,), "kin8nm": (30,), "power": (30,)}
 
 
+def uci_table(name):
+    """Its inputs and its target, as published."""
+    path = Path(os.environ.get("GPU_MLP_DATA", ""), "uci", f"{name}.csv")
+    if not path.is_file():
+        pytest.skip(f"set GPU_MLP_DATA to a folder that holds uci/{name}.csv")
+    table = np.loadtxt(path, delimiter=",", skiprows=1)
+    return table[:, :-1], table[:, -1]
+
+
 def fit_problem(name):
     """A case, and its inputs and targets. The tables are standardised."""
     if name == "sinc":
@@ -73,10 +82,7 @@ def fit_problem(name):
         X = np.random.default_rng(0).uniform(-1, 1, (3000, 4))
         Y = (np.sin(2 * X[:, 0]) * X[:, 1] + np.exp(-(X[:, 2] ** 2)) * np.cos(2 * X[:, 3]))[:, None]
     else:
-        path = Path(os.environ.get("GPU_MLP_DATA", ""), "uci", f"{name}.csv")
-        if not path.is_file():
-            pytest.skip(f"set GPU_MLP_DATA to a folder that holds uci/{name}.csv")
-        table = np.loadtxt(path, delimiter=",", skiprows=1)
+        table = np.column_stack(uci_table(name))
         table = (table - table.mean(axis=0)) / np.where(np.ptp(table, axis=0), table.std(axis=0), 1)
         X, Y = table[:, :-1].copy(), table[:, -1:].copy()
     return Case(name, (X.shape[1], *FITS[name], 1), len(X)), X, Y

@@ -12,7 +12,8 @@ from bench.publishing import publish, table
 from gpu_mlp.backends.dispatch import select_backend
 
 TABLES = defaultdict(list)
-FIRST = "test_iteration", "test_time_to_loss", "test_crossover"  # If time is short, these matter.
+# For when time is short: what a GPU has never run, and then what is furthest from its target.
+FIRST = "test_default_fit", "test_adam", "test_iteration", "test_time_to_loss", "test_crossover"
 STARTED = time.monotonic()
 
 
@@ -24,7 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem not in FIRST)
+    places = {name: place for place, name in enumerate(FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(FIRST)))
 
 
 def pytest_runtest_setup(item):

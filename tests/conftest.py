@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from gpu_mlp.backends import dispatch
 from tests.emulator.cards import USUAL
+from tests.other_cards import impersonate
 
 settings.register_profile(
     "seeded",
@@ -20,7 +21,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-HAS_GPU = dispatch.is_usable("cuda")
+if PTX_ARCHITECTURE := os.environ.get("GPU_MLP_TEST_PTX"):
+    impersonate(PTX_ARCHITECTURE)
+HAS_GPU = not isinstance(dispatch.probe_cuda(0), str)  # A faulty one must fail, and not be skipped.
 ON_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 KERNEL_TESTS = Path(__file__).parent / "backends"
 
@@ -37,10 +40,14 @@ def require_compiler(what):
         pytest.skip(f"{what} needs Linux and g++")
 
 
+def is_of_kernels(test):
+    return KERNEL_TESTS in test.path.parents or test.get_closest_marker("kernels") is not None
+
+
 def pytest_generate_tests(metafunc):
     """With no GPU the emulator serves; for tests of kernels, in both of its orders."""
     test, gpus = metafunc.definition, [ON_GPU if HAS_GPU else "emulator"]
-    if not HAS_GPU and (KERNEL_TESTS in test.path.parents or test.get_closest_marker("kernels")):
+    if not HAS_GPU and is_of_kernels(test):
         gpus.append("emulator_reversed")
     named = {name for mark in test.iter_markers("parametrize") for name in _names(mark.args[0])}
     for fixture, kinds in (("device", ["cpu", *gpus]), ("cuda", gpus)):
@@ -52,7 +59,10 @@ def _names(names):
     return names.replace(" ", "").split(",") if isinstance(names, str) else names
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
+    for item in filter(is_of_kernels, items):
+        item.add_marker("kernels")
     if os.environ.get("GPU_MLP_FENCE"):
         for item in items:
             item.fixturenames.insert(0, "fence")

@@ -74,6 +74,8 @@ def test_everything_emulated_exists_in_cupy(machine):
     ):  # cuSOLVER's bindings load only beside that library.
         for name in vars(getattr(emulated.cuda, module)):
             assert hasattr(getattr(cupy.cuda, module), name), name
+    assert hasattr(cupy.cuda.Stream, "is_capturing")
+    assert {"_get_arch", "_use_ptx"} <= set(vars(cupy.cuda.compiler)), "see tests/other_cards.py"
     for name in emulated.UFUNCS:
         assert isinstance(getattr(cupy, name), cupy.ufunc), name
     for name, keywords in (emulated.LIKE_NUMPY | {"asarray": ("blocking",)}).items():

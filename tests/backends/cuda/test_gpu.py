@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_friedman1
 
 from gpu_mlp import MLPRegressor, Network, train, train_together
+from gpu_mlp.backends.cuda import pacing
+from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.data.arrays import as_array
 from gpu_mlp.solvers import LM
-from tests.conftest import HAS_GPU
+from tests.conftest import HAS_GPU, PTX_ARCHITECTURE
 from tests.reference import assert_close, make_data
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")]
@@ -19,6 +22,42 @@ def fit(device, sizes, n_rows, dtype="float64", n_networks=1, **options):
     X, Y = make_data(networks[0], n_rows, np.random.default_rng(0))
     train_together(networks, X, Y, max_iter=3, **{"solver": LM(precision="full")} | options)
     return np.array([network.weights for network in networks])
+
+
+@pytest.mark.parametrize("n_rows", [500, 20_000])
+def test_the_default_fit_is_accurate_and_its_error_bars_cover(n_rows):
+    X, y = make_friedman1(n_rows + 2000, noise=1, random_state=0)
+
+    model = MLPRegressor(device="cuda", random_state=0).fit(X[:n_rows], y[:n_rows])
+
+    mean, std = model.predict(X[n_rows:], return_std=True)
+    errors = mean - y[n_rows:]
+    assert model.device_ == "cuda:0"
+    assert np.sqrt(np.mean(errors**2)) < 1.6  # The noise is 1, and a linear fit leaves 2.6.
+    assert 0.88 < np.mean(abs(errors) < 1.96 * std) < 0.99
+
+
+@pytest.mark.skipif(not PTX_ARCHITECTURE, reason="set GPU_MLP_TEST_PTX to 75 or 86")
+def test_the_kernels_are_built_as_another_cards():
+    backend = select_backend("cuda")
+    versions = {kernel.ptx_version for kernel in backend._device._kernels.values()}
+    assert versions == {int(PTX_ARCHITECTURE)}
+    assert not backend.fast_float64
+
+
+def test_slices_change_no_bit(monkeypatch):
+    expected = fit("cuda", [8, 32, 32, 1], 20_011)
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 1e-4)
+    assert np.array_equal(fit("cuda", [8, 32, 32, 1], 20_011), expected)
+
+
+def test_managed_memory_serves_as_the_gpus_own():
+    import cupy
+
+    expected = fit("cuda", [8, 20, 1], 1030)
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+        assert np.array_equal(fit("cuda", [8, 20, 1], 1030), expected)
+        assert select_backend("auto", data=cupy.ones(1)).name == "cuda:0"
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
