@@ -4,7 +4,7 @@ import importlib
 import re
 import warnings
 from functools import cache
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ INSTALL_HELP = (
 )
 
 
-def check_device(device: Any) -> None:
+def check_device(device: object) -> None:
     """Refuse anything that is not a device's name."""
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise ValueError(
@@ -40,7 +40,7 @@ def check_device(device: Any) -> None:
         )
 
 
-def gpu_holding(array: Any) -> int | None:
+def gpu_holding(array: object) -> int | None:
     """The number of the GPU that holds `array`, or None for host data."""
     if type(array) is np.ndarray or not hasattr(array, "__dlpack_device__"):
         return None
@@ -48,7 +48,7 @@ def gpu_holding(array: Any) -> int | None:
     return index if kind in DLPACK_ON_GPU else None
 
 
-def select_backend(device: str, *, data: Any = None, multiply_adds: float = 0) -> Backend:
+def select_backend(device: str, *, data: object = None, multiply_adds: float = 0) -> Backend:
     """The backend for `device`. "auto" follows data that is on a GPU, and else the job's size."""
     check_device(device)
     holder = gpu_holding(data)

@@ -12,7 +12,7 @@ takes the cheaper. The gradient and A's diagonal are products of pairs too.
 
 A plan lists the pairs and cuts the products into tiles; each backend has one kernel that multiplies
 tiles and one that scatters them. Positions count through each unit's weights and then its bias,
-so that the two sides' shares add up; `Plan.order` maps them to the parameter vector.
+so that the two sides' shares add up; `ProductPlan.order` maps them to the parameter vector.
 """
 
 from collections.abc import Iterator
@@ -72,7 +72,7 @@ class Tiling(NamedTuple):
     multiple: int = 1  # Of pairs, at which to cut. It divides both sizes.
 
 
-class Plan(NamedTuple):
+class ProductPlan(NamedTuple):
     pairs: np.ndarray
     tiles: np.ndarray
     order: np.ndarray
@@ -136,7 +136,7 @@ class _Product:
 @lru_cache(maxsize=32)
 def plan_products(
     architecture: Architecture, layout: TapeLayout, wanted: Wanted, tiling: Tiling
-) -> Plan:
+) -> ProductPlan:
     """Plan the products for the `wanted` sums."""
     pairs, tiles, n_pairs = [], [], 0
     for groupings in _products(architecture, layout, wanted):
@@ -152,7 +152,7 @@ def plan_products(
     order = np.concatenate([_parameter_order(link) for link in architecture.links])
     if wanted.hessian_product:
         order = np.concatenate([order, order + architecture.n_weights])
-    return Plan(np.concatenate(pairs), np.concatenate(tiles), order.astype(np.int32))
+    return ProductPlan(np.concatenate(pairs), np.concatenate(tiles), order.astype(np.int32))
 
 
 def _products(

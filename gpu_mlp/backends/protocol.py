@@ -11,17 +11,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntFlag
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.backends.array import Array
 from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.formulas.losses import Loss, formula_of
 from gpu_mlp.formulas.parsing import Formula
-
-Array: TypeAlias = Any  # A C-contiguous NumPy or CuPy array on the backend's device.
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Rows:
     output_weights: Array | None = None  # (K or 1, N or 1, M)
 
 
-class Stage(IntFlag):
+class SweepStage(IntFlag):
     """The steps of a sweep, in order. J is the residuals' Jacobian; u is as long as they are."""
 
     FORWARD = 1
@@ -84,14 +83,16 @@ class Sweep:
         return next((result for result in results if result is not None), None)
 
     def stages(self, *, resident: bool, has_targets: bool) -> int:
-        """The `Stage` flags that this sweep must run."""
+        """The `SweepStage` flags that this sweep must run."""
         if self.hessian_product is not None:
-            return int(Stage.FORWARD | Stage.SLOPES | Stage.LOSS | Stage.HESSIAN)
+            return int(
+                SweepStage.FORWARD | SweepStage.SLOPES | SweepStage.LOSS | SweepStage.HESSIAN
+            )
         forward = not (self.repeat and resident)
         curvature = (self.jacobian, self.input_jacobian, self.matrix, self.diagonal)
         sensitivities = self.keep or any(result is not None for result in curvature)
         deltas = self.gradient is not None
-        needed = (  # In the order of `Stage`, whose own arithmetic is slow.
+        needed = (  # In the order of `SweepStage`, whose own arithmetic is slow.
             forward,
             sensitivities or deltas or self.direction is not None,
             forward and has_targets,
@@ -172,7 +173,7 @@ class Backend(Protocol):
     def describe(self) -> str:
         """The hardware, in words."""
 
-    def activate(self) -> AbstractContextManager[Any]:
+    def activate(self) -> AbstractContextManager[object]:
         """The context in which every other method is called."""
 
     def free_bytes(self) -> int:

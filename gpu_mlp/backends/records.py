@@ -1,7 +1,6 @@
 """Per-network scalars that live on the device, so that decisions need no round trip."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from gpu_mlp.backends.protocol import Array, Backend
 class Records:
     """One dataclass of floats per network, held as a table of (n_fields, n_networks)."""
 
-    def __init__(self, backend: Backend, records: Sequence[Any]) -> None:
+    def __init__(self, backend: Backend, records: Sequence[object]) -> None:
         self._backend = backend
         self._names = list(vars(records[0]))
         values = np.array([list(vars(record).values()) for record in records], np.float64)

@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,9 @@ unsigned = np.uintp  # An index of this type needs no test for counting from the
 FLOAT64 = np.dtype(np.float64)
 # A `Link`, and for a hidden layer the addresses of its activation's compiled loops.
 LINK = np.dtype([(name, np.intp) for name in (*Link._fields, "value_loop", "derivative_loop")])
+
+# Arguments in a plain tuple, which its one reader unpacks. Numba is slow to recognise named ones.
+Bundle: TypeAlias = tuple[Any, ...]
 
 
 class Loops(NamedTuple):
@@ -82,7 +85,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 @view
-def own(array: Any, network: int) -> Any:
+def own(array: np.ndarray, network: int) -> np.ndarray:
     """One network's share of an array, whose first axis is the networks or has length 1."""
     return array[network % len(array)]
 

@@ -5,11 +5,9 @@ alone, so the factor does not depend on the number of threads. A row-major lower
 Fortran's upper one.
 """
 
-from typing import Any
-
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import FLOAT64, or_nothing, own, unsigned
+from gpu_mlp.backends.cpu.binding import FLOAT64, Bundle, or_nothing, own, unsigned
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import (
     LEFT,
@@ -33,8 +31,9 @@ LARGEST_SMALL, PADDING = 320, 8  # Up to this size, the copies that BLAS makes c
 
 @kernel
 def factorise_panels(
-    board: Any, matrices: Any, dampings: Any, ridges: Any, masks: Any, factors: Any, networks: Any,
-    width: int, first: int, end: int, n_threads: int,
+    board: np.ndarray, matrices: np.ndarray, dampings: np.ndarray, ridges: np.ndarray,
+    masks: np.ndarray, factors: np.ndarray, networks: np.ndarray, width: int, first: int, end: int,
+    n_threads: int,
 ) -> None:  # fmt: skip
     """Finish the diagonal tiles `first` to `end`, and the panels of columns before them."""
     damped, n_strips = (matrices, dampings, ridges, masks), -(-factors.shape[1] // width)
@@ -47,7 +46,7 @@ def factorise_panels(
 
 
 @subroutine
-def advance_strips(job: Any, task: int, worker: int) -> None:
+def advance_strips(job: Bundle, task: int, worker: int) -> None:
     (matrices, dampings, ridges, masks), factors, networks, width, first, end, n_shares = job
     k, size = networks[task % len(networks)], factors.shape[1]
     for tile in range(first, end):
@@ -62,7 +61,13 @@ def advance_strips(job: Any, task: int, worker: int) -> None:
 
 @subroutine
 def start_strip(
-    matrix: Any, damping: float, ridge: Any, mask: Any, factor: Any, begin: int, end: int
+    matrix: np.ndarray,
+    damping: float,
+    ridge: np.ndarray,
+    mask: np.ndarray,
+    factor: np.ndarray,
+    begin: int,
+    end: int,
 ) -> None:
     """Copy rows `begin` to `end` of the damped matrix."""
     for row in range(begin, end):
@@ -75,7 +80,7 @@ def start_strip(
 
 
 @subroutine
-def advance_strip(factor: Any, panel: int, width: int, begin: int, end: int) -> None:
+def advance_strip(factor: np.ndarray, panel: int, width: int, begin: int, end: int) -> None:
     """Finish one panel of columns in the rows `begin` to `end`, which lie below its diagonal tile.
 
     The strip just below goes on to factorise its own diagonal tile, ready for the next panel.
@@ -95,8 +100,9 @@ def advance_strip(factor: Any, panel: int, width: int, begin: int, end: int) -> 
 
 @kernel
 def factorise_small(
-    board: Any, matrices: Any, dampings: Any, ridges: Any, masks: Any, factors: Any, networks: Any,
-    scratch: Any, n_threads: int,
+    board: np.ndarray, matrices: np.ndarray, dampings: np.ndarray, ridges: np.ndarray,
+    masks: np.ndarray, factors: np.ndarray, networks: np.ndarray, scratch: np.ndarray,
+    n_threads: int,
 ) -> None:  # fmt: skip
     """For matrices that fit the cache. `scratch` has a padded square for each thread."""
     job = (matrices, dampings, ridges, masks), factors, networks, scratch
@@ -104,7 +110,7 @@ def factorise_small(
 
 
 @subroutine
-def factorise_by_rows(job: Any, task: int, worker: int) -> None:
+def factorise_by_rows(job: Bundle, task: int, worker: int) -> None:
     """Build the factor's transpose, a few rows at a time, from all the rows above them."""
     (matrices, dampings, ridges, masks), factors, networks, scratch = job
     k, size, upper = networks[task], factors.shape[1], scratch[worker]
@@ -129,13 +135,18 @@ def factorise_by_rows(job: Any, task: int, worker: int) -> None:
 
 @kernel
 def solve_all(
-    board: Any, factors: Any, sides: Any, out: Any, networks: Any, n_threads: int
+    board: np.ndarray,
+    factors: np.ndarray,
+    sides: np.ndarray,
+    out: np.ndarray,
+    networks: np.ndarray,
+    n_threads: int,
 ) -> None:
     share(board, substitute, (factors, sides, out, networks), len(networks), n_threads)
 
 
 @subroutine
-def substitute(job: Any, task: int, worker: int) -> None:
+def substitute(job: Bundle, task: int, worker: int) -> None:
     factors, sides, out, networks = job
     k, size = networks[task], factors.shape[1]
     for i in range(size):
@@ -146,7 +157,12 @@ def substitute(job: Any, task: int, worker: int) -> None:
 
 @kernel
 def invert_strips(
-    board: Any, factors: Any, scratch: Any, out: Any, networks: Any, begins: Any
+    board: np.ndarray,
+    factors: np.ndarray,
+    scratch: np.ndarray,
+    out: np.ndarray,
+    networks: np.ndarray,
+    begins: np.ndarray,
 ) -> None:
     """`scratch` has a strip for each thread."""
     job = factors, scratch, out, networks, begins
@@ -154,7 +170,7 @@ def invert_strips(
 
 
 @subroutine
-def invert_strip(job: Any, task: int, worker: int) -> None:
+def invert_strip(job: Bundle, task: int, worker: int) -> None:
     """Write the squared lengths of a panel of columns of the factor's inverse."""
     factors, scratch, out, networks, begins = job
     k, begin, size = networks[task % len(networks)], begins[task // len(networks)], factors.shape[1]

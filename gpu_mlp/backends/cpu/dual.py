@@ -1,8 +1,9 @@
 """The dual matrix J S J^T without J: the twin of kernels/dual.cu."""
 
-from typing import Any
+import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
+from gpu_mlp.backends.cpu.binding import Bundle
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.native import TRANSPOSED, part_of
@@ -10,14 +11,16 @@ from gpu_mlp.backends.cpu.passes import SENSITIVITY
 from gpu_mlp.backends.cpu.products import combine
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.tiles import TALL
+from gpu_mlp.backends.tape import TapeLayout
 
 STRIP = 8 * TALL  # Rows of a block that are finished at a time, within the cache.
 
 
 @kernel
 def dual_blocks(
-    board: Any, tapes: Any, layout: Any, links: Any, shrink: Any, scratch: Any, matrices: Any,
-    networks: Any, blocks: Any, n_threads: int,
+    board: np.ndarray, tapes: np.ndarray, layout: TapeLayout, links: np.ndarray, shrink: np.ndarray,
+    scratch: Bundle, matrices: np.ndarray, networks: np.ndarray, blocks: np.ndarray,
+    n_threads: int,
 ) -> None:  # fmt: skip
     """Write the matrices' entries for each pair of `blocks`.
 
@@ -28,7 +31,7 @@ def dual_blocks(
 
 
 @subroutine
-def dual_block(job: Any, task: int, worker: int) -> None:
+def dual_block(job: Bundle, task: int, worker: int) -> None:
     all_tapes, layout, links, shrinks, (strips, shrunk), matrices, networks, blocks = job
     k, pair = networks[task % len(networks)], blocks[task // len(networks)]
     tape, other_tape, matrix = all_tapes[k, pair[0]], all_tapes[k, pair[1]], matrices[k]
@@ -68,7 +71,13 @@ def dual_block(job: Any, task: int, worker: int) -> None:
 
 @subroutine
 def overlap(
-    tape: Any, feature: int, other_tape: Any, other_feature: int, count: int, first: int, out: Any
+    tape: np.ndarray,
+    feature: int,
+    other_tape: np.ndarray,
+    other_feature: int,
+    count: int,
+    first: int,
+    out: np.ndarray,
 ) -> None:
     """Write the inner products, over `count` features, of rows from `first` on with the other's."""
     length, n_rows = tape.shape[1], other_tape.shape[1]

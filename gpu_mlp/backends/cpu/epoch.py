@@ -1,11 +1,11 @@
 """Batches of an epoch in one compiled call: the twin of kernels/epoch.cu."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
-from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data, unsigned
+from gpu_mlp.backends.cpu.binding import Bundle, Data, Loops, own, own_data, unsigned
 from gpu_mlp.backends.cpu.counters import fetch_and_add, wait_until
 from gpu_mlp.backends.cpu.instructions import AHEAD, VECTOR_BYTES, copy_row, prefetch
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
@@ -28,6 +28,7 @@ from gpu_mlp.backends.cpu.products import combine, dot_rows, transpose
 from gpu_mlp.backends.cpu.sweep import apply_loss, transpose_in
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.cpu.updates import Updater, own_updater, update
+from gpu_mlp.backends.tape import TapeLayout
 
 DRAWN, SUMMED, UPDATED = 0, 16, 32  # Counters, a cache line or more apart.
 MOST_FETCHED = 256  # Bytes of a row.
@@ -54,9 +55,10 @@ class Sums(NamedTuple):
 
 @kernel
 def run_epochs(
-    board: Any, network: Any, rows: Data, order: Any, factors: Any, updaters: Updater,
-    squares: BoundLeastSquares | None, workspaces: Workspace, sums: Sums, batch_size: int,
-    mean_weights: Any, counts: Any, networks: Any, n_threads: int,
+    board: np.ndarray, network: Bundle, rows: Data, order: np.ndarray, factors: np.ndarray,
+    updaters: Updater, squares: BoundLeastSquares | None, workspaces: Workspace, sums: Sums,
+    batch_size: int, mean_weights: np.ndarray, counts: np.ndarray, networks: np.ndarray,
+    n_threads: int,
 ) -> None:  # fmt: skip
     """Update the `networks` after each batch of `order`. `counts` updates came before."""
     schedule = order, factors, batch_size, mean_weights, counts, networks
@@ -65,7 +67,7 @@ def run_epochs(
 
 
 @subroutine
-def run_epoch(job: Any, task: int, worker: int) -> None:
+def run_epoch(job: Bundle, task: int, worker: int) -> None:
     network, rows, schedule, updaters, squares, spaces, sums = job
     order, factors, batch_size, mean_weights, counts, networks = schedule
     k, blocks = networks[task // sums.losses.shape[1]], spaces.block
@@ -84,9 +86,9 @@ def run_epoch(job: Any, task: int, worker: int) -> None:
 
 @subroutine
 def run_batches(
-    layout: Any, links: Any, loops: Loops, data: Data, order: Any, factors: Any, updater: Updater,
-    squares: BoundLeastSquares | None, work: Workspace, sums: Sums, batch_size: int,
-    mean_weight: float, count: float,
+    layout: TapeLayout, links: np.ndarray, loops: Loops, data: Data, order: np.ndarray,
+    factors: np.ndarray, updater: Updater, squares: BoundLeastSquares | None, work: Workspace,
+    sums: Sums, batch_size: int, mean_weight: float, count: float,
 ) -> None:  # fmt: skip
     """One network's epoch, which any number of threads may run at once.
 
@@ -132,7 +134,13 @@ def run_batches(
 
 @subroutine
 def gather(
-    data: Data, order: Any, factors: Any, start: int, n_rows: int, tape: Any, block: Data
+    data: Data,
+    order: np.ndarray,
+    factors: np.ndarray,
+    start: int,
+    n_rows: int,
+    tape: np.ndarray,
+    block: Data,
 ) -> None:
     """The rows lie all over memory, so those a little further on are sent for meanwhile."""
     stride = data.inputs.strides[0]
@@ -157,7 +165,12 @@ def gather(
 
 @subroutine
 def sum_gradient(
-    tape: Any, layout: Any, links: Any, scratch: Any, gradient: Any, add: bool
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    scratch: np.ndarray,
+    gradient: np.ndarray,
+    add: bool,
 ) -> None:
     """Write or `add` the gradient over a block's rows: for each link, deltas times inputs."""
     for link in links:
@@ -179,7 +192,7 @@ def sum_gradient(
 
 
 @subroutine
-def sum_rows(features: Any, ones: Any, out: Any, add: bool) -> None:
+def sum_rows(features: np.ndarray, ones: np.ndarray, out: np.ndarray, add: bool) -> None:
     if features.shape[1] > 1:
         dot_rows(ones, features, out, add)
         return

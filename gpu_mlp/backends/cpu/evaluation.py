@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
-from gpu_mlp.backends.cpu.binding import FLOAT64, Loops, bind_links, bind_output, read_only
+from gpu_mlp.backends.cpu.binding import FLOAT64, Bundle, Loops, bind_links, bind_output, read_only
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.passes import VALUE, forward, input_slopes, output_units, sensitivities
@@ -29,7 +29,13 @@ Affine = tuple[np.ndarray, np.ndarray]  # Offsets and scales.
 
 @kernel
 def evaluate_rows(
-    board: Any, model: Any, rows: Any, values: Any, slopes: Any, scratch: Any, n_threads: int
+    board: np.ndarray,
+    model: Bundle,
+    rows: np.ndarray,
+    values: np.ndarray,
+    slopes: np.ndarray,
+    scratch: Bundle,
+    n_threads: int,
 ) -> None:
     """Fill `values`, and `slopes` unless it is empty."""
     n_tasks = -(-len(rows) // (BLOCKS_PER_TASK * scratch[0].shape[2]))
@@ -37,7 +43,7 @@ def evaluate_rows(
 
 
 @subroutine
-def evaluate_blocks(job: Any, task: int, worker: int) -> None:
+def evaluate_blocks(job: Bundle, task: int, worker: int) -> None:
     (sizes, links, loops, weights, inward, outward), rows, values, slopes, scratch = job
     tape, raw, wide = scratch[0][worker], scratch[1][worker], scratch[2][worker]
     layout = TapeLayout(*sizes)

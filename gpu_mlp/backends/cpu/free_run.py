@@ -4,11 +4,12 @@ Only the outputs must be worked out one row after another. Once a block's are kn
 inputs, and the static passes linearise the whole block at once.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
+from gpu_mlp.backends.architecture import Link
+from gpu_mlp.backends.cpu.binding import Bundle, Data, Loops, own, own_data
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, view
 from gpu_mlp.backends.cpu.native import PLAIN, UPPER, call_loop, matrix_at, syrk
 from gpu_mlp.backends.cpu.passes import (
@@ -28,6 +29,7 @@ from gpu_mlp.backends.cpu.sweep import (
     write_jacobian,
 )
 from gpu_mlp.backends.cpu.team import share
+from gpu_mlp.backends.tape import TapeLayout
 
 LEAST_VECTOR_UNITS = 16
 
@@ -47,8 +49,9 @@ class Scratch(NamedTuple):
 
 @kernel
 def run_loops(
-    board: Any, network: Any, rows: Data, taps: Any, ages: Any, weights: Any, outputs: Any,
-    grams: Any, losses: Any, scratch: Scratch, edges: Any, networks: Any, piece: tuple[int, int],
+    board: np.ndarray, network: Bundle, rows: Data, taps: np.ndarray, ages: np.ndarray,
+    weights: np.ndarray, outputs: np.ndarray, grams: np.ndarray, losses: np.ndarray,
+    scratch: Scratch, edges: np.ndarray, networks: np.ndarray, piece: tuple[int, int],
     n_threads: int,
 ) -> None:  # fmt: skip
     """Each of the `networks` has a task, a gram and a loss for each run of rows between `edges`.
@@ -61,7 +64,7 @@ def run_loops(
 
 
 @subroutine
-def run_share(job: Any, task: int, worker: int) -> None:
+def run_share(job: Bundle, task: int, worker: int) -> None:
     network, rows, taps, ages, weights, (outputs, grams, losses), each, runs = job
     edges, networks, piece = runs
     k, run = networks[task // losses.shape[1]], task % losses.shape[1]
@@ -80,8 +83,9 @@ def run_share(job: Any, task: int, worker: int) -> None:
 
 @subroutine
 def run_windows(
-    layout: Any, links: Any, loops: Loops, data: Data, taps: Any, ages: Any, weights: Any,
-    outputs: Any, gram: Any, scratch: Scratch, begin: int, resume: int, end: int, loss: float,
+    layout: TapeLayout, links: np.ndarray, loops: Loops, data: Data, taps: np.ndarray,
+    ages: np.ndarray, weights: np.ndarray, outputs: np.ndarray, gram: np.ndarray, scratch: Scratch,
+    begin: int, resume: int, end: int, loss: float,
 ) -> float:  # fmt: skip
     """Run freely over rows `resume` to `end` of a run that starts at `begin`; add to its `loss`.
 
@@ -120,8 +124,8 @@ def run_windows(
 
 @subroutine
 def run_block(
-    layout: Any, links: Any, inputs: Any, taps: Any, ages: Any, weights: Any,
-    scratch: Scratch, slot: int,
+    layout: TapeLayout, links: np.ndarray, inputs: np.ndarray, taps: np.ndarray, ages: np.ndarray,
+    weights: np.ndarray, scratch: Scratch, slot: int,
 ) -> None:  # fmt: skip
     """Write the block's outputs to the history from `slot` on, and its true inputs to the tape."""
     values, history, tape = scratch.values, scratch.history, scratch.tape
@@ -152,7 +156,7 @@ def run_block(
 
 
 @subroutine
-def add_by_rows(matrix: Any, x: Any, start: Any, v: Any) -> None:
+def add_by_rows(matrix: np.ndarray, x: np.ndarray, start: np.ndarray, v: np.ndarray) -> None:
     for j in range(matrix.shape[0]):
         total = start[0, j]
         for i in range(matrix.shape[1]):
@@ -161,7 +165,7 @@ def add_by_rows(matrix: Any, x: Any, start: Any, v: Any) -> None:
 
 
 @subroutine
-def add_by_columns(transposed: Any, x: Any, start: Any, v: Any) -> None:
+def add_by_columns(transposed: np.ndarray, x: np.ndarray, start: np.ndarray, v: np.ndarray) -> None:
     """The same sums in the same order, but vectorised along the units."""
     for j in range(transposed.shape[1]):
         v[0, j] = start[0, j]
@@ -172,12 +176,14 @@ def add_by_columns(transposed: Any, x: Any, start: Any, v: Any) -> None:
 
 
 @view
-def transposed_matrix(transposes: Any, link: Any) -> Any:
+def transposed_matrix(transposes: np.ndarray, link: Link) -> np.ndarray:
     return matrix_at(transposes, link.weights, link.n_in, link.n_out)
 
 
 @subroutine
-def place_outputs(tape: Any, layout: Any, loops: Loops, outputs: Any, n_rows: int) -> None:
+def place_outputs(
+    tape: np.ndarray, layout: TapeLayout, loops: Loops, outputs: np.ndarray, n_rows: int
+) -> None:
     """Put the outputs on the tape as a forward pass would."""
     v, y = output_units(tape, layout, DELTA), output_units(tape, layout, VALUE)
     slope, bend = output_units(tape, layout, SLOPE), output_units(tape, layout, BEND)
@@ -189,7 +195,12 @@ def place_outputs(tape: Any, layout: Any, loops: Loops, outputs: Any, n_rows: in
 
 @kernel
 def carry_derivatives(
-    taps: Any, ages: Any, slopes: Any, derivatives: Any, n_outputs: int, slot: int
+    taps: np.ndarray,
+    ages: np.ndarray,
+    slopes: np.ndarray,
+    derivatives: np.ndarray,
+    n_outputs: int,
+    slot: int,
 ) -> None:
     """`Backend.carry` for the rows that lie from `slot` on in the ring `derivatives`."""
     n_columns = derivatives.shape[1]
@@ -210,7 +221,7 @@ def carry_derivatives(
 
 @subroutine
 def multiply_derivatives(
-    layout: Any, scratch: Scratch, slot: int, n_rows: int, gram: Any, add: bool
+    layout: TapeLayout, scratch: Scratch, slot: int, n_rows: int, gram: np.ndarray, add: bool
 ) -> None:
     """Write or `add` the block's [J e]^T [J e], with the gains and residuals on the tape.
 

@@ -1,12 +1,13 @@
 """One step of recursive least squares: the twin of kernels/least_squares.cuh."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.cpu.jit import subroutine
 from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, matrix_at, multiply
 from gpu_mlp.backends.cpu.passes import DELTA, SENSITIVITY, output_units
+from gpu_mlp.backends.tape import TapeLayout
 
 
 class BoundLeastSquares(NamedTuple):
@@ -22,7 +23,9 @@ class BoundLeastSquares(NamedTuple):
 
 
 @subroutine
-def read_residuals(tape: Any, layout: Any, n_rows: int, squares: BoundLeastSquares) -> None:
+def read_residuals(
+    tape: np.ndarray, layout: TapeLayout, n_rows: int, squares: BoundLeastSquares
+) -> None:
     residuals = output_units(tape, layout, DELTA)
     for r in range(n_rows * layout.n_outputs):
         squares.residuals[r] = residuals[r % layout.n_outputs, r // layout.n_outputs]
@@ -30,7 +33,11 @@ def read_residuals(tape: Any, layout: Any, n_rows: int, squares: BoundLeastSquar
 
 @subroutine
 def update_least_squares(
-    tape: Any, layout: Any, n_rows: int, squares: BoundLeastSquares, weights: Any
+    tape: np.ndarray,
+    layout: TapeLayout,
+    n_rows: int,
+    squares: BoundLeastSquares,
+    weights: np.ndarray,
 ) -> None:
     n, members, residuals = n_rows * layout.n_outputs, squares.members, squares.residuals
     jacobian, gain, innovation = squares.jacobian[:n], squares.gain[:n], squares.innovation[:n, :n]
@@ -70,7 +77,9 @@ def update_least_squares(
 
 
 @subroutine
-def eliminate(innovation: Any, forgetting: float, gain: Any, residuals: Any) -> bool:
+def eliminate(
+    innovation: np.ndarray, forgetting: float, gain: np.ndarray, residuals: np.ndarray
+) -> bool:
     """Multiply `gain` and `residuals` by L^-1, and return whether L exists."""
     n = len(innovation)
     for r in range(n):

@@ -8,7 +8,7 @@ import inspect
 from dataclasses import fields
 from functools import cache
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numba import carray, from_dtype, types
@@ -21,6 +21,8 @@ from gpu_mlp.backends.cpu.vector_math import inlined, vector_math
 from gpu_mlp.formulas.parsing import Formula, parse
 from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, n_memories, number_names
 
+Pointer: TypeAlias = Any  # To numbers in C, which Numba indexes like an array.
+
 # Each compiled copy of a loop has its own.
 formula: Any = None
 N_MEMORIES = 0
@@ -28,34 +30,42 @@ FIRST_RECORD: Any = None
 SECOND_RECORD: Any = None
 
 
-def value_loop(length: int, value: Any) -> None:
+def value_loop(length: int, value: Pointer) -> None:
     """Replace v by f(v)."""
     interleave(write_value, length, (value,))
 
 
-def activation_loop(length: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
+def activation_loop(length: int, v: Pointer, value: Pointer, slope: Pointer, bend: Pointer) -> None:
     """Write f(v) and its derivatives."""
     interleave(write_derivatives, length, (v, value, slope, bend))
 
 
-def slope_loop(length: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
+def slope_loop(length: int, v: Pointer, value: Pointer, slope: Pointer, bend: Pointer) -> None:
     """Like `activation_loop`, for passes that never read the second derivative."""
     interleave(write_slope, length, (v, value, slope))
 
 
-def write_value(i: int, value: Any) -> None:
+def write_value(i: int, value: Pointer) -> None:
     value[i] = formula(value[i])[0]
 
 
-def write_slope(i: int, v: Any, value: Any, slope: Any) -> None:
+def write_slope(i: int, v: Pointer, value: Pointer, slope: Pointer) -> None:
     value[i], slope[i], _ = formula(v[i])
 
 
-def write_derivatives(i: int, v: Any, value: Any, slope: Any, bend: Any) -> None:
+def write_derivatives(i: int, v: Pointer, value: Pointer, slope: Pointer, bend: Pointer) -> None:
     value[i], slope[i], bend[i] = formula(v[i])
 
 
-def loss_loop(length: int, v: Any, y: Any, slope: Any, bend: Any, target: Any, weight: Any) -> None:
+def loss_loop(
+    length: int,
+    v: Pointer,
+    y: Pointer,
+    slope: Pointer,
+    bend: Pointer,
+    target: Pointer,
+    weight: Pointer,
+) -> None:
     """Replace the target by the loss, v by the residual, and the derivatives by the residual's."""
     for i in range(length):
         target[i], v[i], slope[i], bend[i] = formula(
@@ -63,7 +73,7 @@ def loss_loop(length: int, v: Any, y: Any, slope: Any, bend: Any, target: Any, w
         )
 
 
-def rule_loop(length: int, numbers: Any, w: Any, g: Any, memory: Any) -> None:
+def rule_loop(length: int, numbers: Pointer, w: Pointer, g: Pointer, memory: Pointer) -> None:
     """Update every weight. Numba keeps only the branch for this rule's number of memories."""
     settings = to_fixed_tuple(carray(numbers, MOST_NUMBERS), MOST_NUMBERS)
     m = carray(memory, (N_MEMORIES, length))
@@ -80,7 +90,7 @@ def rule_loop(length: int, numbers: Any, w: Any, g: Any, memory: Any) -> None:
             )
 
 
-def record_loop(length: int, first: Any, second: Any) -> None:
+def record_loop(length: int, first: Pointer, second: Pointer) -> None:
     firsts, seconds = carray(first, length, FIRST_RECORD), carray(second, length, SECOND_RECORD)
     for i in range(length):
         formula(firsts[i], seconds[i])

@@ -4,11 +4,15 @@
 routines directly. They are linked by name, which keeps the kernels cacheable.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import get_cython_function_address, intrinsic
 
 from gpu_mlp.backends.cpu.jit import subroutine
@@ -26,12 +30,17 @@ def _fortran(library: str, name: str, kinds: str, prefixes: str = "d") -> Any:
         binding.add_symbol(f"gpu_mlp_{prefix}{name}", address)
 
     @intrinsic
-    def routine(typing_context: Any, arguments: Any) -> Any:
+    def routine(typing_context: Context, arguments: types.Type) -> Any:
         real = arguments[kinds.index("a")].dtype
         scalars = {"c": types.int8, "i": types.int32, "r": real}
 
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            def by_reference(kind: str, given: Any, value: Any) -> Any:
+        def generate(
+            context: BaseContext,
+            builder: ir.IRBuilder,
+            signature: Signature,
+            values: Sequence[ir.Value],
+        ) -> ir.Value:
+            def by_reference(kind: str, given: types.Type, value: ir.Value) -> ir.Value:
                 if kind == "a":
                     return context.make_array(given)(context, builder, value).data
                 value = context.cast(builder, value, given, scalars[kind])
@@ -62,7 +71,15 @@ potrf = _fortran("lapack", "potrf", "ciaii")
 
 
 @subroutine
-def multiply(a: Any, a_form: int, b: Any, b_form: int, out: Any, alpha: float, beta: float) -> None:
+def multiply(
+    a: np.ndarray,
+    a_form: int,
+    b: np.ndarray,
+    b_form: int,
+    out: np.ndarray,
+    alpha: float,
+    beta: float,
+) -> None:
     """out = alpha a b + beta out, for matrices whose rows are contiguous.
 
     A form is PLAIN or TRANSPOSED. Every argument must have the same dtype.
@@ -82,20 +99,33 @@ def multiply(a: Any, a_form: int, b: Any, b_form: int, out: Any, alpha: float, b
 
 
 @intrinsic
-def matrix_at(typing_context: Any, array: Any, offset: Any, n_rows: Any, n_columns: Any) -> Any:
+def matrix_at(
+    typing_context: Context,
+    array: types.Type,
+    offset: types.Type,
+    n_rows: types.Type,
+    n_columns: types.Type,
+) -> Any:
     """A matrix that starts `offset` entries into a contiguous array. It checks no bounds."""
     return array.copy(ndim=2, layout="C")(array, *[types.intp] * 3), _write_view
 
 
 @intrinsic
 def part_of(
-    typing_context: Any, array: Any, offset: Any, n_rows: Any, n_columns: Any, step: Any
+    typing_context: Context,
+    array: types.Type,
+    offset: types.Type,
+    n_rows: types.Type,
+    n_columns: types.Type,
+    step: types.Type,
 ) -> Any:
     """Like `matrix_at`, with rows that start `step` entries apart."""
     return array.copy(ndim=2, layout="A")(array, *[types.intp] * 4), _write_view
 
 
-def _write_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _write_view(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+) -> ir.Value:
     source = context.make_array(signature.args[0])(context, builder, values[0])
     view, size = context.make_array(signature.return_type)(context, builder), source.itemsize
     context.populate_array(
@@ -110,10 +140,17 @@ def _write_view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @intrinsic
-def call_loop(typing_context: Any, address: Any, length: Any, arrays: Any) -> Any:
+def call_loop(
+    typing_context: Context, address: types.Type, length: types.Type, arrays: types.Type
+) -> Any:
     """Call the C function `void loop(intp length, T* array, ...)` at `address`."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         unpacked = zip(arrays, cgutils.unpack_tuple(builder, values[2]), strict=True)
         pointers = [
             context.make_array(kind)(context, builder, array).data for kind, array in unpacked

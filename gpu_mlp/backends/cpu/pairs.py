@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import own, unsigned
+from gpu_mlp.backends.cpu.binding import Bundle, own, unsigned
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
 from gpu_mlp.backends.cpu.jit import subroutine
 from gpu_mlp.backends.cpu.native import PLAIN, matrix_at, part_of
@@ -32,7 +32,9 @@ def padded(n_left: Any) -> Any:
 
 
 @subroutine
-def form_pairs(tape: Any, pairs: Any, n_units: int, repeat: int, terms: Any, out: Any) -> None:
+def form_pairs(
+    tape: np.ndarray, pairs: np.ndarray, n_units: int, repeat: int, terms: Any, out: np.ndarray
+) -> None:
     for index in range(len(pairs)):
         first, second = pairs[index].first + repeat * n_units, pairs[index].second
         a, b, product = tape[first], tape[second], out[index]
@@ -46,7 +48,13 @@ def form_pairs(tape: Any, pairs: Any, n_units: int, repeat: int, terms: Any, out
 
 @subroutine
 def multiply_pairs(
-    tape: Any, n_units: int, pairs: Any, tiles: Any, sides: Any, sums: Any, add: bool
+    tape: np.ndarray,
+    n_units: int,
+    pairs: np.ndarray,
+    tiles: np.ndarray,
+    sides: np.ndarray,
+    sums: np.ndarray,
+    add: bool,
 ) -> None:
     """Write or `add` each tile's product to `sums`, right pairs by left. `sides` is scratch."""
     offset, n_rows, lanes = 0, tape.shape[1], VECTOR_BYTES // tape.itemsize
@@ -79,7 +87,7 @@ def multiply_pairs(
 
 
 @subroutine
-def n_above(lefts: Any, rights: Any) -> int:
+def n_above(lefts: np.ndarray, rights: np.ndarray) -> int:
     """How many of the first left pairs give only entries above the diagonal."""
     deepest, count = rights[0].row - rights[0].column, 0
     for right in rights:
@@ -90,7 +98,7 @@ def n_above(lefts: Any, rights: Any) -> int:
 
 
 @subroutine
-def scatter_tiles(job: Any, task: int, worker: int) -> None:
+def scatter_tiles(job: Bundle, task: int, worker: int) -> None:
     """Sum one network's runs in float64, and put each entry in its place.
 
     Each of the network's `n_shares` tasks takes a part of every tile's right pairs.
@@ -118,6 +126,6 @@ def scatter_tiles(job: Any, task: int, worker: int) -> None:
 
 
 @subroutine
-def put(matrix: Any, order: Any, row: int, column: int, value: float) -> None:
+def put(matrix: np.ndarray, order: np.ndarray, row: int, column: int, value: float) -> None:
     p, q = order[unsigned(row)], order[unsigned(column)]
     matrix[unsigned(max(p, q)), unsigned(min(p, q))] = value

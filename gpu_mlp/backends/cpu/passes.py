@@ -4,55 +4,64 @@ A tape is (n_features, block_rows), so every inner loop runs along contiguous ro
 `links` is the architecture's links as a record array, and `layout` the `TapeLayout`.
 """
 
-from typing import Any
-
 import numpy as np
 
+from gpu_mlp.backends.architecture import Link
+from gpu_mlp.backends.cpu.binding import Loops
 from gpu_mlp.backends.cpu.jit import subroutine, view
 from gpu_mlp.backends.cpu.native import PLAIN, TRANSPOSED, call_loop, matrix_at
 from gpu_mlp.backends.cpu.products import combine
-from gpu_mlp.backends.tape import Plane
+from gpu_mlp.backends.tape import Plane, TapeLayout
 
 VALUE, SLOPE, BEND, DELTA, VELOCITY, ACCELERATION, SENSITIVITY = map(int, Plane)
 
 
 @view
-def units(tape: Any, layout: Any, plane: int, first: int, count: int) -> Any:
+def units(tape: np.ndarray, layout: TapeLayout, plane: int, first: int, count: int) -> np.ndarray:
     return matrix_at(tape, (first + plane * layout.n_units) * tape.shape[1], count, tape.shape[1])
 
 
 @view
-def output_units(tape: Any, layout: Any, plane: int) -> Any:
+def output_units(tape: np.ndarray, layout: TapeLayout, plane: int) -> np.ndarray:
     first = layout.n_inputs + layout.n_units - layout.n_outputs
     return units(tape, layout, plane, first, layout.n_outputs)
 
 
 @view
-def link_matrix(parameters: Any, link: Any) -> Any:
+def link_matrix(parameters: np.ndarray, link: Link) -> np.ndarray:
     return matrix_at(parameters, link.weights, link.n_out, link.n_in)
 
 
 @subroutine
-def apply_link(parameters: Any, link: Any, form: int, source: Any, out: Any, add: bool) -> None:
+def apply_link(
+    parameters: np.ndarray, link: Link, form: int, source: np.ndarray, out: np.ndarray, add: bool
+) -> None:
     """Write or `add` the link's matrix, PLAIN or TRANSPOSED, times the features `source`."""
     combine(link_matrix(parameters, link), form, source, out, parameters[:0], add)
 
 
 @view
-def flat(features: Any) -> Any:
+def flat(features: np.ndarray) -> np.ndarray:
     """One long loop is quicker than many short ones."""
     return matrix_at(features, 0, 1, features.size)[0]
 
 
 @subroutine
-def scale(values: Any, factors: Any) -> None:
+def scale(values: np.ndarray, factors: np.ndarray) -> None:
     entries, multipliers = flat(values), flat(factors)
     for i in range(len(entries)):
         entries[i] *= multipliers[i]
 
 
 @subroutine
-def affine(tape: Any, layout: Any, links: Any, layer: int, parameters: Any, out: Any) -> None:
+def affine(
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    layer: int,
+    parameters: np.ndarray,
+    out: np.ndarray,
+) -> None:
     """The layer's matrix product and biases, and in the last layer the shortcut's product too."""
     biases = parameters[links[layer].biases :]
     for index in range(layer, layout.n_links if layer == layout.n_layers - 1 else layer + 1):
@@ -64,7 +73,12 @@ def affine(tape: Any, layout: Any, links: Any, layer: int, parameters: Any, out:
 
 @subroutine
 def forward(
-    tape: Any, layout: Any, links: Any, weights: Any, loops: Any, keep_slopes: bool
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    weights: np.ndarray,
+    loops: Loops,
+    keep_slopes: bool,
 ) -> None:
     """Leaves the output units' v in the delta plane."""
     for layer in range(layout.n_layers):
@@ -84,7 +98,9 @@ def forward(
 
 
 @subroutine
-def subtract_log_sum_exp(v: Any, y: Any, slope: Any, bend: Any, exponential: int) -> None:
+def subtract_log_sum_exp(
+    v: np.ndarray, y: np.ndarray, slope: np.ndarray, bend: np.ndarray, exponential: int
+) -> None:
     """`y`, `slope` and `bend` serve as scratch."""
     n_outputs, n_rows = v.shape
     for row in range(n_rows):
@@ -105,7 +121,13 @@ def subtract_log_sum_exp(v: Any, y: Any, slope: Any, bend: Any, exponential: int
 
 @subroutine
 def push_forward(
-    tape: Any, layout: Any, links: Any, weights: Any, direction: Any, second_order: bool, plane: int
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    weights: np.ndarray,
+    direction: np.ndarray,
+    second_order: bool,
+    plane: int,
 ) -> None:
     """Put in `plane` the residuals' first or second derivative along `direction`.
 
@@ -150,7 +172,14 @@ def push_forward(
 
 
 @subroutine
-def bend_along(dv: Any, ddv: Any, slope: Any, bend: Any, second_order: bool, has_ddv: bool) -> None:
+def bend_along(
+    dv: np.ndarray,
+    ddv: np.ndarray,
+    slope: np.ndarray,
+    bend: np.ndarray,
+    second_order: bool,
+    has_ddv: bool,
+) -> None:
     """Replace v'' by y'', or for the first order by f'' v'."""
     for i in range(len(dv)):
         turn = bend[i] * dv[i]
@@ -161,7 +190,7 @@ def bend_along(dv: Any, ddv: Any, slope: Any, bend: Any, second_order: bool, has
 
 
 @subroutine
-def seed_deltas(tape: Any, layout: Any, plane: int) -> None:
+def seed_deltas(tape: np.ndarray, layout: TapeLayout, plane: int) -> None:
     """Turn the plane's output units from a derivative by the residuals into one by v."""
     seeds, y = output_units(tape, layout, plane), output_units(tape, layout, VALUE)
     scale(seeds, output_units(tape, layout, SLOPE))
@@ -175,7 +204,9 @@ def seed_deltas(tape: Any, layout: Any, plane: int) -> None:
 
 
 @subroutine
-def propagate_back(tape: Any, layout: Any, links: Any, weights: Any, plane: int) -> None:
+def propagate_back(
+    tape: np.ndarray, layout: TapeLayout, links: np.ndarray, weights: np.ndarray, plane: int
+) -> None:
     """Take the plane's output units, a derivative by the residuals, back to every v."""
     seed_deltas(tape, layout, plane)
     for layer in range(layout.n_layers - 1, 0, -1):
@@ -187,7 +218,9 @@ def propagate_back(tape: Any, layout: Any, links: Any, weights: Any, plane: int)
 
 
 @subroutine
-def sensitivities(tape: Any, layout: Any, links: Any, weights: Any) -> None:
+def sensitivities(
+    tape: np.ndarray, layout: TapeLayout, links: np.ndarray, weights: np.ndarray
+) -> None:
     for output in range(layout.n_outputs):
         seeds = output_units(tape, layout, SENSITIVITY + output)
         for m in range(layout.n_outputs):
@@ -197,7 +230,14 @@ def sensitivities(tape: Any, layout: Any, links: Any, weights: Any) -> None:
 
 
 @subroutine
-def input_slopes(tape: Any, layout: Any, links: Any, weights: Any, output: int, out: Any) -> None:
+def input_slopes(
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    weights: np.ndarray,
+    output: int,
+    out: np.ndarray,
+) -> None:
     """Take an output's sensitivities one step further back, through the links from the inputs."""
     for index in range(0, layout.n_links, layout.n_layers):
         link = links[index]
@@ -206,7 +246,7 @@ def input_slopes(tape: Any, layout: Any, links: Any, weights: Any, output: int, 
 
 
 @subroutine
-def blend_sensitivities(tape: Any, layout: Any) -> None:
+def blend_sensitivities(tape: np.ndarray, layout: TapeLayout) -> None:
     """Leave in the delta plane what `propagate_back` would, without a product of matrices."""
     u, n_hidden = output_units(tape, layout, DELTA), layout.n_units - layout.n_outputs
     deltas = units(tape, layout, DELTA, layout.n_inputs, n_hidden)
@@ -221,7 +261,13 @@ def blend_sensitivities(tape: Any, layout: Any) -> None:
 
 
 @subroutine
-def propagate_hessian(tape: Any, layout: Any, links: Any, weights: Any, direction: Any) -> None:
+def propagate_hessian(
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    weights: np.ndarray,
+    direction: np.ndarray,
+) -> None:
     """Pearlmutter's pass: the deltas, and in the first sensitivity plane their derivatives.
 
     delta' = f'' v' (W^T delta) + f' (V^T delta + W^T delta')

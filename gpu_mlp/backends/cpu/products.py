@@ -5,7 +5,6 @@ as much as the arithmetic. A tape needs no copying, since each of its features i
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,9 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 @subroutine
-def combine(a: Any, form: int, b: Any, out: Any, starts: Any, add: bool) -> None:
+def combine(
+    a: np.ndarray, form: int, b: np.ndarray, out: np.ndarray, starts: np.ndarray, add: bool
+) -> None:
     """Write or `add` a b to `out`, and to each row its entry in `starts` unless that is empty.
 
     `a` is small, and PLAIN or TRANSPOSED. The rows of `b` and `out` are a tape's features.
@@ -59,7 +60,7 @@ def combine(a: Any, form: int, b: Any, out: Any, starts: Any, add: bool) -> None
 
 
 @subroutine
-def dot_rows(a: Any, b: Any, out: Any, add: bool) -> None:
+def dot_rows(a: np.ndarray, b: np.ndarray, out: np.ndarray, add: bool) -> None:
     """Write or `add` a b^T to `out`. The rows of `a` and `b` are a tape's features."""
     if out.size <= LARGEST_DOT and a.shape[1] * out.itemsize % VECTOR_BYTES == 0:
         run_tiles(out, (
@@ -76,7 +77,7 @@ def dot_rows(a: Any, b: Any, out: Any, add: bool) -> None:
 
 
 @subroutine
-def transpose(a: Any, out: Any, n_rows: int, n_columns: int) -> None:
+def transpose(a: np.ndarray, out: np.ndarray, n_rows: int, n_columns: int) -> None:
     """Write the first `n_rows` by `n_columns` of a^T. Both have contiguous rows, of one dtype."""
     operands = TRANSPOSE, out.strides[0], n_rows, n_columns, a.ctypes.data, a.strides[0]
     run_tiles(out, (*operands, 0, 0, 0, 0, 0, 0))

@@ -1,11 +1,11 @@
 """The kernel that takes networks through blocks of rows: the twin of kernels/sweep.cu."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.architecture import NO_BIASES
-from gpu_mlp.backends.cpu.binding import Data, Loops, own, own_data
+from gpu_mlp.backends.cpu.binding import Bundle, Data, Loops, own, own_data
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
 from gpu_mlp.backends.cpu.native import call_loop
 from gpu_mlp.backends.cpu.pairs import multiply_pairs, scatter_tiles
@@ -27,11 +27,11 @@ from gpu_mlp.backends.cpu.passes import (
 )
 from gpu_mlp.backends.cpu.products import transpose
 from gpu_mlp.backends.cpu.team import share
-from gpu_mlp.backends.protocol import Stage
+from gpu_mlp.backends.protocol import SweepStage
 from gpu_mlp.backends.tape import TapeLayout
 
 FORWARD, SLOPES, LOSS, VELOCITY, ACCELERATION, READ, SENSITIVITIES, DELTAS, HESSIAN = map(
-    int, Stage
+    int, SweepStage
 )
 KEPT = 2 * HESSIAN  # A further flag: the tape still holds the sensitivities.
 FEW_OUTPUTS = 3
@@ -64,8 +64,8 @@ class Wave(NamedTuple):
 
 @kernel
 def sweep_wave(
-    board: Any, bound: Any, outcome: Any, weights: Any, direction: Any, stages: int,
-    hessian: bool | None, call: Any,
+    board: np.ndarray, bound: Bundle, outcome: Bundle, weights: np.ndarray, direction: np.ndarray,
+    stages: int, hessian: bool | None, call: Bundle,
 ) -> None:  # fmt: skip
     """The tuples are plain, since Numba takes five times as long to recognise named ones.
 
@@ -90,7 +90,7 @@ def sweep_wave(
 
 
 @subroutine
-def sweep_run(job: Any, task: int, worker: int) -> None:
+def sweep_run(job: Bundle, task: int, worker: int) -> None:
     """Take one network through one run of blocks."""
     network, rows, pairs, tiles, results, scratch, stages, hessian, wave = job
     layout, links, loops, all_weights, directions = network
@@ -148,7 +148,12 @@ def sweep_run(job: Any, task: int, worker: int) -> None:
 
 @subroutine
 def pass_hessian(
-    wanted: bool | None, tape: Any, layout: Any, links: Any, weights: Any, direction: Any
+    wanted: bool | None,
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    weights: np.ndarray,
+    direction: np.ndarray,
 ) -> None:
     """Numba compiles nothing under a test of None, and most fits never need this pass."""
     if wanted is not None:
@@ -156,7 +161,7 @@ def pass_hessian(
 
 
 @subroutine
-def transpose_in(rows: Any, n_rows: int, features: Any) -> None:
+def transpose_in(rows: np.ndarray, n_rows: int, features: np.ndarray) -> None:
     """Fill the features from the first rows, and pad them with zeros."""
     transpose(rows, features, len(features), n_rows)
     for i in range(len(features)):
@@ -166,7 +171,13 @@ def transpose_in(rows: Any, n_rows: int, features: Any) -> None:
 
 @subroutine
 def apply_loss(
-    tape: Any, layout: Any, loop: int, data: Data, first_row: int, n_rows: int, sides: Any
+    tape: np.ndarray,
+    layout: TapeLayout,
+    loop: int,
+    data: Data,
+    first_row: int,
+    n_rows: int,
+    sides: np.ndarray,
 ) -> float:
     """Leave the residuals in the delta plane and the losses in `sides[0]`; return their sum."""
     targets, weights = sides[0][: layout.n_outputs], sides[1][: layout.n_outputs]
@@ -186,7 +197,7 @@ def apply_loss(
 
 
 @summing_subroutine
-def total_of(features: Any, n_rows: int) -> float:
+def total_of(features: np.ndarray, n_rows: int) -> float:
     total = 0.0
     for m in range(len(features)):
         for row in range(n_rows):
@@ -195,7 +206,7 @@ def total_of(features: Any, n_rows: int) -> float:
 
 
 @subroutine
-def exchange(u: Any, residuals: Any, block: int, read: bool) -> None:
+def exchange(u: np.ndarray, residuals: np.ndarray, block: int, read: bool) -> None:
     for m in range(u.shape[0]):
         theirs = residuals[(block * u.shape[0] + m) * u.shape[1] :]
         for row in range(u.shape[1]):
@@ -206,7 +217,9 @@ def exchange(u: Any, residuals: Any, block: int, read: bool) -> None:
 
 
 @subroutine
-def write_jacobian(tape: Any, layout: Any, links: Any, n_rows: int, jacobian: Any) -> None:
+def write_jacobian(
+    tape: np.ndarray, layout: TapeLayout, links: np.ndarray, n_rows: int, jacobian: np.ndarray
+) -> None:
     for index in range(n_rows * layout.n_outputs):
         row, output = divmod(index, layout.n_outputs)
         for link in links:
@@ -222,7 +235,13 @@ def write_jacobian(tape: Any, layout: Any, links: Any, n_rows: int, jacobian: An
 
 @subroutine
 def write_input_jacobian(
-    tape: Any, layout: Any, links: Any, weights: Any, n_rows: int, scratch: Any, jacobian: Any
+    tape: np.ndarray,
+    layout: TapeLayout,
+    links: np.ndarray,
+    weights: np.ndarray,
+    n_rows: int,
+    scratch: np.ndarray,
+    jacobian: np.ndarray,
 ) -> None:
     slopes = scratch[: layout.n_inputs]
     for output in range(layout.n_outputs):

@@ -13,7 +13,7 @@ from gpu_mlp.backends.cpu.products import aligned_empty
 from gpu_mlp.backends.cpu.sweep import FORWARD, KEPT, SENSITIVITIES, Results, sweep_wave
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.cpu.tiles import WIDE
-from gpu_mlp.backends.pairs import PAIR, TILE, Plan, Tiling, Wanted, plan_products
+from gpu_mlp.backends.pairs import PAIR, TILE, ProductPlan, Tiling, Wanted, plan_products
 from gpu_mlp.backends.protocol import Sweep, SweepSetup
 from gpu_mlp.backends.tape import TapeLayout
 
@@ -26,13 +26,13 @@ CACHED_BYTES = 2**23  # Reading back tapes up to this size beats computing them 
 ENTRY_COST = 30  # Of one activation, or of scattering one sum, in multiply-adds.
 MOST_PREPARED = 12
 
-NO_PLAN = Plan(np.empty(0, PAIR), np.empty(0, TILE), np.empty(0, np.int32))
+NO_PLAN = ProductPlan(np.empty(0, PAIR), np.empty(0, TILE), np.empty(0, np.int32))
 
 
 class Sums(NamedTuple):
     """What one kind of sweep sums, and where."""
 
-    plan: Plan
+    plan: ProductPlan
     partials: np.ndarray  # (networks, runs, sums)
     losses: np.ndarray  # (networks, runs)
     work: int  # Roughly, one network's multiply-adds.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_mlp.backends.cpu.binding import read_only
+from gpu_mlp.backends.cpu.binding import Bundle, read_only
 from gpu_mlp.backends.cpu.instructions import AHEAD, copy_row, prefetch
 from gpu_mlp.backends.cpu.jit import kernel, subroutine
 from gpu_mlp.backends.cpu.team import share
@@ -79,17 +79,17 @@ def _run(function: Any, table: np.ndarray, *arguments: np.ndarray) -> None:
 
 
 @subroutine
-def _rows_of(job: Any, part: int) -> tuple[int, int]:
+def _rows_of(job: Bundle, part: int) -> tuple[int, int]:
     return part * len(job[0]) // job[1], (part + 1) * len(job[0]) // job[1]
 
 
 @kernel
-def _check(board: Any, job: Any, n_threads: int) -> None:
+def _check(board: np.ndarray, job: Bundle, n_threads: int) -> None:
     share(board, _check_part, job, job[1], n_threads)
 
 
 @subroutine
-def _check_part(job: Any, part: int, worker: int) -> None:
+def _check_part(job: Bundle, part: int, worker: int) -> None:
     begin, end = _rows_of(job, part)
     values, fault = job[0][begin:end], 0
     for i in range(len(values)):
@@ -98,12 +98,12 @@ def _check_part(job: Any, part: int, worker: int) -> None:
 
 
 @kernel
-def _bound(board: Any, job: Any, n_threads: int) -> None:
+def _bound(board: np.ndarray, job: Bundle, n_threads: int) -> None:
     share(board, _bound_part, job, job[1], n_threads)
 
 
 @subroutine
-def _bound_part(job: Any, part: int, worker: int) -> None:
+def _bound_part(job: Bundle, part: int, worker: int) -> None:
     (begin, end), low, high = _rows_of(job, part), job[2][part, 0], job[2][part, 1]
     for i in range(len(low)):
         low[i] = high[i] = job[0][begin, i]
@@ -117,12 +117,12 @@ def _bound_part(job: Any, part: int, worker: int) -> None:
 
 
 @kernel
-def _sum_powers(board: Any, job: Any, n_threads: int) -> None:
+def _sum_powers(board: np.ndarray, job: Bundle, n_threads: int) -> None:
     share(board, _sum_part, job, job[1], n_threads)
 
 
 @subroutine
-def _sum_part(job: Any, part: int, worker: int) -> None:
+def _sum_part(job: Bundle, part: int, worker: int) -> None:
     table, _, shares, origin, span, sums = job
     begin, end = _rows_of(job, part)
     for first in range(begin, end, BLOCK_ROWS):
@@ -138,12 +138,12 @@ def _sum_part(job: Any, part: int, worker: int) -> None:
 
 
 @kernel
-def _hash(board: Any, job: Any, n_threads: int) -> None:
+def _hash(board: np.ndarray, job: Bundle, n_threads: int) -> None:
     share(board, _hash_part, job, job[1], n_threads)
 
 
 @subroutine
-def _hash_part(job: Any, part: int, worker: int) -> None:
+def _hash_part(job: Bundle, part: int, worker: int) -> None:
     table, _, salts, hashes = job
     begin, end = _rows_of(job, part)
     for index in range(begin, end):
@@ -154,12 +154,12 @@ def _hash_part(job: Any, part: int, worker: int) -> None:
 
 
 @kernel
-def _take(board: Any, job: Any, n_threads: int) -> None:
+def _take(board: np.ndarray, job: Bundle, n_threads: int) -> None:
     share(board, _take_part, job, job[1], n_threads)
 
 
 @subroutine
-def _take_part(job: Any, part: int, worker: int) -> None:
+def _take_part(job: Bundle, part: int, worker: int) -> None:
     table, n_parts, rows, out = job
     begin, end = _rows_of((rows, n_parts), part)
     for index in range(begin, end):
@@ -168,12 +168,12 @@ def _take_part(job: Any, part: int, worker: int) -> None:
 
 
 @kernel
-def _rescale(board: Any, job: Any, n_threads: int) -> None:
+def _rescale(board: np.ndarray, job: Bundle, n_threads: int) -> None:
     share(board, _rescale_part, job, job[1], n_threads)
 
 
 @subroutine
-def _rescale_part(job: Any, part: int, worker: int) -> None:
+def _rescale_part(job: Bundle, part: int, worker: int) -> None:
     table, _, offset, scale, out = job
     begin, end = _rows_of(job, part)
     for index in range(begin, end):
@@ -181,13 +181,15 @@ def _rescale_part(job: Any, part: int, worker: int) -> None:
 
 
 @kernel
-def rescale_rows(table: Any, kept: Any, offset: Any, scale: Any, out: Any) -> None:
+def rescale_rows(
+    table: np.ndarray, kept: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray
+) -> None:
     """`rescale` for the `kept` rows of any array of floats, on this thread."""
     for index in range(len(kept)):
         _rescale_row(table[kept[index]], offset, scale, out[index])
 
 
 @subroutine
-def _rescale_row(row: Any, offset: Any, scale: Any, out: Any) -> None:
+def _rescale_row(row: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(row)):
         out[i] = (row[i] - offset[i]) / scale[i]

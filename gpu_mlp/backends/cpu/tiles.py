@@ -3,6 +3,7 @@
 Kernels link to them by name, as to BLAS, so that they are compiled only once for each dtype.
 """
 
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import from_dtype, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from gpu_mlp.backends.cpu.caching import cached_cfunc
@@ -25,10 +28,15 @@ SQUARE_BYTES = 32  # A row of a tile that is transposed.
 
 
 @intrinsic
-def run_tiles(typing_context: Any, out: Any, operands: Any) -> Any:
+def run_tiles(typing_context: Context, out: types.Type, operands: types.Type) -> Any:
     """Call the loops for the dtype of the array `out`. The `operands` are those of `_tiles`."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        _signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         given = zip(operands, cgutils.unpack_tuple(builder, values[1]), strict=True)
         arguments = [context.make_array(out)(context, builder, values[0]).data]
         arguments += [context.cast(builder, value, kind, types.intp) for kind, value in given]
@@ -61,8 +69,15 @@ _tiles.__qualname__ += f"_{SOURCE_DIGEST}"
 
 
 @intrinsic
-def _dispatch(typing_context: Any, out: Any, job: Any, operands: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+def _dispatch(
+    typing_context: Context, out: types.Type, job: types.Type, operands: types.Type
+) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        _signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         out_down, a, a_down, a_along, b, b_down, *rest = cgutils.unpack_tuple(builder, values[2])
         size = cgutils.intp_t(out.dtype.bitwidth // 8)
         writers: list[Any] = [_write_combine, _write_dot, _write_transpose]
@@ -80,8 +95,8 @@ def _dispatch(typing_context: Any, out: Any, job: Any, operands: Any) -> Any:
 
 
 def _write_combine(
-    emit: Emitter, a: Matrix, b: Matrix, out: Matrix, n_rows: Any, n_columns: Any, depth: Any,
-    starts: Any, add: Any,
+    emit: Emitter, a: Matrix, b: Matrix, out: Matrix, n_rows: ir.Value, n_columns: ir.Value,
+    depth: ir.Value, starts: ir.Value, add: ir.Value,
 ) -> None:  # fmt: skip
     builder, zero = emit.builder, cgutils.intp_t(0)
     has_starts = builder.icmp_signed("!=", starts, zero)
@@ -89,7 +104,7 @@ def _write_combine(
     step = builder.select(has_starts, out.column_step, zero)
     firsts = Matrix(builder, builder.select(has_starts, starts, nothing), step, zero)
 
-    def tile(column: Any, width: int, row: Any, height: int) -> None:
+    def tile(column: ir.Value, width: int, row: ir.Value, height: int) -> None:
         rows = [emit.at(row, j) for j in range(height)]
         columns = [emit.at(column, v * emit.lanes) for v in range(width)]
         sums = [[emit.splat(firsts.load(j, zero, emit.scalar))] * width for j in rows]
@@ -105,7 +120,7 @@ def _write_combine(
             [(sums[j][v], rows[j], columns[v]) for j in range(height) for v in range(width)], add
         )
 
-    def strip(column: Any, width: int) -> None:
+    def strip(column: ir.Value, width: int) -> None:
         heights = (*TALLER, TALL, 2, 1) if width > 1 else (LONG, TALL, 1)
         emit.tiles(n_rows, heights, 1, partial(tile, column, width))
 
@@ -113,10 +128,10 @@ def _write_combine(
 
 
 def _write_dot(
-    emit: Emitter, a: Matrix, b: Matrix, out: Matrix, n_rows: Any, n_columns: Any, depth: Any,
-    _starts: Any, add: Any,
+    emit: Emitter, a: Matrix, b: Matrix, out: Matrix, n_rows: ir.Value, n_columns: ir.Value,
+    depth: ir.Value, _starts: ir.Value, add: ir.Value,
 ) -> None:  # fmt: skip
-    def tile(column: Any, width: int, row: Any, height: int) -> None:
+    def tile(column: ir.Value, width: int, row: ir.Value, height: int) -> None:
         rows, sums = [emit.at(row, i) for i in range(height)], [[emit.zero] * width] * height
         with emit.summing(sums, depth, emit.lanes) as (k, totals):
             factors = [a.load(i, k, emit.vector) for i in rows]
@@ -128,7 +143,7 @@ def _write_dot(
             [(emit.sum_lanes(each), i, column) for each, i in zip(sums, rows, strict=True)], add
         )
 
-    def strip(column: Any, width: int) -> None:
+    def strip(column: ir.Value, width: int) -> None:
         heights = (*TALLER, TALL, 1) if width > 1 else (LONG, TALL, 1)
         emit.tiles(n_rows, heights, 1, partial(tile, column, width))
 
@@ -136,12 +151,18 @@ def _write_dot(
 
 
 def _write_transpose(
-    emit: Emitter, a: Matrix, _b: Matrix, out: Matrix, n_rows: Any, n_columns: Any, *_: Any
+    emit: Emitter,
+    a: Matrix,
+    _b: Matrix,
+    out: Matrix,
+    n_rows: ir.Value,
+    n_columns: ir.Value,
+    *_: Any,
 ) -> None:
     builder, side = emit.builder, SQUARE_BYTES // out.column_step.constant
     step, line = cgutils.intp_t(side), ir.VectorType(emit.scalar, side)
 
-    def within(first: Any, length: Any) -> Any:
+    def within(first: ir.Value, length: ir.Value) -> ir.Value:
         """The last tile overlaps the one before."""
         last = builder.sub(length, step)
         return builder.select(builder.icmp_signed("<", first, last), first, last)

@@ -1,12 +1,14 @@
 """One update of the weights from a batch's gradient: the twin of kernels/updates.cuh."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gpu_mlp.backends.architecture import Link
 from gpu_mlp.backends.cpu.binding import own
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, view
 from gpu_mlp.backends.cpu.native import call_loop
+from gpu_mlp.backends.tape import TapeLayout
 
 
 class BoundRule(NamedTuple):
@@ -50,7 +52,9 @@ def own_updater(updaters: Updater, k: int) -> Updater:
 
 
 @subroutine
-def apply_rule(rule: BoundRule, gradient: Any, mask: Any, t: float, loss_rose: float) -> None:
+def apply_rule(
+    rule: BoundRule, gradient: np.ndarray, mask: np.ndarray, t: float, loss_rose: float
+) -> None:
     values, previous = rule.values, rule.previous
     for i in range(len(mask)):
         previous[i] = values[i]
@@ -61,7 +65,7 @@ def apply_rule(rule: BoundRule, gradient: Any, mask: Any, t: float, loss_rose: f
 
 
 @subroutine
-def weight_index(link: Any, unit: int, position: int) -> int:
+def weight_index(link: Link, unit: int, position: int) -> int:
     """Where a unit's weight lies in the parameter vector; its bias comes last."""
     return (
         link.weights + unit * link.n_in + position if position < link.n_in else link.biases + unit
@@ -70,10 +74,10 @@ def weight_index(link: Any, unit: int, position: int) -> int:
 
 @subroutine
 def update(
-    layout: Any,
-    links: Any,
+    layout: TapeLayout,
+    links: np.ndarray,
     updater: Updater,
-    gradient: Any,
+    gradient: np.ndarray,
     scale: float,
     t: float,
     loss_rose: float,
@@ -112,8 +116,8 @@ def update(
 
 @kernel
 def update_once(
-    layout: Any, links: Any, updaters: Updater, gradients: Any, scales: Any, counts: Any,
-    losses_rose: Any, networks: Any,
+    layout: TapeLayout, links: np.ndarray, updaters: Updater, gradients: np.ndarray,
+    scales: np.ndarray, counts: np.ndarray, losses_rose: np.ndarray, networks: np.ndarray,
 ) -> None:  # fmt: skip
     for k in networks:
         updater = own_updater(updaters, k)

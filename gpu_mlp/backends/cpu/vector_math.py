@@ -51,11 +51,11 @@ def _exponential_parts(dtype: np.dtype) -> tuple[Function, Function]:
     even, odd = _polynomial(pade[::2], dtype), _polynomial(pade[1::2], dtype)
 
     @inlined
-    def power_of_two(n: Any) -> Any:
+    def power_of_two(n: Any) -> float:
         return integer(real(n + exponent_shift).view(integer) << mantissa_bits).view(real)
 
     @inlined
-    def reduce(x: Any) -> tuple[Any, Any, Any]:
+    def reduce(x: float) -> tuple[Any, Any, Any]:
         """n, even and odd with exp(x) = 2**n (even + odd) / (even - odd), by Pade's approximant."""
         n = np.rint(x * log2_e)
         r = x - n * ln2_high - n * ln2_low
@@ -69,7 +69,7 @@ def _exp(dtype: np.dtype) -> Function:
     one, half, limit = map(dtype.type, (1, 0.5, 1.1 * math.log(np.finfo(dtype).max) + 10))
 
     @inlined
-    def exp(x: Any) -> Any:
+    def exp(x: float) -> float:
         x = limit if x > limit else x
         n, even, odd = reduce(-limit if x < -limit else x)
         part = np.rint(n * half)  # In two factors, to overflow and underflow where exp does.
@@ -83,7 +83,7 @@ def _tanh(dtype: np.dtype) -> Function:
     one, two, limit = map(dtype.type, (1, 2, 20))
 
     @inlined
-    def tanh(x: Any) -> Any:
+    def tanh(x: float) -> float:
         n, even, odd = reduce(two * (limit if abs(x) > limit else abs(x)))
         less, more = power_of_two(n) - one, power_of_two(n) + one
         return math.copysign((less * even + more * odd) / (more * even + less * odd), x)
@@ -98,7 +98,7 @@ def _log1p(dtype: np.dtype) -> Function:
     series = _polynomial([2 / (2 * k + 3) for k in range(10 if dtype == np.float64 else 4)], dtype)
 
     @inlined
-    def log1p(x: Any) -> Any:
+    def log1p(x: float) -> float:
         """With 1 + x = 2**n (1 + f), it is n ln 2 + 2 atanh(f / (2 + f)), and a remainder."""
         u = real(one + x)
         n = integer(integer(u.view(integer) - root_half) >> bits)
@@ -122,7 +122,7 @@ def _erfc(dtype: np.dtype) -> Function:
     series, exp = _polynomial(np.polynomial.chebyshev.cheb2poly(terms), dtype), _exp(dtype)
 
     @inlined
-    def erfc(x: Any) -> Any:
+    def erfc(x: float) -> float:
         a = limit if abs(x) > limit else abs(x)
         scaled = series((a - four) / (a + four)) / (one + two * a)
         tail = exp(-a * a) * (scaled - scaled * fma(a, a, -a * a))
@@ -139,7 +139,7 @@ def _sine(dtype: np.dtype, *, quarter_turns: int) -> Function:
     even = _polynomial([(-1) ** k / math.factorial(2 * k) for k in range(n_terms + 1)], exact)
 
     @inlined
-    def sine(x: Any) -> Any:
+    def sine(x: float) -> float:
         # x is m 2**shift, and m is below 2**53; the table has 2**shift / (pi / 2), modulo 4.
         bits = np.float64(x).view(np.int64)
         shift = np.uint64(max(int((bits >> 52) & 0x7FF) - 1075, 0))

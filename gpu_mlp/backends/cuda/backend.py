@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -54,7 +53,7 @@ class CudaBackend:
         versions = cuda.runtime.driverGetVersion(), cuda.nvrtc.getVersion(), self.xp.__version__
         return repr((self.describe(), self._device.uuid, versions, source_digest()))
 
-    def activate(self) -> AbstractContextManager[Any]:
+    def activate(self) -> AbstractContextManager[object]:
         return self.xp.cuda.Device(self._device.index)
 
     def free_bytes(self) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_mlp.backends.cuda.printer import PRELUDE, device_function, layered_function
 from gpu_mlp.backends.pairs import Destination
-from gpu_mlp.backends.protocol import Stage
+from gpu_mlp.backends.protocol import SweepStage
 from gpu_mlp.backends.tape import Plane
 from gpu_mlp.formulas.parsing import Formula
 
@@ -41,8 +41,8 @@ class Program:
     def source(self) -> str:
         """The whole translation unit. Headers are pasted in, so that CuPy's cache sees them."""
         constants = dict(self.constants)
-        for kind in (Plane, Stage, Destination):
-            constants |= {f"{kind.__name__.upper()}_{each.name}": each.value for each in kind}
+        for prefix, kind in (("PLANE", Plane), ("STAGE", SweepStage), ("DESTINATION", Destination)):
+            constants |= {f"{prefix}_{each.name}": each.value for each in kind}
         parts = [f"using Real = {self.real};\n", PRELUDE]
         parts += [f"#define {name} {value}\n" for name, value in constants.items()]
         parts += [

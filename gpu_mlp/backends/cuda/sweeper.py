@@ -16,7 +16,7 @@ from gpu_mlp.backends.cuda.row_block import (
 )
 from gpu_mlp.backends.cuda.vectors import map_vectors, sum_vectors
 from gpu_mlp.backends.pairs import Wanted
-from gpu_mlp.backends.protocol import Array, Stage, Sweep, SweepSetup
+from gpu_mlp.backends.protocol import Array, Sweep, SweepSetup, SweepStage
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.arithmetic import unchanged
 
@@ -26,8 +26,10 @@ DUAL_TILE = 32
 
 def _count_passes(stages: int, n_outputs: int) -> int:
     """At most so many products with each matrix."""
-    along_a_direction = stages & (Stage.VELOCITY.value | Stage.HESSIAN.value)
-    return 2 + 5 * bool(along_a_direction) + n_outputs * bool(stages & Stage.SENSITIVITIES.value)
+    along_a_direction = stages & (SweepStage.VELOCITY.value | SweepStage.HESSIAN.value)
+    return (
+        2 + 5 * bool(along_a_direction) + n_outputs * bool(stages & SweepStage.SENSITIVITIES.value)
+    )
 
 
 class CudaSweeper:
