@@ -15,7 +15,7 @@ from gpu_mlp.data.placement import Placement
 from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.hints import Monotonic
-from gpu_mlp.objective.spec import ObjectiveSpec
+from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.optimise import optimise
 from gpu_mlp.training.spec import RunSpec
@@ -44,6 +44,7 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     for name, rows, options in (
         ("primal evidence", many, {"evidence": True}),
         ("dual evidence", few, {"evidence": True}),
+        ("evidence for each input", many, {"evidence": EvidenceSettings(per_input=True)}),
         ("a hint", many, {"penalties": Monotonic(0, points=X[:8])}),
     ):
         yield name, train(deepcopy(untrained), *rows, FULL, max_iter=4, **options).loss_curve

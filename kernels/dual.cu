@@ -10,7 +10,7 @@
 __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
     const Real* __restrict__ tapes,     // (networks, tape_chunks, n_features, 8)
     const int* __restrict__ table,      // The layout and the links.
-    const double* __restrict__ shrink,  // (networks, groups of weights)
+    const Real* __restrict__ shrink,    // (networks, groups of weights)
     const double* __restrict__ where,   // (networks,)
     double* __restrict__ matrix,        // (networks, size, size): the lower triangle is written.
     int tape_chunks, int slice) {
@@ -45,8 +45,7 @@ __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
         const int biases = layout.n_inputs + 2 * index;
         const auto rows = reader(row_group, link.source, false);
         inputs.add_product(
-            link.n_in,
-            [&](int m, int k) { return rows(m, k) * Real(shrink[index ? biases - 1 : k]); },
+            link.n_in, [&](int m, int k) { return rows(m, k) * shrink[index ? biases - 1 : k]; },
             reader(column_group, link.source, false));
         const Real bias_term = link.has_biases() ? shrink[biases] : 0;
         inputs.for_each([&](int, int, int m, int n, int h) { inputs.sum[m][n][h] += bias_term; });

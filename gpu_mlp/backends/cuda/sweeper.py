@@ -114,7 +114,7 @@ class CudaSweeper:
         depth = sum(link.n_in + link.n_out for link in self._setup.architecture.links)
         self._device.launch_in_slices(
             Program("dual.cu", "dual_matrix", self._real), (n_tiles, n_tiles, n_networks), 4 * WARP,
-            self._tapes, self._table, shrink, where, out, tape_chunks,
+            self._tapes, self._table, self._narrow("shrink", shrink), where, out, tape_chunks,
             block_work=DUAL_TILE**2 * depth,
         )  # fmt: skip
 

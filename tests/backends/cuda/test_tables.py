@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpu_mlp import Network, Smoothness
-from gpu_mlp.objective import terms
+from gpu_mlp.objective import residual_block
 from tests.reference import assert_close, make_data
 
 
@@ -46,7 +46,9 @@ def test_a_stencils_jacobian_may_come_in_batches(device, rng, monkeypatch):
     X, Y = make_data(network, 7, rng)
     penalty = Smoothness(1, strength=1)
     whole = network.normal_equations(X, Y, penalties=penalty)[0]
-    monkeypatch.setattr(terms, "JACOBIAN_ENTRIES", 5 * 4 * network.n_weights)  # 5, 5 and 4 sums.
+    monkeypatch.setattr(
+        residual_block, "JACOBIAN_ENTRIES", 5 * 4 * network.n_weights
+    )  # 5, 5 and 4 sums.
     assert_close(network.normal_equations(X, Y, penalties=penalty)[0], whole, 1e-12)
 
 
