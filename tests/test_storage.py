@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -130,6 +131,23 @@ def test_a_cut_version_1_file_never_gives_other_answers(name, tmp_path):
             assert array.ndim == 1  # Format 1 does not state the length of a curve.
         except FormatError:
             pass
+
+
+def test_files_have_the_records_and_fields_that_the_manual_lists(models, tmp_path):
+    manual = (Path(__file__).parents[1] / "docs/saving.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)`.* \| (`.*`) \|$", manual, re.MULTILINE)
+    listed = {record: re.findall(r"`(\w+)`", fields) for record, fields in rows}
+    plant = gpu_mlp.NARXRegressor(1, 1).partial_fit(y[:20], y[:20])
+    found = {}
+
+    def note(entry):
+        found.update({tag: list(entry[tag]) for tag in entry if tag in listed})
+        return entry
+
+    for model in (*models.values(), plant):
+        model.save(tmp_path / "model.npz")
+        json.loads(np.load(tmp_path / "model.npz")["header"].tobytes(), object_hook=note)
+    assert found == listed
 
 
 def test_the_error_bars_matrix_can_be_left_out(tmp_path):

@@ -212,7 +212,7 @@ class BaseMLP(BaseEstimator, ABC):
         """On the device that holds X. They must be `like` those of an earlier fit, if given."""
 
     @abstractmethod
-    def _takes(self, loss: Loss) -> bool: ...
+    def _takes(self, loss: type[Loss]) -> bool: ...
 
     def _spec(self) -> FitSpec:
         for name in ("allow_missing", "warm_start"):
@@ -224,10 +224,10 @@ class BaseMLP(BaseEstimator, ABC):
 
     def _loss(self) -> Loss:
         if not isinstance(self.loss, Loss):
-            suitable = [name for name, kind in LOSSES.items() if self._takes(kind())]
+            suitable = [name for name, kind in LOSSES.items() if self._takes(kind)]
             check_choice("loss", self.loss, ("auto", *suitable))
             return find_loss(self.loss, ACTIVATIONS[self._natural_output], self.loss_scale)
-        if not self._takes(self.loss):
+        if not self._takes(type(self.loss)):
             raise ValueError(f"{type(self).__name__} cannot fit by {self.loss!r}. Leave loss out.")
         if self.loss_scale != LOSS_SCALE:
             raise ValueError(

@@ -106,7 +106,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _takes(self, loss: Loss) -> bool:
+    def _takes(self, loss: type[Loss]) -> bool:
         return loss.link == "logit" or loss.is_squares
 
     def _read_targets(

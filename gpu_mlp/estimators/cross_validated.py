@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from gpu_mlp.estimators.parameters import CV_PARAMETERS
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.fitting.spec import FitSpec, Search
 
+Candidates = int | Iterable[int | Iterable[int]]
+
 LAYERS, ALPHAS = ((8,), (32,)), ("auto", 1e-3, 1e-2, 0.1, 1, 10)
 
 
@@ -22,7 +24,7 @@ class MLPRegressorCV(MLPRegressor):
         f"`MLPRegressor`, with its size and penalty chosen by cross-validation.\n{CV_PARAMETERS}"
     )
 
-    hidden_layer_sizes: Any = LAYERS
+    hidden_layer_sizes: Candidates = LAYERS  # type: ignore[assignment]
     _: KW_ONLY
     alphas: float | str | Iterable[float | str] = ALPHAS
     cv: object = 5
@@ -42,7 +44,7 @@ class MLPClassifierCV(MLPClassifier):
         f"`MLPClassifier`, with its size and penalty chosen by cross-validation.\n{CV_PARAMETERS}"
     )
 
-    hidden_layer_sizes: Any = LAYERS
+    hidden_layer_sizes: Candidates = LAYERS  # type: ignore[assignment]
     _: KW_ONLY
     alphas: float | str | Iterable[float | str] = ALPHAS
     cv: object = 5

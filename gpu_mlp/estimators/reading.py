@@ -41,7 +41,7 @@ TargetReader = Callable[[UserData, Backend, Columns | None], Targets]
 
 
 def opened(X: UserData, spec: FitSpec) -> UserData:
-    """X; as a `Table`, if it is to come in blocks. A search's folds need all rows in memory."""
+    """X; as a `Table`, if it is to be streamed. A search's folds need all rows in memory."""
     if spec.search is not None:
         return X
     is_array = isinstance(X, np.ndarray) and X.ndim == 2

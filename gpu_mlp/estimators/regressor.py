@@ -77,7 +77,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             )
         return np.sqrt(uncertainty.noise) * self.model_.outputs.scale
 
-    def _takes(self, loss: Loss) -> bool:
+    def _takes(self, loss: type[Loss]) -> bool:
         return loss.link != "logit"
 
     def _read_targets(self, y: UserData, home: Backend, like: Columns | None) -> Targets:

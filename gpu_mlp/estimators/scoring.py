@@ -1,22 +1,25 @@
 """scikit-learn's scores, for targets that may lie on a GPU or have gaps."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_consistent_length
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding
+from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import as_array, as_table, move, unwrapped
+from gpu_mlp.estimators.reading import UserData
 
 
-def off_gpu(name: str, data: Any) -> Any:
+def off_gpu(name: str, data: UserData) -> UserData:
     """The data as it is; or if a GPU holds it, a copy on the host."""
     return unwrapped(name, data) if gpu_holding(data) is None else move(as_array(name, data), CPU)
 
 
-def r_squared(y: Any, predicted: Any, sample_weight: Any, *, allow_missing: bool) -> float:
+def r_squared(
+    y: UserData, predicted: UserData, sample_weight: UserData, *, allow_missing: bool
+) -> float:
     """The mean over the outputs, each judged on the rows that have it."""
     y, predicted, weights = _on_host(y, predicted, sample_weight)
     if not allow_missing:
@@ -29,7 +32,9 @@ def r_squared(y: Any, predicted: Any, sample_weight: Any, *, allow_missing: bool
     return float(np.mean(scores))
 
 
-def accuracy(y: Any, predicted: Any, sample_weight: Any, *, allow_missing: bool) -> float:
+def accuracy(
+    y: UserData, predicted: UserData, sample_weight: UserData, *, allow_missing: bool
+) -> float:
     """The share of rows that are right, in every label that they have."""
     y, predicted, weights = _on_host(y, predicted, sample_weight)
     if not allow_missing:
@@ -39,11 +44,13 @@ def accuracy(y: Any, predicted: Any, sample_weight: Any, *, allow_missing: bool)
     return _score_rows(accuracy_score, filled, predicted, weights, known.any(axis=1))
 
 
-def _on_host(y: Any, predicted: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+def _on_host(
+    y: UserData, predicted: UserData, sample_weight: UserData
+) -> tuple[UserData, UserData, UserData]:
     return off_gpu("y", y), off_gpu("X", predicted), off_gpu("sample_weight", sample_weight)
 
 
-def _tables(y: Any, predicted: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tables(y: UserData, predicted: UserData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Both with a column for each output, and which of y's entries are known."""
     predicted = np.asarray(predicted).reshape(len(predicted), -1)
     y = as_table("y", y, predicted.shape[1], "outputs")
@@ -53,10 +60,10 @@ def _tables(y: Any, predicted: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def _score_rows(
     metric: Callable[..., float],
-    y: np.ndarray,
-    predicted: np.ndarray,
-    weights: Any,
-    rows: Any,
+    y: Array,
+    predicted: Array,
+    weights: UserData,
+    rows: Array,
 ) -> float:
     weights = None if weights is None else np.asarray(weights)[rows]
     return float(metric(y[rows], predicted[rows], sample_weight=weights))

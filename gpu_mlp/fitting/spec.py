@@ -14,6 +14,7 @@ from gpu_mlp.formulas.activations import HiddenActivations
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Fitted, Layers
+from gpu_mlp.network.network import Network
 from gpu_mlp.objective.penalties import Penalty
 from gpu_mlp.solvers import Solver
 from gpu_mlp.storage import FilePath
@@ -128,7 +129,12 @@ class FitSpec:
             check_fraction("validation_fraction", self.validation_fraction)
         self._check_loss()
 
-    def run_spec(self, solver: Solver, seed: int) -> RunSpec:
+    def run_spec(
+        self,
+        solver: Solver,
+        seed: int,
+        present: Callable[[Sequence[Network]], object] | None = None,
+    ) -> RunSpec:
         return RunSpec(
             solver,
             max_iter=self.max_iter,
@@ -142,6 +148,7 @@ class FitSpec:
             callback=self.callback,
             verbose=self.verbose,
             memory_limit=self.memory_limit,
+            present=present,
         )
 
     @property

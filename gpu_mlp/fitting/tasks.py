@@ -82,8 +82,7 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
         output_weights=output_weights,
         mask=_mask(spec, architecture, continuation.mask),
     )
-    run = spec.run_spec(method, continuation.seed)
-    run = replace(run, present=partial(model_so_far, spec, start, method))
+    run = spec.run_spec(method, continuation.seed, partial(model_so_far, spec, start, method))
     return Task(data, objective, run, continuation.solver_states, named)
 
 

@@ -1,9 +1,10 @@
 """Another library's network, and how it becomes a fitted estimator. Every import ends here."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.regressor import MLPRegressor
@@ -36,6 +37,7 @@ class Foreign:
     input_names: np.ndarray | None = None
     flat: bool = False  # Whether one output is predicted as a flat array.
     log_targets: bool = False  # Whether `targets` scales their logarithms.
+    loss: str = "auto"  # To train on by.
 
     @property
     def n_outputs(self) -> int:
@@ -47,12 +49,12 @@ class Foreign:
         return bool(unscaled) and self.layers[-1].activation in ("logistic", "softmax")
 
 
-def followed_by(first: Standardisation, offset: Any, scale: Any) -> Standardisation:
+def followed_by(first: Standardisation, offset: ArrayLike, scale: ArrayLike) -> Standardisation:
     """One scaling that does `first`, and then (x - offset) / scale."""
     return replace(first, offset=first.offset + offset * first.scale, scale=first.scale * scale)
 
 
-def as_estimator(foreign: Foreign, classes: Any = None) -> Estimator:
+def as_estimator(foreign: Foreign, classes: ArrayLike | None = None) -> Estimator:
     """A classifier if the outputs are probabilities, and else a regressor.
 
     `classes` labels the outputs in order; a single logistic output is the second of two classes.
@@ -82,7 +84,7 @@ def _with_linear_outputs(foreign: Foreign) -> Foreign:
     return replace(foreign, layers=[*foreign.layers, passing])
 
 
-def _as_classifier(foreign: Foreign, classes: Any) -> Estimator:
+def _as_classifier(foreign: Foreign, classes: ArrayLike | None) -> Estimator:
     n_outputs, softmax = foreign.n_outputs, foreign.layers[-1].activation == "softmax"
     if softmax and n_outputs == 1:
         raise ValueError("A softmax over one output is always 1. Use a logistic output instead.")
@@ -130,9 +132,10 @@ def _fitted(foreign: Foreign, classes: Classes | None) -> Estimator:
         architecture.sizes[1:-1],
         names[0] if len(set(names)) == 1 else names,
         shortcut=architecture.shortcut,
+        loss=foreign.loss,
         warm_start=True,
     )
-    if foreign.log_targets:
+    if foreign.log_targets and estimator._loss().link != "log":
         estimator.set_params(target_transform="log")
     inputs = Transforms.of(foreign.inputs)
     outputs = Transforms.of(foreign.targets, logged=foreign.log_targets)

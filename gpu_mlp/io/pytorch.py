@@ -1,26 +1,30 @@
 """`from_torch`."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpu_mlp.data.arrays import as_array
 from gpu_mlp.io.foreign import Dense, Estimator, Foreign, as_estimator
 from gpu_mlp.model.transforms import Standardisation
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 # From here on, the straight line that PyTorch's Softplus switches to is within 2e-9 of it.
 SOFTPLUS_THRESHOLD = 20
 
 
 def from_torch(
-    module: Any,
+    module: "nn.Module",
     *,
-    classes: Any = None,
-    input_mean: Any = 0.0,
-    input_std: Any = 1.0,
-    target_mean: Any = 0.0,
-    target_std: Any = 1.0,
+    classes: ArrayLike | None = None,
+    input_mean: ArrayLike = 0.0,
+    input_std: ArrayLike = 1.0,
+    target_mean: ArrayLike = 0.0,
+    target_std: ArrayLike = 1.0,
 ) -> Estimator:
     """Import a `torch.nn.Sequential`, as it computes in evaluation mode.
 
@@ -53,7 +57,7 @@ def from_torch(
     return as_estimator(Foreign(layers, inputs, targets), classes)
 
 
-def _layers(module: Any) -> list[Dense]:
+def _layers(module: "nn.Module") -> list[Dense]:
     """Affine modules with no activation between them are multiplied into one layer."""
     layers: list[Dense] = []
     for leaf in _leaves(module):
@@ -78,7 +82,7 @@ def _layers(module: Any) -> list[Dense]:
     return layers
 
 
-def _leaves(module: Any) -> Iterator[Any]:
+def _leaves(module: "nn.Module") -> Iterator["nn.Module"]:
     """The modules that do something to a table in evaluation mode, in order."""
     from torch import nn
 
@@ -101,7 +105,7 @@ def _leaves(module: Any) -> Iterator[Any]:
         yield module
 
 
-def _translate(leaf: Any) -> Dense | str:
+def _translate(leaf: "nn.Module") -> Dense | str:
     """An affine map, or an activation's name."""
     from torch import nn
 
@@ -131,13 +135,13 @@ def _translate(leaf: Any) -> Dense | str:
     )
 
 
-def _numbers(tensor: Any) -> np.ndarray:
+def _numbers(tensor: "Tensor") -> np.ndarray:
     if tensor.is_complex():
         raise ValueError("Complex weights cannot be represented. Pass a real-valued module.")
     return tensor.detach().cpu().double().numpy()
 
 
-def _per_column(name: str, values: Any, n_columns: int) -> np.ndarray:
+def _per_column(name: str, values: ArrayLike, n_columns: int) -> np.ndarray:
     array = (_numbers(values) if hasattr(values, "detach") else as_array(name, values)).ravel()
     if len(array) not in (1, n_columns):
         raise ValueError(f"{name} has {len(array)} values. Pass one, or {n_columns}.")

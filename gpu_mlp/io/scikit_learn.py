@@ -1,9 +1,9 @@
 """`from_sklearn`."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import neural_network, preprocessing
+from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -12,7 +12,7 @@ from gpu_mlp.io.foreign import Dense, Estimator, Foreign, as_estimator, followed
 from gpu_mlp.model.transforms import Standardisation
 
 
-def from_sklearn(estimator: Any) -> Estimator:
+def from_sklearn(estimator: BaseEstimator) -> Estimator:
     """Import a fitted scikit-learn MLP, together with the scalers around it.
 
     It may end a `Pipeline` of `StandardScaler`, `MinMaxScaler`, `MaxAbsScaler` and `RobustScaler`
@@ -40,12 +40,15 @@ def from_sklearn(estimator: Any) -> Estimator:
         input_names=getattr([*input_steps, mlp][0], "feature_names_in_", None),
         flat=True,
         log_targets=exponential,
+        loss="poisson" if mlp.out_activation_ == "exp" else "auto",
     )
     multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
     return as_estimator(foreign, None if multilabel else getattr(mlp, "classes_", None))
 
 
-def _unwrap(estimator: Any) -> tuple[Any, list[Any], list[Any]]:
+def _unwrap(
+    estimator: BaseEstimator,
+) -> tuple[BaseEstimator, list[BaseEstimator], list[BaseEstimator]]:
     """The MLP, and the steps that its inputs and its targets pass through, in order."""
     match estimator:
         case neural_network.MLPRegressor() | neural_network.MLPClassifier():
@@ -64,7 +67,7 @@ def _unwrap(estimator: Any) -> tuple[Any, list[Any], list[Any]]:
     )
 
 
-def _steps(transformer: Any) -> list[Any]:
+def _steps(transformer: BaseEstimator) -> list[BaseEstimator]:
     """The steps that do something, with nested pipelines flattened."""
     match transformer:
         case Pipeline():
@@ -74,19 +77,19 @@ def _steps(transformer: Any) -> list[Any]:
     return [transformer]
 
 
-def _is_logarithm(step: Any) -> bool:
+def _is_logarithm(step: BaseEstimator) -> bool:
     return isinstance(step, preprocessing.FunctionTransformer) and (
         (step.func, step.inverse_func) == (np.log, np.exp)
     )
 
 
-def _scaling(scaling: Standardisation, steps: list[Any]) -> Standardisation:
+def _scaling(scaling: Standardisation, steps: list[BaseEstimator]) -> Standardisation:
     for step in steps:
         scaling = followed_by(scaling, *_offset_and_scale(step))
     return scaling
 
 
-def _offset_and_scale(step: Any) -> tuple[Any, Any]:
+def _offset_and_scale(step: BaseEstimator) -> tuple[ArrayLike, ArrayLike]:
     match None if getattr(step, "clip", False) else step:
         case preprocessing.StandardScaler():
             return step.mean_ if step.with_mean else 0, step.scale_ if step.with_std else 1

@@ -1,9 +1,10 @@
 """The loss, as training goes on."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from gpu_mlp.checks import check_choice
 from gpu_mlp.plot.canvas import VERBATIM, axes_or_new
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def history(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+def history(fit: BaseEstimator | TrainingResult, *, ax: "Axes | None" = None) -> "Axes":
     """The loss after each iteration, and the validation loss with its least value marked.
 
     `fit` is a fitted estimator or a `TrainingResult`.
@@ -56,7 +57,7 @@ def solver_comparison(
     return ax
 
 
-def _curves(fit: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _curves(fit: BaseEstimator | TrainingResult) -> tuple[np.ndarray, np.ndarray | None]:
     if isinstance(fit, TrainingResult):
         return fit.loss_curve, fit.validation_curve
     if len(getattr(fit, "loss_curve_", ())) == 0:

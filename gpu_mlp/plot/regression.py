@@ -1,5 +1,6 @@
 """Predictions beside measurements."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from sklearn.base import is_classifier
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_array, as_table, move
+from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.network.network import Network
-from gpu_mlp.plot.canvas import VERBATIM, axes_or_new, input_names
+from gpu_mlp.plot.canvas import VERBATIM, Predictor, axes_or_new, input_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,7 +20,7 @@ GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
 
 
 def predicted_against_measured(
-    model: Any, X: Any, y: Any, *, output: int = 0, ax: "Axes | None" = None
+    model: Predictor, X: UserData, y: UserData, *, output: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
     """One output's predictions against its targets, beside the line of a perfect fit."""
     predicted, measured = _predicted_and_measured(model, X, y, output)
@@ -34,7 +36,13 @@ def predicted_against_measured(
 
 
 def residual_histogram(
-    model: Any, X: Any, y: Any, *, output: int = 0, bins: Any = "sqrt", ax: "Axes | None" = None
+    model: Predictor,
+    X: UserData,
+    y: UserData,
+    *,
+    output: int = 0,
+    bins: int | str | Sequence[float] = "sqrt",
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """One output's measured minus predicted values. `bins` is as for `numpy.histogram`."""
     predicted, measured = _predicted_and_measured(model, X, y, output)
@@ -50,7 +58,7 @@ def residual_histogram(
 
 
 def error_bars(
-    model: Any, X: Any, y: Any = None, *, output: int = 0, ax: "Axes | None" = None
+    model: Predictor, X: UserData, y: UserData = None, *, output: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
     """A regressor's predictions, give or take two standard deviations, and `y` if it is given.
 
@@ -91,7 +99,7 @@ def _draw_bands(
         ax.fill_between(places[order], low, high, label=f"{name}, ± 2 SD", **style)
 
 
-def _refuse_classifier(model: Any) -> None:
+def _refuse_classifier(model: Predictor) -> None:
     if not isinstance(model, Network) and is_classifier(model):
         raise TypeError(
             "This plot is for regression. For a classifier, use scikit-learn's "
@@ -100,14 +108,14 @@ def _refuse_classifier(model: Any) -> None:
 
 
 def _predicted_and_measured(
-    model: Any, X: Any, y: Any, output: int
+    model: Predictor, X: UserData, y: UserData, output: int
 ) -> tuple[np.ndarray, np.ndarray]:
     _refuse_classifier(model)
     predictions = _on_host(model.predict(X))
     return _column(predictions, output), _measured(y, predictions, output)
 
 
-def _measured(y: Any, predictions: np.ndarray, output: int) -> np.ndarray:
+def _measured(y: UserData, predictions: np.ndarray, output: int) -> np.ndarray:
     targets = as_table("y", y, predictions[0].size, "outputs")
     if len(targets) != len(predictions):
         raise ValueError(
@@ -116,16 +124,16 @@ def _measured(y: Any, predictions: np.ndarray, output: int) -> np.ndarray:
     return _column(targets, output)
 
 
-def _on_host(values: Any) -> np.ndarray:
+def _on_host(values: UserData) -> np.ndarray:
     return move(as_array("The data", values), CPU)
 
 
-def _column(values: Any, output: int) -> np.ndarray:
+def _column(values: UserData, output: int) -> np.ndarray:
     table = _on_host(values).reshape(len(values), -1)
     check_choice("output", output, range(table.shape[1]))
     return table[:, output]
 
 
-def _target_name(y: Any, output: int) -> str:
+def _target_name(y: UserData, output: int) -> str:
     name = y.columns[output] if hasattr(y, "columns") else getattr(y, "name", None)
     return str(name) if name is not None else f"y{output or ''}"

@@ -1,19 +1,21 @@
 """Pictures that judge a fitted `NARXRegressor` on one experiment. They need Matplotlib."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.signal import correlate
 
 from gpu_mlp.checks import check_count, check_kind
 from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
 from gpu_mlp.estimators.narx.system import System
+from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.plot.canvas import VERBATIM
 
 NORMAL_95 = 1.96
 
 
-def free_run(model: NARXRegressor, u: Any, y: Any, *, axes: Any = None) -> Any:
+def free_run(
+    model: NARXRegressor, u: UserData, y: UserData, *, axes: ArrayLike | None = None
+) -> np.ndarray:
     """Draw each measured output, and the model's free run from its first samples.
 
     `axes` has one entry for each output. Returns the axes.
@@ -42,8 +44,13 @@ def free_run(model: NARXRegressor, u: Any, y: Any, *, axes: Any = None) -> Any:
 
 
 def residual_correlations(
-    model: NARXRegressor, u: Any, y: Any, *, max_lag: int = 25, axes: Any = None
-) -> Any:
+    model: NARXRegressor,
+    u: UserData,
+    y: UserData,
+    *,
+    max_lag: int = 25,
+    axes: ArrayLike | None = None,
+) -> np.ndarray:
     """Draw each output's one-step errors' correlation with their own past, and with each input.
 
     Bars outside the 95% band of white noise show what the model has missed. A positive lag looks
@@ -87,7 +94,7 @@ def _names(names: list[str] | None, letter: str, count: int) -> list[str]:
     return names or ([letter] if count == 1 else [f"{letter}{index}" for index in range(count)])
 
 
-def _panels(axes: Any, n_rows: int, n_columns: int) -> np.ndarray:
+def _panels(axes: ArrayLike | None, n_rows: int, n_columns: int) -> np.ndarray:
     if axes is not None:
         if np.size(axes) != n_rows * n_columns:
             raise ValueError(

@@ -120,3 +120,10 @@ def test_what_cannot_be_represented_is_named(theirs, error, message):
 def test_an_unfitted_model_is_refused():
     with pytest.raises(NotFittedError):
         from_sklearn(make_pipeline(StandardScaler(), small()))
+
+
+@pytest.mark.skipif("poisson" not in REGRESSORS, reason="needs scikit-learn 1.7")
+def test_a_poisson_model_trains_on_by_its_own_loss():
+    counts = np.arange(len(X)) % 3  # A logarithm could not take the zeros.
+    model = from_sklearn(REGRESSORS["poisson"].fit(X, counts))
+    assert model.set_params(max_iter=3).fit(X, counts).loss == "poisson"

@@ -165,8 +165,7 @@ def record_task(
     """
     networks = start.model.networks
     solver = find_solver(spec.solver, start.model.architecture, len(record.X), "auto")
-    run = spec.run_spec(solver, start.continuation.seed)
-    run = replace(run, present=partial(model_so_far, spec, start, solver))
+    run = spec.run_spec(solver, start.continuation.seed, partial(model_so_far, spec, start, solver))
     placement = Placement(select_backend(spec.device), spec.device)
     if not closes_loop:
         placement = choose_device(networks, record.X, run)

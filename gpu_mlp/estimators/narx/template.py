@@ -24,7 +24,7 @@ from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.spec import ObjectiveSpec
 
-DEFAULT_UNITS = 10
+DEFAULT_LAYERS = (10,)
 DEFAULT_COMMITTEE = 5  # Single networks sometimes diverge on new inputs.
 OUTPUT_SHRINK = 0.1  # With a shortcut, the fit then starts close to a linear model.
 
@@ -65,12 +65,15 @@ def new_template(estimator: object, random_state: RandomState) -> MLPRegressor:
 
 
 def with_settings(fitted: MLPRegressor, estimator: MLPRegressor | None) -> MLPRegressor:
-    """A copy of `fitted` that trains on as `estimator` now says."""
-    given = (estimator or _default_estimator()).get_params(deep=False)
-    changes = {name: given[name] for name in SUPPORTED - {"random_state"}}
-    if given["device"] == fitted.device:
-        del changes["device"]  # Setting it would copy the networks.
-    updated = copy(fitted).set_params(**changes)
+    """`fitted`, or a copy of it, that trains on as `estimator` now says.
+
+    It is called for every sample of a stream, which `get_params` would be too slow for.
+    """
+    given, held = vars(estimator or _default_estimator()), vars(fitted)
+    changed = [name for name in SUPPORTED - {"random_state"} if given[name] is not held[name]]
+    if not changed:
+        return fitted
+    updated = copy(fitted).set_params(**{name: given[name] for name in changed})
     refuse_changes(updated._spec(), updated._fitted, "call fit")
     return updated
 
@@ -112,7 +115,7 @@ def scaled_record(
 
 
 def _default_estimator() -> MLPRegressor:
-    return MLPRegressor((DEFAULT_UNITS,), shortcut=True, n_networks=DEFAULT_COMMITTEE)
+    return MLPRegressor(DEFAULT_LAYERS, shortcut=True, n_networks=DEFAULT_COMMITTEE)
 
 
 def _new_network(spec: FitSpec, columns: Columns, rng: np.random.Generator) -> Network:

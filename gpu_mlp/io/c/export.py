@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gpu_mlp.estimators.narx import NARXRegressor
 from gpu_mlp.files import write_files
@@ -59,8 +59,8 @@ def to_c(
     folder: str | PathLike[str],
     name: str = "model",
     *,
-    dtype: Any = "float64",
-    X: Any = None,
+    dtype: DTypeLike = "float64",
+    X: ArrayLike | None = None,
 ) -> CExport:
     """Write a fitted model, scaling included, as C99 that needs only libm.
 

@@ -1,9 +1,9 @@
 """How far the C code's rounding moves its outputs, estimated without a compiler."""
 
 import warnings
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from gpu_mlp.backends.dispatch import CPU
@@ -16,7 +16,9 @@ N_PROBES = 512
 NOTABLE_ERROR = 1e-3  # Of an output's range.
 
 
-def probe_rows(chain: Chain, input_range: np.ndarray | None, X: Any, dtype: np.dtype) -> np.ndarray:
+def probe_rows(
+    chain: Chain, input_range: np.ndarray | None, X: ArrayLike | None, dtype: np.dtype
+) -> np.ndarray:
     """Rows to measure on: some of the user's, or else random ones from the training range."""
     if X is not None:
         rows = as_table("X", X, len(chain.offset), "inputs")

@@ -1,9 +1,9 @@
 """`from_matlab`."""
 
 from os import PathLike
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpu_mlp.io.foreign import Dense, Estimator, Foreign, as_estimator
 from gpu_mlp.io.matlab.processing import read_processing
@@ -16,7 +16,7 @@ TRANSFER_FUNCTIONS = {
 
 
 def from_matlab(
-    path: str | PathLike[str], variable: str | None = None, *, classes: Any = None
+    path: str | PathLike[str], variable: str | None = None, *, classes: ArrayLike | None = None
 ) -> Estimator:
     """Import a `network` object from a .mat file, with its input and output processing.
 

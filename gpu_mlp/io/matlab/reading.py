@@ -3,18 +3,20 @@
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.io import loadmat
 
 from gpu_mlp.io.matlab.container import SAVE_AGAIN, check_container
 
+Value: TypeAlias = Any  # What SciPy makes of a MATLAB variable.
+
 
 class Struct:
     """A MATLAB struct or object, whose fields are checked as they are read."""
 
-    def __init__(self, value: Any, path: str) -> None:
+    def __init__(self, value: Value, path: str) -> None:
         self.value, self.path = value, path
         if not _is_struct(value):
             raise ValueError(f"{path} is not a struct. {SAVE_AGAIN}")
@@ -82,7 +84,7 @@ def read_network(path: str | PathLike[str], variable: str | None) -> Struct:
     return Struct(networks[variable], variable)
 
 
-def _read_variables(path: Path) -> dict[str, Any]:
+def _read_variables(path: Path) -> dict[str, Value]:
     content = path.read_bytes()
     check_container(content, path)
     try:
@@ -92,7 +94,7 @@ def _read_variables(path: Path) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if not name.startswith("__")}
 
 
-def _networks(name: str, value: Any) -> list[tuple[str, Any]]:
+def _networks(name: str, value: Value) -> list[tuple[str, Value]]:
     """The networks in a variable, its fields and its cells, under their MATLAB expressions."""
     if _is_struct(value):
         if {"IW", "LW", "layerConnect"} <= set(value.dtype.names):
@@ -105,9 +107,9 @@ def _networks(name: str, value: Any) -> list[tuple[str, Any]]:
     return [pair for part in parts for pair in _networks(*part)]
 
 
-def _is_struct(value: Any) -> bool:
+def _is_struct(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.names is not None and value.size == 1
 
 
-def _text(value: Any) -> str:
+def _text(value: Value) -> str:
     return "".join(map(str, np.ravel(value)))

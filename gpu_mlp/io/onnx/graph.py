@@ -1,8 +1,7 @@
 """A chain as ONNX nodes. This is the only module that needs the `onnx` package."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation
@@ -40,22 +39,22 @@ class Graph:
         self.inputs.append(_batch(name, DOUBLE, [n_columns]))
         return name
 
-    def output(self, name: str, tensor: str, dtype: Any, row_shape: list[int]) -> str:
+    def output(self, name: str, tensor: str, dtype: DTypeLike, row_shape: list[int]) -> str:
         self.nodes.append(helper.make_node("Identity", [tensor], [name]))
         self.outputs.append(_batch(name, np.dtype(dtype), row_shape))
         return name
 
-    def node(self, operator: str, *operands: str, **attributes: Any) -> str:
+    def node(self, operator: str, *operands: str, **attributes: int) -> str:
         name = f"{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, operands, [name], **attributes))
         return name
 
-    def constant(self, values: Any) -> str:
+    def constant(self, values: ArrayLike) -> str:
         name = f"constant_{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
-    def cast(self, tensor: str, dtype: Any) -> str:
+    def cast(self, tensor: str, dtype: DTypeLike) -> str:
         return self.node("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def chain(self, chain: Chain, inputs: str) -> str:
