@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(4 * WARP, 3) dual_matrix(
         WarpTile<2, 2> inputs, units;
         const int biases = layout.n_inputs + 2 * index;
         const auto rows = reader(row_group, link.source, false);
-        inputs.add_product(
+        inputs.add_product<2>(
             link.n_in, [&](int m, int k) { return rows(m, k) * shrink[index ? biases - 1 : k]; },
             reader(column_group, link.source, false));
         const Real bias_term = link.has_biases() ? shrink[biases] : 0;

@@ -25,7 +25,7 @@ class Pacer:
 
     def slices(self, n_items: int, item_seconds: float) -> Iterator[tuple[int, int]]:
         """Ranges of items, each to be launched before the next is asked for."""
-        length = max(int(SLICE_SECONDS / item_seconds), 1)
+        length = max(int(SLICE_SECONDS / item_seconds) if item_seconds else n_items, 1)
         for first in range(0, n_items, length):
             end = min(first + length, n_items)
             self.admit((end - first) * item_seconds)
