@@ -67,10 +67,8 @@ def pick_procedure(spec: FitSpec, data: TrainingSet, start: Fitted, *, warm: boo
     if spec.search is not None or not spec.early_stopping:  # A search's folds had no stop either.
         return fit_plainly
     if spec.early_stopping == "auto":
-        new_network, grouped = (
-            partial(network_for_fold, start, warm=warm),
-            data.rows.groups is not None,
-        )
+        new_network = partial(network_for_fold, start, warm=warm)
+        grouped = data.rows.groups is not None
         return partial(fit_guarded, fraction=fraction, new_network=new_network, grouped=grouped)
     return partial(_fit_holding_out, fraction=fraction)
 

@@ -95,3 +95,9 @@ def test_past_the_matrixs_limit_a_committee_gives_the_bars(line, monkeypatch):
     assert_close(spread, np.std(members, axis=0, ddof=1), 1e-12)
     with pytest.raises(ValueError, match="not from partial_fit"):
         model.partial_fit(*line).predict(line[0], return_std=True)
+
+
+def test_error_bars_that_were_asked_for_are_not_dropped_in_silence(line, monkeypatch):
+    monkeypatch.setattr("gpu_mlp.fitting.fit.MOST_WEIGHTS", 5)
+    with pytest.warns(UserWarning, match="up to 5 weights, and this network has"):
+        MLPRegressor(3, max_iter=1, error_bars=True).fit(*line[:2])
