@@ -1,5 +1,6 @@
 """What the regressor and the classifier share: their parameters, and one `Fitted`."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -33,7 +34,7 @@ from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet
 from gpu_mlp.fitting.unfinished import Interrupted
 from gpu_mlp.formulas.activations import ACTIVATIONS, HiddenActivations
 from gpu_mlp.formulas.losses import LOSSES, Loss, find_loss
-from gpu_mlp.model.coefficients import coefficients
+from gpu_mlp.model.coefficients import coefficients, unasked_logarithms
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Fitted, Layers
 from gpu_mlp.model.function import ModelFunction
@@ -187,7 +188,14 @@ class BaseMLP(BaseEstimator, ABC):
     @property
     def coefs_(self) -> list[np.ndarray]:
         """Each layer's matrix, (n_in, n_out), in your units."""
-        return coefficients(self.model_)[0][: self.n_layers_ - 1]
+        matrices = coefficients(self.model_)[0][: self.n_layers_ - 1]
+        if logarithms := unasked_logarithms(self._fitted):
+            warnings.warn(
+                f"coefs_ alone do not reproduce predict: in this model they {logarithms}. For "
+                "weights that do, fit with the layers named, as in hidden_layer_sizes=(32,).",
+                stacklevel=2,
+            )
+        return matrices
 
     @property
     def intercepts_(self) -> list[np.ndarray]:

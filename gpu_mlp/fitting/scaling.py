@@ -33,14 +33,19 @@ def choose_transforms(spec: FitSpec, rows: Data, columns: Columns) -> tuple[Tran
 
 
 def input_transforms(
-    scaling: bool | str, table: Array, weights: Array, *, logged: np.ndarray | bool = False
+    scaling: bool | str,
+    table: Array,
+    weights: Array,
+    *,
+    logged: np.ndarray | bool = False,
+    floors: np.ndarray | None = None,
 ) -> Transforms:
     if not scaling:
-        return Transforms.of(Standardisation.identity(table.shape[1]), logged=logged)
+        return Transforms.of(Standardisation.identity(table.shape[1]), logged=logged, floors=floors)
     table = _with_logarithms(table, logged)
     standard = Standardisation(*column_moments(table, weights))
     rotation = _whitening(standard, table, weights) if scaling == "whiten" else None
-    return Transforms.of(standard, logged=logged, rotation=rotation)
+    return Transforms.of(standard, logged=logged, floors=floors, rotation=rotation)
 
 
 def target_transforms(spec: FitSpec, rows: Data, *, logged: np.ndarray | bool) -> Transforms:

@@ -22,6 +22,7 @@ from gpu_mlp.fitting.spec import FitSpec, TrainingSet
 from gpu_mlp.fitting.unfinished import model_so_far
 from gpu_mlp.model.fitted import Continuation, Fitted
 from gpu_mlp.model.model import Model
+from gpu_mlp.model.stencils import scaled_stencil
 from gpu_mlp.model.transforms import Standardisation
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.hints import Hint, Monotonic, Odd
@@ -206,7 +207,8 @@ def _in_scaled_units(penalty: Penalty, model: Model, raw_inputs: Array) -> Penal
         names = [] if columns.input_names is None else list(columns.input_names)
         check_choice("feature", penalty.feature, names or range(columns.n_inputs))
         penalty = replace(penalty, feature=names.index(penalty.feature))
-    stencil, targets = penalty.stencil(raw_inputs, columns.n_outputs), model.outputs.standardisation
+    stencil = scaled_stencil(penalty, model, raw_inputs)
+    targets = model.outputs.standardisation
     bounds, total = stencil.bounds, stencil.coefficients[0].sum()
     if isinstance(penalty, Odd) and np.isfinite(bounds[0, logged]).any():
         raise ValueError("Positive targets cannot be odd. Drop the hint, or target_transform.")
@@ -215,9 +217,4 @@ def _in_scaled_units(penalty: Penalty, model: Model, raw_inputs: Array) -> Penal
     if total:  # A bound on a value; those on differences are 0 with or without a logarithm.
         with np.errstate(divide="ignore"):
             bounds = np.where(logged, np.log(bounds.clip(0)), bounds)
-    points = inputs.apply(stencil.points.reshape(-1, columns.n_inputs))
-    return replace(
-        stencil,
-        points=points.reshape(*stencil.coefficients.shape, -1),
-        bounds=(bounds - total * targets.offset) / targets.scale,
-    )
+    return replace(stencil, bounds=(bounds - total * targets.offset) / targets.scale)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Standardisation
 
@@ -9,7 +10,7 @@ from gpu_mlp.model.transforms import Standardisation
 def coefficients(model: Model) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Every link's matrix, (n_in, n_out), and every layer's biases, with the scaling absorbed.
 
-    They lead from the inputs to the outputs, or to the logarithms of those that have one.
+    They lead from the inputs to the outputs, with the logarithm in place of any that has one.
     """
     network, inputs, targets = model.network, model.inputs, model.outputs.standardisation
     if model.columns.classes is not None:  # The last v are logits, which have no units.
@@ -28,3 +29,16 @@ def coefficients(model: Model) -> tuple[list[np.ndarray], list[np.ndarray]]:
     for array in (*matrices, *biases.values()):
         array.flags.writeable = False
     return matrices, list(biases.values())
+
+
+def unasked_logarithms(fitted: Fitted) -> str | None:
+    """In words, the logarithms that the fit chose by itself, which `coefficients` leave out."""
+    model, settings = fitted.model, fitted.continuation.settings
+    inputs, outputs = (np.flatnonzero(each.logged) for each in (model.inputs, model.outputs))
+    names, parts = model.columns.input_names, []
+    if len(inputs):
+        named = (inputs if names is None else names[inputs]).tolist()
+        parts.append(f"take the logarithms of the inputs {named}")
+    if len(outputs) and "log" not in (settings["target_transform"], settings["loss"]):
+        parts.append(f"give the logarithms of the outputs {outputs.tolist()}")
+    return " and ".join(parts) or None

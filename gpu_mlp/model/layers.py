@@ -12,7 +12,7 @@ def logarithm(v: float) -> Derivatives:
     return log(v), 1 / v, -1 / (v * v)
 
 
-IDENTITY, SOFTMAX = ACTIVATIONS["identity"], ACTIVATIONS["softmax"]
+IDENTITY, RELU, SOFTMAX = ACTIVATIONS["identity"], ACTIVATIONS["relu"], ACTIVATIONS["softmax"]
 EXP, LOG = Activation("exp", exponential), Activation("log", logarithm)
 
 

@@ -16,8 +16,7 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import bands, move, namespace
 from gpu_mlp.data.moments import rescaled
 from gpu_mlp.data.streaming.table import rowwise
-from gpu_mlp.formulas.activations import Activation
-from gpu_mlp.model.layers import EXP, LOG, Layer
+from gpu_mlp.model.layers import EXP, LOG, RELU, Layer
 from gpu_mlp.storage import Storable, require, require_array
 
 
@@ -104,9 +103,13 @@ class Standardisation(Invertible):
 
 @dataclass(frozen=True, eq=False)
 class Logarithm(Invertible):
-    """The natural logarithm of the columns that are true in `columns`. The rest pass through."""
+    """The natural logarithm of the columns that are true in `columns`. The rest pass through.
+
+    A value under its column's floor is held there. A floor of 0 is none.
+    """
 
     columns: np.ndarray
+    floors: np.ndarray | None = None
 
     @property
     def n_in(self) -> int:
@@ -114,6 +117,10 @@ class Logarithm(Invertible):
 
     def apply(self, table: Array) -> Array:
         arguments = self._chosen(table, 1).astype(np.float64, copy=False)
+        if self.floors is not None:  # Minus infinity stays a fault.
+            xp = namespace(table)
+            held = xp.maximum(arguments, xp.asarray(self.floors))
+            arguments = xp.where(arguments == -np.inf, arguments, held)
         if (faults := arguments <= 0).any():
             row, column = np.argwhere(move(faults, CPU))[0].tolist()
             raise ValueError(
@@ -126,16 +133,28 @@ class Logarithm(Invertible):
         return self._chosen(namespace(table).exp(self._chosen(table, 0)), table)
 
     def inverse_slopes(self, inverted: Array) -> Array:
+        if self.floors is not None:  # So that `pull_back` gives 0 where a value is held.
+            xp = namespace(inverted)
+            inverted = xp.where(inverted <= xp.asarray(self.floors), np.inf, inverted)
         return self._chosen(inverted, 1)
 
     def layers(self, source: int) -> list[Layer]:
-        return self._layers("logarithm", LOG, source)
+        picking, zeros = self._picking, np.zeros(self.columns.sum())
+        if self.floors is None:
+            return self._among_others([Layer("logarithm", {source: picking}, zeros, LOG)], source)
+        floors = self.floors[self.columns]
+        excess = Layer("excess over the floors", {source: picking}, -floors, RELU)
+        logarithm = Layer("logarithm", {source + 1: np.eye(len(floors))}, floors, LOG)
+        return self._among_others([excess, logarithm], source)
 
     def inverse_layers(self, source: int) -> list[Layer]:
-        return self._layers("exponential", EXP, source)
+        picking, zeros = self._picking, np.zeros(self.columns.sum())
+        return self._among_others([Layer("exponential", {source: picking}, zeros, EXP)], source)
 
     def check_loaded(self) -> None:
         require_array("a logarithm's columns", self.columns, (None,), np.bool_)
+        if self.floors is not None:
+            require_array("a logarithm's floors", self.floors, self.columns.shape)
 
     def _chosen(self, table: Array, others: Array | float) -> Array:
         if self._takes_all:
@@ -147,13 +166,16 @@ class Logarithm(Invertible):
     def _takes_all(self) -> bool:
         return bool(self.columns.all())
 
-    def _layers(self, role: str, function: Activation, source: int) -> list[Layer]:
-        picking = np.eye(self.n_in)[self.columns]
-        chosen = Layer(role, {source: picking}, np.zeros(len(picking)), function)
+    @property
+    def _picking(self) -> np.ndarray:
+        return np.eye(self.n_in)[self.columns]
+
+    def _among_others(self, chosen: list[Layer], source: int) -> list[Layer]:
+        """Layers for the chosen columns, and one that puts their results back among the rest."""
         if self._takes_all:
-            return [chosen]
-        parts = {source: np.diag(1.0 - self.columns), source + 1: picking.T}
-        return [chosen, Layer("all columns", parts, np.zeros(self.n_in))]
+            return chosen
+        parts = {source: np.diag(1.0 - self.columns), source + len(chosen): self._picking.T}
+        return [*chosen, Layer("all columns", parts, np.zeros(self.n_in))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +212,7 @@ Kind = TypeVar("Kind", bound=Transform)
 class Transforms(Storable):
     """A chain of transforms: scaled = (raw - offset) / scale, times `rotation` if there is one.
 
-    In the columns that are `logged`, the logarithm of raw takes its place.
+    In the columns that are `logged`, log(max(raw, floors)) takes the place of raw.
     """
 
     steps: tuple[Transform, ...]
@@ -201,11 +223,14 @@ class Transforms(Storable):
         standardisation: Standardisation,
         *,
         logged: np.ndarray | bool = False,
+        floors: np.ndarray | None = None,
         rotation: np.ndarray | None = None,
     ) -> "Transforms":
-        """`logged` marks some columns, or all, or none."""
+        """`logged` marks some columns, or all, or none. Only theirs are read from `floors`."""
         columns = np.full(standardisation.n_in, logged, bool)
-        before = [Logarithm(columns)] if columns.any() else []
+        if floors is not None:
+            floors = np.where(columns, floors, 0).astype(np.float64)
+        before = [Logarithm(columns, floors)] if columns.any() else []
         return cls((*before, standardisation, *([] if rotation is None else [Rotation(rotation)])))
 
     @property
@@ -236,6 +261,13 @@ class Transforms(Storable):
     def logged(self) -> np.ndarray:
         step = self._first(Logarithm)
         return np.zeros(self.n_raw, bool) if step is None else step.columns
+
+    @property
+    def floors(self) -> np.ndarray:
+        """Where each column is held, or minus infinity."""
+        step = self._first(Logarithm)
+        floors = np.zeros(self.n_raw) if step is None or step.floors is None else step.floors
+        return np.where(floors > 0, floors, -np.inf)
 
     @cached_property
     def fusible(self) -> tuple["Transforms", Standardisation]:

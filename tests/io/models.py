@@ -89,7 +89,9 @@ def committee(model):
     members = [deepcopy(model.network_) for _ in range(3)]
     for seed, member in enumerate(members):
         member.weights = np.random.default_rng(seed).normal(size=member.n_weights)
-    return with_parts(model, networks=tuple(members))
+    model = with_parts(model, networks=tuple(members))
+    continuation = replace(model._fitted.continuation, solver_states=None)
+    return model._holding(model._fitted._replace(continuation=continuation))
 
 
 def pruned(share):
