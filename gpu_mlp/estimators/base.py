@@ -40,6 +40,7 @@ from gpu_mlp.model.fitted import Fitted, Layers
 from gpu_mlp.model.function import ModelFunction
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
+from gpu_mlp.training.progress_bar import ProgressBar
 
 LOSS_SCALE = 0.1
 SPEC_FIELDS = [each.name for each in fields(FitSpec)]
@@ -82,7 +83,7 @@ class BaseMLP(BaseEstimator, ABC):
     checkpoint_interval: float = 60.0
     callback: Callable[[Iteration], object] | None = None
     random_state: RandomState = None
-    verbose: bool = False
+    verbose: bool | str = "auto"
 
     _natural_output: ClassVar[str]  # The activation whose usual loss is "auto".
 
@@ -143,15 +144,16 @@ class BaseMLP(BaseEstimator, ABC):
         if X_val is not None and not self.early_stopping:
             raise ValueError("X_val only decides when to stop. Drop it, or allow early_stopping.")
         spec, earlier = self._spec(), getattr(self, "_fitted", None) if self.warm_start else None
-        with self._beside(X, y) as home:
+        with self._beside(X, y) as home, ProgressBar(type(self).__name__, self.verbose) as bar:
             X, X_val = opened(X, spec), opened(X_val, spec)
             like = earlier and earlier.model.columns
             data = self._read(home, like, X, y, sample_weight, groups, X_val, y_val)
             try:
-                self._fitted = fit_model(spec, data, earlier)
+                self._fitted = fit_model(replace(spec, progress_bar=bar), data, earlier)
             except Interrupted as interruption:
                 self._fitted = interruption.fitted
                 raise KeyboardInterrupt from None
+            bar.stop_reason = self.stop_reason_
         return self
 
     @by_blocks
@@ -281,9 +283,10 @@ class BaseMLP(BaseEstimator, ABC):
         self, X: UserData, y: UserData, sample_weight: UserData, read_targets: TargetReader
     ) -> Self:
         spec, earlier = self._spec(), getattr(self, "_fitted", None)
-        with self._beside(X, y) as home:
+        with self._beside(X, y) as home, ProgressBar(type(self).__name__, self.verbose) as bar:
             like = earlier and earlier.model.columns
             read = read_rows(type(self).__name__, read_targets, home, like, X, y, sample_weight)
+            spec = replace(spec, progress_bar=bar)
             self._fitted = fit_one_epoch(spec, TrainingSet(*read), earlier)
         return self
 

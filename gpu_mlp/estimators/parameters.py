@@ -78,8 +78,8 @@ PARAMETERS = """
         ``get_model()`` is the estimator so far.
     random_state : int or RandomState, optional
         Seeds the starting weights and the hold-out.
-    verbose : bool, default=False
-        Show a progress bar.
+    verbose : bool or "auto", default="auto"
+        Show one progress bar for the fit. "auto" does so after 3 s, on a terminal or in a notebook.
 """
 
 ATTRIBUTES = """

@@ -19,6 +19,7 @@ from gpu_mlp.objective.penalties import Penalty
 from gpu_mlp.solvers import Solver
 from gpu_mlp.storage import FilePath
 from gpu_mlp.training.history import Iteration
+from gpu_mlp.training.progress_bar import ProgressBar
 from gpu_mlp.training.spec import RunSpec, deadline_after
 
 MOST_NETWORKS = 100_000
@@ -86,7 +87,7 @@ class FitSpec:
     checkpoint: FilePath | None
     checkpoint_interval: float
     callback: Callable[[Iteration], object] | None
-    verbose: bool
+    progress_bar: ProgressBar | None = None
 
     early_stopping: bool | str
     validation_fraction: float | str
@@ -146,7 +147,7 @@ class FitSpec:
             deadline=deadline_after(self.started, self.max_time),
             started=self.started,
             callback=self.callback,
-            verbose=self.verbose,
+            progress_bar=self.progress_bar,
             memory_limit=self.memory_limit,
             present=present,
         )

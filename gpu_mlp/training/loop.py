@@ -7,7 +7,6 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
@@ -98,28 +97,27 @@ class TrainingLoop:
         spec = self._spec
         replay = self._backend.replayable if self._replayable else lambda work: work
         ticks = replay(self._tick), replay(self._tick)
-        bar = tqdm(total=self._max_iter, desc=spec.solver.name) if spec.verbose else None
-        try:
-            while np.count_nonzero(self._reports[-1]["running"]):
-                ticks[self._run.choose_tick()]()
-                report = self._progress.download()
-                self._reports.append(report)
-                self._times.append(time.perf_counter() - self._started)
-                if bar is not None:
-                    bar.set_postfix(loss=report["loss"].min(), refresh=False)
-                    bar.update(int(report["n_iter"].max()) - bar.n)
-                self._apply_host_rules()
-                if spec.checkpoints is not None:
-                    spec.checkpoints.note(self._snapshot, self._model_so_far, finished=False)
-        finally:
+        if (bar := spec.progress_bar) is not None:
+            bar.begin_run(self._max_iter)
+        while np.count_nonzero(self._reports[-1]["running"]):
+            ticks[self._run.choose_tick()]()
+            report = self._progress.download()
+            self._reports.append(report)
+            self._times.append(time.perf_counter() - self._started)
             if bar is not None:
-                bar.close()
+                bar.advance(report["n_iter"], report["loss"])
+            self._apply_host_rules()
+            if spec.checkpoints is not None:
+                spec.checkpoints.note(self._snapshot, self._model_so_far, finished=False)
         if spec.checkpoints is not None:
             spec.checkpoints.note(self._snapshot, self._model_so_far, finished=True)
         validated, device = self._validation is not None, self._backend.name
-        return collect_results(
+        results = collect_results(
             self._reports, self._times, self._states(), validated, spec.solver.name, device
         )
+        if bar is not None:
+            bar.end_run(each.stop_reason for each in results)
+        return results
 
     def final_weights(self) -> np.ndarray:
         """The weights to keep, whether or not the run has ended."""

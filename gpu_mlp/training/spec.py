@@ -10,6 +10,7 @@ from gpu_mlp.solvers import Solver
 from gpu_mlp.steps.batching import SHUFFLES
 from gpu_mlp.training.checkpoints import Checkpoints
 from gpu_mlp.training.history import Iteration
+from gpu_mlp.training.progress_bar import ProgressBar
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class RunSpec:
     deadline: float | None = None
     started: float | None = None  # From when the results count their times; by default, the run.
     callback: Callable[[Iteration], object] | None = None
-    verbose: bool = False
+    progress_bar: ProgressBar | None = None  # All the runs of a fit share one.
     checkpoints: Checkpoints | None = None
     memory_limit: int | None = None
     # The model so far, for a callback or a checkpoint, from copies of the networks, the best first.

@@ -23,6 +23,7 @@ from gpu_mlp.training.checkpoints import checkpointing
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.history import Iteration, TrainingResult
 from gpu_mlp.training.optimise import choose_device, optimise
+from gpu_mlp.training.progress_bar import ProgressBar
 from gpu_mlp.training.resuming import SolverState
 from gpu_mlp.training.spec import RunSpec, deadline_after
 
@@ -136,7 +137,7 @@ def train_together(
         absolute_tol=absolute_tol, gradient_tol=gradient_tol, loss_goal=loss_goal,
         n_iter_no_change=n_iter_no_change, batch_size=batch_size, shuffle=shuffle,
         seed=random_state, deadline=deadline_after(started, max_time), started=started,
-        callback=callback, verbose=verbose, memory_limit=memory_limit,
+        callback=callback, memory_limit=memory_limit,
     )  # fmt: skip
     placement, held = choose_device(networks, inputs, run), None
     data, objective = read_objective(
@@ -154,11 +155,14 @@ def train_together(
         )  # fmt: skip
         with held.backend.activate():
             objective.loss.check_targets("Y_val", held.targets, architecture.output_activation)
-    with checkpointing(checkpoint, checkpoint_interval) as checkpoints:
+    solver = choose_solver(streamed=data.is_streamed)  # A device with no room limits the solvers.
+    with (
+        checkpointing(checkpoint, checkpoint_interval) as checkpoints,
+        ProgressBar(solver.name, verbose) as bar,
+    ):
         if checkpoints is not None:
             checkpoints.hand_down(networks)
-        # The device may have had no room for the rows, which limits the solvers.
-        run = replace(run, solver=choose_solver(streamed=data.is_streamed), checkpoints=checkpoints)
+        run = replace(run, solver=solver, checkpoints=checkpoints, progress_bar=bar)
         return optimise(networks, data, objective, run, held=held, resume=resume)
 
 

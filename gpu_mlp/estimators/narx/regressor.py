@@ -56,6 +56,7 @@ from gpu_mlp.fitting.spec import RandomState
 from gpu_mlp.fitting.starting import choose_seed
 from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.training.checkpoints import checkpointing
+from gpu_mlp.training.progress_bar import ProgressBar
 
 Series = np.ndarray | list[np.ndarray]  # A list, for several experiments.
 
@@ -145,7 +146,10 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         experiments = [
             read_long_enough(u, y, inputs, outputs, label, lags.longest) for u, y, label in pairs
         ]
-        with checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints:
+        with (
+            checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints,
+            ProgressBar(type(self).__name__, template.verbose) as bar,
+        ):
             seed = choose_seed(spec, checkpoints=checkpoints)
             start = _untrained(template, seed, inputs, outputs, lags, experiments)
             spec = replace(spec, publish=lambda fitted: self._holding(start.holding(fitted)))
@@ -155,7 +159,8 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
             record, objective = scaled_record(spec, start.model, lags, experiments)
             windows = plan_stages(self.windows, lags, record)
             task = record_task(spec, start.fitted, record, objective, closes_loop=len(windows) > 1)
-            shooting = Shooting(spec, task.with_run(checkpoints=checkpoints), lags, windows)
+            task = task.with_run(checkpoints=checkpoints, progress_bar=bar)
+            shooting = Shooting(spec, task, lags, windows)
             try:
                 best = shooting.fit(networks, record, self.validation_fraction)
             except KeyboardInterrupt:
