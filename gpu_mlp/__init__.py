@@ -9,6 +9,7 @@ from gpu_mlp.estimators.loading import load
 from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
+from gpu_mlp.fitting.wild_values import WildValueWarning
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.formulas.losses import (
     Cauchy,
@@ -56,6 +57,7 @@ __all__ = [
     "SquaredError",
     "TrainingResult",
     "WeightElimination",
+    "WildValueWarning",
     "diagnose",
     "grow",
     "information_criteria",

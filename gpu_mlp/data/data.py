@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from gpu_mlp.data.moments import Moments, column_moments
 from gpu_mlp.data.placement import MOST_SHARE, ON_HOST, Placement
 from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import alongside
-from gpu_mlp.data.streaming.table import Table, rowwise
+from gpu_mlp.data.streaming.table import Table, each_block, rowwise
 
 COLUMNS = "inputs", "targets", "row_weights", "target_weights", "groups", "positions", "classes"
 
@@ -102,6 +102,15 @@ class Data:
                 return move(inputs if name == "inputs" else beside(inputs, name, column), backend)
 
             return replace(self._mapped(placed), placement=placement)
+
+    def on_host(self) -> Self:
+        """These rows as NumPy arrays. Streamed ones are gathered, so they must be few."""
+
+        def gathered(name: str, column: Array) -> Array:
+            parts = each_block(partial(move, backend=CPU), column)
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        return replace(self._mapped(gathered), placement=ON_HOST)
 
     @property
     def is_streamed(self) -> bool:

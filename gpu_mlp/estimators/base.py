@@ -6,11 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp import storage
 from gpu_mlp.backends.dispatch import select_backend
@@ -30,28 +33,39 @@ from gpu_mlp.estimators.reading import (
     read_rows,
 )
 from gpu_mlp.fitting.fit import fit_model, fit_one_epoch
-from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet
+from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import Interrupted
-from gpu_mlp.formulas.activations import ACTIVATIONS, HiddenActivations
+from gpu_mlp.formulas.activations import ACTIVATIONS, Activation, HiddenActivations
 from gpu_mlp.formulas.losses import LOSSES, Loss, find_loss
 from gpu_mlp.model.coefficients import coefficients, unasked_logarithms
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Fitted, Layers
 from gpu_mlp.model.function import ModelFunction
+from gpu_mlp.model.summary import summary
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
 from gpu_mlp.training.progress_bar import ProgressBar
 
 LOSS_SCALE = 0.1
+OPEN_CHOICES = {  # What "auto" sets in the `FitSpec`, and the value where there is no choice.
+    "hidden_layer_sizes": ("open_layers", (32,)),
+    "activation": ("open_activation", "tanh"),
+    "n_networks": ("open_committee", 1),
+}
 SPEC_FIELDS = [each.name for each in fields(FitSpec)]
+
+
+def _activation_names(activations: tuple[Activation, ...]) -> str | tuple[str, ...]:
+    names = tuple(each.name for each in activations) or ("identity",)
+    return names[0] if len(set(names)) == 1 else names
 
 
 @dataclass(eq=False, repr=False)
 class BaseMLP(BaseEstimator, ABC):
     """It reads the user's data, and leaves the rest to `fit_model` and the `Model`."""
 
-    hidden_layer_sizes: int | Iterable[int] = (32,)
-    activation: HiddenActivations = "tanh"
+    hidden_layer_sizes: int | Iterable[int] | str = "auto"
+    activation: HiddenActivations = "auto"
     _: KW_ONLY
     solver: str | Solver = "auto"
     loss: str | Loss = "auto"
@@ -59,7 +73,7 @@ class BaseMLP(BaseEstimator, ABC):
     alpha: float | str = "auto"
     penalty: str | Penalties = "weight_decay"
     hints: Penalties | None = None
-    n_networks: int = 1
+    n_networks: int | str = "auto"
     combine: str = "mean"
     output_weight: ArrayLike | None = None
     allow_missing: bool = False
@@ -74,6 +88,7 @@ class BaseMLP(BaseEstimator, ABC):
     validation_fraction: float | str = 0.15
     n_iter_no_change: int | str = "auto"
     scaling: bool | str = True
+    wild_values: str = "discount"
     shortcut: bool = False
     device: str = "auto"
     dtype: DTypeLike = "auto"
@@ -94,10 +109,13 @@ class BaseMLP(BaseEstimator, ABC):
     target_scaling_ = FittedAttribute("model.outputs")
     input_range_ = FittedAttribute("model.input_range")
     hidden_layer_sizes_ = FittedAttribute("model.architecture.sizes", lambda sizes: sizes[1:-1])
+    activation_ = FittedAttribute("model.architecture.activations", _activation_names)
     n_layers_ = FittedAttribute("model.architecture.sizes", len)
     out_activation_ = FittedAttribute("model.architecture.output_activation.name")
     n_features_in_ = FittedAttribute("model.columns.n_inputs")
     feature_names_in_ = FittedAttribute("model.columns.input_names", optional=True)
+    input_relevance_ = FittedAttribute("history.assessment", attrgetter("relevance"), optional=True)
+    discounted_rows_ = FittedAttribute("history.discounted_rows", partial(np.array, dtype=int))
     alpha_ = FittedAttribute("continuation.alpha")
     mask_ = FittedAttribute("continuation.mask")
     loss_curve_ = FittedAttribute("history.loss_curve")
@@ -169,6 +187,11 @@ class BaseMLP(BaseEstimator, ABC):
         """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
         return ModelFunction(self.model_)
 
+    def summary(self) -> str:
+        """What the fit chose, which inputs matter, and the errors on held-out rows."""
+        check_is_fitted(self)
+        return summary(self._fitted)
+
     def save(self, path: storage.FilePath, *, error_bars: bool = True) -> None:
         """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole.
 
@@ -228,7 +251,10 @@ class BaseMLP(BaseEstimator, ABC):
         for name in ("allow_missing", "warm_start"):
             check_choice(name, getattr(self, name), (True, False))
         given = {name: getattr(self, name) for name in SPEC_FIELDS if hasattr(self, name)}
-        given["hidden_layer_sizes"] = as_layers(self.hidden_layer_sizes)
+        for name, (flag, usual) in OPEN_CHOICES.items():
+            if is_auto(given[name]):
+                given |= {name: usual, flag: True}
+        given["hidden_layer_sizes"] = as_layers(given["hidden_layer_sizes"])
         given["loss"] = self._loss()
         return FitSpec(**given, publish=self._holding)
 

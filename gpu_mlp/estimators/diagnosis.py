@@ -61,7 +61,7 @@ def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData =
     with model._beside(X, y) as home:
         data = model._read(home, columns, X, y, sample_weight)
         task = settled_task(revision_task(spec, data, fitted), fitted)
-        curvature = curvature_of(network, task)
+        curvature = curvature_of(network, task)[0]
         gamma = curvature.effective_weights
         diagnosis = Diagnosis(len(curvature.root), gamma, *criteria_of(network, task, gamma))
         if columns.classes is not None or not spec.has_error_bars:

@@ -1,6 +1,7 @@
 """`MLPRegressor`."""
 
 from dataclasses import KW_ONLY, dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -9,8 +10,9 @@ from sklearn.utils import check_array
 
 from gpu_mlp.backends.dispatch import gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.checks import check_count, check_fraction, check_number
 from gpu_mlp.data.arrays import as_array, as_table, move, place, unwrapped
-from gpu_mlp.data.streaming.opening import by_blocks
+from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
 from gpu_mlp.data.streaming.table import Table, rowwise
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
@@ -48,22 +50,59 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         """Train for one epoch on these rows. The first call fixes the scaling."""
         return self._fit_one_epoch(X, y, sample_weight, self._read_targets)
 
-    @by_blocks
     def predict(
-        self, X: UserData, return_std: bool = False, *, include_noise: bool = True
+        self,
+        X: UserData,
+        return_std: bool = False,
+        *,
+        return_cov: bool = False,
+        include_noise: bool = True,
     ) -> Array:
         """Float64 predictions, of shape (n_rows,) if y was flat and else (n_rows, n_outputs).
 
         With `return_std`, also the standard deviation of a new reading at each row; or, without
         `include_noise`, that of the curve itself. Dask data gives lazy Dask arrays.
+
+        With `return_cov`, their covariance instead: (n_rows, n_rows), and then any outputs' axis.
         """
+        if not return_cov:
+            return self._predict(X, return_std, include_noise)
+        if return_std:
+            raise ValueError("Ask for return_std or return_cov. The second holds the first.")
+        refuse_dask(X, "return_cov")
         with select_backend("auto", data=X).activate():
             model, rows = self.model_, self._rows_to_predict(X)
             predictions = model.columns.shaped(model.predict(rows))
-            if not return_std:
-                return predictions
-            deviations = model.deviations(rows, include_noise=include_noise)
-            return predictions, model.columns.shaped(deviations)
+            covariances = model.covariances(rows, include_noise=include_noise)
+            return predictions, covariances[..., 0] if model.columns.flat else covariances
+
+    @by_blocks
+    def predict_interval(
+        self, X: UserData, level: float = 0.95, *, include_noise: bool = True
+    ) -> tuple[Array, Array]:
+        """The ends of an interval that holds a new reading, or else the curve, with that chance.
+
+        For a logarithmic target it is lopsided, and positive.
+        """
+        check_number("level", level, positive=True)
+        check_fraction("level", level)
+        with select_backend("auto", data=X).activate():
+            model, z = self.model_, NormalDist().inv_cdf((1 + level) / 2)
+            low, high = model.interval(self._rows_to_predict(X), z, include_noise=include_noise)
+            return model.columns.shaped(low), model.columns.shaped(high)
+
+    def suggest(self, candidates: UserData, n: int = 1) -> np.ndarray:
+        """The positions of the `n` candidate rows that are most worth measuring next, in order.
+
+        Each most lowers the error bars over all the candidates, given those before it.
+        """
+        check_count("n", n)
+        refuse_dask(candidates, "suggest")
+        with select_backend("auto", data=candidates).activate():
+            model, rows = self.model_, self._rows_to_predict(candidates)
+            if n > len(rows):
+                raise ValueError(f"n={n:,} is more than the {len(rows):,} candidates. Pass more.")
+            return model.suggest(rows, n)
 
     def score(self, X: UserData, y: UserData, sample_weight: UserData = None) -> float:
         """R², as a mean over the outputs. Under `allow_missing`, a NaN in y is left out."""
@@ -76,6 +115,16 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
                 "noise_std_ comes with the error bars of fit, which this model does not have."
             )
         return np.sqrt(uncertainty.noise) * self.model_.outputs.scale
+
+    @by_blocks
+    def _predict(self, X: UserData, return_std: bool, include_noise: bool) -> Array:
+        with select_backend("auto", data=X).activate():
+            model, rows = self.model_, self._rows_to_predict(X)
+            predictions = model.columns.shaped(model.predict(rows))
+            if not return_std:
+                return predictions
+            deviations = model.deviations(rows, include_noise=include_noise)
+            return predictions, model.columns.shaped(deviations)
 
     def _takes(self, loss: type[Loss]) -> bool:
         return loss.link != "logit"

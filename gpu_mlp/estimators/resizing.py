@@ -13,7 +13,7 @@ from gpu_mlp.checks import check_choice, check_count, check_kind, check_number
 from gpu_mlp.data.data import Data
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.reading import UserData
-from gpu_mlp.fitting.fit import with_error_bars
+from gpu_mlp.fitting.assessment import assessed
 from gpu_mlp.fitting.scaling import transforms_for_loss
 from gpu_mlp.fitting.starting import fixed_settings
 from gpu_mlp.fitting.tasks import revision_task, scaled_rows, settled_task, with_decay_of
@@ -25,8 +25,8 @@ from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import remove_idle_units, silence_dead_units
 from gpu_mlp.selection.growing import Grower
 from gpu_mlp.selection.pruning import METHODS, Pruner
-from gpu_mlp.selection.recipe import Fit
-from gpu_mlp.selection.task import Task, mean_squares, squared_errors
+from gpu_mlp.selection.recipe import Check, Fit
+from gpu_mlp.selection.task import Task
 
 Estimator = TypeVar("Estimator", bound=BaseMLP)
 
@@ -122,12 +122,12 @@ def grow(
         )
     with _job(model, X, y, sample_weight, X_val, y_val) as (task, held, error):
         # Evidence starts afresh at each size: too small a network mistakes signal for noise.
-        task = task.with_objective(
-            alpha=0 if task.objective.evidence else task.objective.alpha, mask=None
-        )
+        if (evidence := task.objective.evidence) is not None:
+            task = task.with_objective(alpha=0, evidence=replace(evidence, per_input=False))
+        task = task.with_objective(decay_shares=None, mask=None)
         rng = np.random.default_rng(model._fitted.continuation.seed)
         fit, path = Grower(task, held, error, max_units, max_layers or 1, goal, rng).run(network)
-        return _resized(model, fit.networks[0], fit.settled(task), held, None, growth_path=path)
+        return _resized(model, fit.networks[0], fit.settled, held, None, growth_path=path)
 
 
 def _check_estimator(estimator: BaseMLP) -> None:
@@ -183,6 +183,8 @@ def _resized(
         result.hidden_layer_sizes = network.layer_sizes[1:-1]
     if not isinstance(result.activation, str | Activation):  # A layer may have been added.
         result.activation = network.activations
+    elif result.activation == "auto" and network.activations:
+        result.activation = network.activations[0].name
     spec, (model, continuation, history) = result._spec(), estimator._fitted
     continuation = replace(
         continuation, settings=fixed_settings(spec), solver_states=None, mask=mask
@@ -192,8 +194,6 @@ def _resized(
         with_decay_of(task, continuation),
         replace(history, pruning_path=pruning_path, growth_path=growth_path),
     )
-    errors = None if held is None else mean_squares(squared_errors(network, held))
-    fit = Fit([network], [], held_out_errors=errors)
-    return result._holding(
-        with_error_bars(spec, fitted, task.with_objective(mask=mask), fit, warm=False)
-    )
+    task = task.with_objective(mask=mask)
+    fit = Fit(task, [network], [], checks=[] if held is None else [Check([network], task, held)])
+    return result._holding(assessed(spec, fitted, fit, warm=False))

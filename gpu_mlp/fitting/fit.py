@@ -1,48 +1,64 @@
 """`fit_model`: one fit, from its start to its error bars."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_mlp.data.arrays import namespace
+from gpu_mlp.data.data import Data
+from gpu_mlp.fitting.assessment import assessed
+from gpu_mlp.fitting.dependence import in_stretches, pooled
+from gpu_mlp.fitting.logarithms import choose_logarithms
+from gpu_mlp.fitting.scaling import NO_LOGARITHMS
 from gpu_mlp.fitting.search import search_then_start
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet
-from gpu_mlp.fitting.starting import carry_on, choose_seed, network_for_fold, start_afresh
-from gpu_mlp.fitting.tasks import new_task, placed, scaled_rows, settled_task, with_decay_of
+from gpu_mlp.fitting.starting import carry_on, choose_seed, start_afresh
+from gpu_mlp.fitting.tasks import freedom_of, new_task, placed, scaled_rows, with_decay_of
 from gpu_mlp.fitting.unfinished import Interrupted, unfinished
+from gpu_mlp.fitting.wild_values import without_wild_rows
 from gpu_mlp.model.fitted import Fitted
-from gpu_mlp.model.uncertainty import MOST_WEIGHTS
-from gpu_mlp.network.network import Network
+from gpu_mlp.selection.candidates import Starter
 from gpu_mlp.selection.criteria import optimal_validation_share
-from gpu_mlp.selection.error_bars import estimate_error_bars, is_worth_curvature
-from gpu_mlp.selection.guard import fit_guarded
-from gpu_mlp.selection.recipe import Fit, fit_holding_out, fit_plainly, fit_with_stop
-from gpu_mlp.selection.splitting import canonical_rows
+from gpu_mlp.selection.guard import GuardedFit
+from gpu_mlp.selection.recipe import Fit, fit_plainly, past_the_start
+from gpu_mlp.selection.splitting import canonical_rows, held_rows
 from gpu_mlp.selection.task import Task
 from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
 
-Procedure = Callable[[Task, list[Network]], Fit]  # It trains the networks in place.
+
+class Prepared(NamedTuple):
+    start: Fitted
+    task: Task
+    pooled_noise: np.ndarray | float  # The variance among replicates that the task's rows hide.
 
 
 def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -> Fitted:
     """Fit afresh, or carry on from an `earlier` fit. The data's backend must be active."""
     with checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints:
-        start, task = _prepare(spec, data, earlier, checkpoints)
-        networks, warm = list(start.model.networks), earlier is not None
+        start, task, pooled_noise = _prepare(spec, data, earlier, checkpoints)
+        networks, warm = start.model.networks, earlier is not None
         if checkpoints is not None:
             warm |= checkpoints.hand_down(networks, required=spec.search is None)
-        procedure = pick_procedure(spec, data, start, warm=warm)
+        fraction = spec.validation_fraction
+        if isinstance(fraction, str):
+            fraction = optimal_validation_share(start.model.architecture.n_weights)
+        starter = Starter(networks, start.continuation.seed, warm)
+        guard = GuardedFit(task, starter, freedom_of(spec, task, warm=warm), fraction)
         with task.data.backend.activate():
             try:
-                fit = procedure(task, networks)
+                fit = past_the_start(_train(spec, data, start, task, guard))
+                fit = fit.best() if spec.combine == "best" else fit
+                fitted = _after(start, fit)
+                if spec.has_error_bars and spec.error_bars and start.model.columns.classes is None:
+                    fit = guard.checked(fit)
             except KeyboardInterrupt:
-                raise Interrupted(unfinished(spec, start, task.run.solver, networks)) from None
-            fitted = _after(start, fit.best(task) if spec.combine == "best" else fit, task)
-            return with_error_bars(spec, fitted, settled_task(task, fitted), fit, warm=warm)
+                if not (so_far := guard.so_far):
+                    raise
+                raise Interrupted(unfinished(spec, start, task.run.solver, so_far)) from None
+            return assessed(spec, fitted, fit, warm=warm, pooled_noise=pooled_noise)
 
 
 def fit_one_epoch(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -> Fitted:
@@ -55,70 +71,71 @@ def fit_one_epoch(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = Non
         start = carry_on(spec, earlier, counted)
     task = new_task(spec, start, rows, "adam" if spec.solver == "auto" else spec.solver)
     networks = list(start.model.networks)
-    return _after(start, fit_plainly(placed(task.with_run(max_iter=1), networks), networks), task)
+    return _after(start, fit_plainly(placed(task.with_run(max_iter=1), networks), networks))
 
 
-def pick_procedure(spec: FitSpec, data: TrainingSet, start: Fitted, *, warm: bool) -> Procedure:
-    fraction = spec.validation_fraction
-    if isinstance(fraction, str):
-        fraction = optimal_validation_share(start.model.architecture.n_weights)
+def _train(spec: FitSpec, data: TrainingSet, start: Fitted, task: Task, guard: GuardedFit) -> Fit:
     if data.held is not None:
-        return partial(fit_with_stop, held=scaled_rows(spec, start.model, data.held))
-    if spec.search is not None or not spec.early_stopping:  # A search's folds had no stop either.
-        return fit_plainly
+        return guard.run_with_stop(task.data, scaled_rows(spec, start.model, data.held))
+    # The folds of a search had no stop, so only a decay that it left open is guarded.
+    if not spec.early_stopping or (spec.search is not None and task.objective.evidence is None):
+        return guard.run_plainly()
     if spec.early_stopping == "auto":
-        new_network = partial(network_for_fold, start, warm=warm)
-        grouped = data.rows.groups is not None
-        return partial(fit_guarded, fraction=fraction, new_network=new_network, grouped=grouped)
-    return partial(_fit_holding_out, fraction=fraction)
-
-
-def with_error_bars(spec: FitSpec, fitted: Fitted, task: Task, fit: Fit, *, warm: bool) -> Fitted:
-    """A regression's. The task has the decay that was settled on."""
-    model, wanted = fitted.model, spec.error_bars
-    if model.columns.classes is not None or not spec.has_error_bars:
-        return fitted
-    network = model.networks[0]
-    if wanted is True and network.n_weights > MOST_WEIGHTS and len(model.networks) == 1:
-        warnings.warn(
-            f"error_bars=True keeps a matrix for up to {MOST_WEIGHTS:,} weights, and this network "
-            f"has {network.n_weights:,}. Fit a committee, such as n_networks=5, for error bars.",
-            stacklevel=4,
+        return guard.run()
+    training, held = task.data.split(held_rows(task.data, guard.fraction, 0))
+    if held is None:
+        raise ValueError(
+            "early_stopping=True found no rows or groups that it could hold out. "
+            "Pass more data, X_val and y_val, or early_stopping=False."
         )
-    if wanted == "auto":
-        wanted = is_worth_curvature(network, task, sum(each.n_trials for each in fit.results))
-    bars = estimate_error_bars(network, task, fit.held_out_errors, curved=bool(wanted), warm=warm)
-    return fitted._replace(model=replace(model, uncertainty=bars))
+    return guard.run_with_stop(training, held)
 
 
 def _prepare(
     spec: FitSpec, data: TrainingSet, earlier: Fitted | None, checkpoints: Checkpoints | None
-) -> tuple[Fitted, Task]:
-    """The start and the task. Only the scaled copy of the rows outlives this."""
+) -> Prepared:
+    """Only the scaled copy of the rows outlives this."""
     seed, placement = choose_seed(spec, earlier, checkpoints), None
-    rows = canonical_rows(data.rows, seed)
+    data, discounted = _screened(spec, data)
+    holds_out = spec.early_stopping and data.held is None
+    given = in_stretches(data.rows) if holds_out else data.rows
+    rows = canonical_rows(given, seed)
     if earlier is not None:
         start = carry_on(spec, earlier, rows)
     elif spec.search is not None:
         start, placement = search_then_start(spec, data, rows, seed, checkpoints)
     else:
-        start = start_afresh(spec, rows, data.columns, seed)
-    if not spec.shuffle and not rows.is_streamed:
-        rows = rows[namespace(rows.positions).argsort(rows.positions)]
-    task = new_task(spec, start, rows, spec.solver).with_run(checkpoints=checkpoints)
-    return start, placed(task, start.model.networks, placement)
-
-
-def _fit_holding_out(task: Task, networks: list[Network], fraction: float) -> Fit:
-    if (fit := fit_holding_out(task, networks, fraction)) is None:
-        raise ValueError(
-            "early_stopping=True found no rows or groups that it could hold out. "
-            "Pass more data, X_val and y_val, or early_stopping=False."
+        is_handed_down = checkpoints is not None and checkpoints.has_old_weights
+        logged = (
+            NO_LOGARITHMS if is_handed_down else choose_logarithms(spec, rows, data.columns, seed)
         )
-    return fit
+        start = start_afresh(spec, rows, data.columns, seed, logged)
+    start = start._replace(history=replace(start.history, discounted_rows=discounted))
+    task = new_task(spec, start, rows, spec.solver).with_run(checkpoints=checkpoints)
+    scaled = task.data
+    noise: np.ndarray | float = 0.0
+    if task.objective.evidence is not None and given.groups is None:
+        scaled, noise = pooled(scaled, spec.loss)
+    elif not spec.shuffle and not rows.is_streamed:
+        scaled = _in_given_order(scaled)
+    return Prepared(
+        start, placed(replace(task, data=scaled), start.model.networks, placement), noise
+    )
 
 
-def _after(start: Fitted, fit: Fit, task: Task) -> Fitted:
+def _screened(spec: FitSpec, data: TrainingSet) -> tuple[TrainingSet, tuple[int, ...]]:
+    if spec.wild_values == "keep":
+        return data, ()
+    is_measured = spec.has_error_bars and data.columns.classes is None
+    rows, discounted = without_wild_rows(data.rows, data.columns, targets=is_measured)
+    return replace(data, rows=rows), discounted
+
+
+def _in_given_order(rows: Data) -> Data:
+    return rows[namespace(rows.positions).argsort(rows.positions)]
+
+
+def _after(start: Fitted, fit: Fit) -> Fitted:
     """The model, its continuation and its history once the networks are trained."""
     reasons, first = {each.stop_reason for each in fit.results}, fit.results[0]
     if "non_finite" in reasons:
@@ -129,9 +146,7 @@ def _after(start: Fitted, fit: Fit, task: Task) -> Fitted:
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     states = [None if each.state.spent else each.state for each in fit.results]
-    continuation = with_decay_of(
-        fit.settled(task), replace(start.continuation, solver_states=states)
-    )
+    continuation = with_decay_of(fit.settled, replace(start.continuation, solver_states=states))
     history = replace(
         start.history,
         loss_curve=np.concatenate([start.history.loss_curve, first.loss_curve]),
@@ -140,6 +155,8 @@ def _after(start: Fitted, fit: Fit, task: Task) -> Fitted:
         stop_reason=first.stop_reason,
         solver=first.solver,
         device=first.device,
+        decay=fit.decay.value,
+        assessment=None,
     )
     model = replace(start.model, networks=tuple(fit.networks), uncertainty=None)
     return Fitted(model, continuation, history)

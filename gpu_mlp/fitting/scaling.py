@@ -1,6 +1,7 @@
 """Choosing the transforms that suit the training rows."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,25 @@ MOST_SWELLING = 10
 NORMAL_RANGE = 2.563  # From the first decile to the last, in standard deviations.
 
 
-def choose_transforms(spec: FitSpec, rows: Data, columns: Columns) -> tuple[Transforms, Transforms]:
+class Logged(NamedTuple):
+    """Of which columns the fit has chosen to take the logarithm."""
+
+    inputs: np.ndarray | bool = False
+    targets: np.ndarray | bool = False
+
+
+NO_LOGARITHMS = Logged()
+
+
+def choose_transforms(
+    spec: FitSpec, rows: Data, columns: Columns, logged: Logged
+) -> tuple[Transforms, Transforms]:
     """Those of the inputs, and those of the outputs."""
-    inputs = input_transforms(spec.scaling, rows.inputs, rows.weights)
+    inputs = input_transforms(spec.scaling, rows.inputs, rows.weights, logged=logged.inputs)
     if columns.classes is None:
-        return inputs, target_transforms(spec, rows, logged=spec.target_transform == "log")
+        return inputs, target_transforms(
+            spec, rows, logged=spec.target_transform == "log" or logged.targets
+        )
     if not columns.classes.clipped:
         return inputs, Transforms.of(Standardisation.identity(columns.n_outputs))
     # Targets of 0.1 and 0.9 keep the outputs off the logistic's flat tails.

@@ -15,9 +15,10 @@ from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.fitting.spec import FitSpec, Search, TrainingSet
-from gpu_mlp.fitting.starting import network_for_fold, start_afresh
+from gpu_mlp.fitting.starting import start_afresh
 from gpu_mlp.fitting.tasks import new_task, placed
 from gpu_mlp.model.fitted import Fitted, History, Layers
+from gpu_mlp.selection.candidates import Starter
 from gpu_mlp.selection.cross_validation import cross_validate
 from gpu_mlp.selection.task import Task
 from gpu_mlp.training.checkpoints import Checkpoints
@@ -96,7 +97,8 @@ def _scores(
     training, validation = folds.training * weights, folds.validation * weights
     with placement.backend.activate():
         task = placed(task, start.model.networks, placement)
-        new_network = partial(network_for_fold, start, warm=False)
+        starter = Starter(start.model.networks, start.continuation.seed)
+        new_network = partial(starter.network, starter.given)
         losses = cross_validate(task, new_network, training, validation)
     shares, layers = move(validation.sum(axis=1), CPU), start.model.architecture.sizes[1:-1]
     return [

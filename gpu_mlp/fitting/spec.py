@@ -61,10 +61,15 @@ class FitSpec:
     activation: HiddenActivations
     shortcut: bool
     n_networks: int
+    # Those that were "auto". The values above then serve wherever the fit has no way to choose.
+    open_layers: bool = False
+    open_activation: bool = False
+    open_committee: bool = False
     dtype: DTypeLike
     device: str
     random_state: RandomState
     scaling: bool | str
+    wild_values: str
     target_transform: str | None = None
 
     loss: Loss
@@ -123,6 +128,7 @@ class FitSpec:
         check_choice("combine", self.combine, ("mean", "best"))
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
         check_choice("scaling", self.scaling, (True, False, "whiten"))
+        check_choice("wild_values", self.wild_values, ("discount", "keep"))
         check_choice("error_bars", self.error_bars, ("auto", True, False))
         check_choice("target_transform", self.target_transform, (None, "log"))
         if self.validation_fraction != "optimal":

@@ -1,6 +1,5 @@
 """Where a fit starts: from new networks, or from a fitted model."""
 
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +9,15 @@ from sklearn.utils import check_random_state
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory
-from gpu_mlp.fitting.scaling import choose_transforms
+from gpu_mlp.fitting.scaling import NO_LOGARITHMS, Logged, choose_transforms
 from gpu_mlp.fitting.spec import FitSpec, is_auto
 from gpu_mlp.formulas.activations import condensed, find_hidden_activations
 from gpu_mlp.model.columns import Classes, Columns
 from gpu_mlp.model.fitted import Continuation, Fitted, assemble
 from gpu_mlp.network.network import Network, check_dtype
+from gpu_mlp.network.surgery import layers_of
 from gpu_mlp.objective.penalties import input_range
+from gpu_mlp.selection.candidates import Starter
 from gpu_mlp.training.checkpoints import Checkpoints
 
 
@@ -32,17 +33,24 @@ def choose_seed(
     return seed
 
 
-def start_afresh(spec: FitSpec, rows: Data, columns: Columns, seed: int) -> Fitted:
+def start_afresh(
+    spec: FitSpec, rows: Data, columns: Columns, seed: int, logged: Logged = NO_LOGARITHMS
+) -> Fitted:
     """Untrained networks, between transforms that suit the raw `rows`."""
     if columns.classes is not None:
         classes = replace(columns.classes, clipped=spec.loss.link != "logit")
         columns = replace(columns, classes=classes)
-    inputs, outputs = choose_transforms(spec, rows, columns)
+    inputs, outputs = choose_transforms(spec, rows, columns, logged)
     natural = np.float32 if rows.inputs.dtype == np.float32 else np.float64
     dtype = natural if is_auto(spec.dtype) else spec.dtype
     networks = start_networks(spec, inputs.n_scaled, columns, dtype, seed)
-    continuation = Continuation(seed, fixed_settings(spec))
-    return assemble(inputs, networks, outputs, columns, input_range(rows.inputs), continuation)
+    span = input_range(rows.inputs)
+    if spec.scaling is True:  # A constant input is then 0, so its weights keep the value they get.
+        for network in networks:
+            layers_of(network)[0][0][:, span[0] == span[1]] = 0
+    return assemble(
+        inputs, networks, outputs, columns, span, Continuation(seed, fixed_settings(spec))
+    )
 
 
 def start_networks(
@@ -63,29 +71,8 @@ def start_networks(
         f"{spec.n_networks:,} x {first.n_weights:,} weights",
         "Use fewer networks, or narrower layers.",
     )  # fmt: skip
-    return [first, *(untrained_like(first, seed, k) for k in range(1, spec.n_networks))]
-
-
-def untrained_like(network: Network, seed: int, member: int) -> Network:
-    architecture = network.architecture
-    return Network(
-        architecture.sizes,
-        architecture.activations,
-        architecture.output_activation,
-        shortcut=architecture.shortcut,
-        init="nguyen_widrow",
-        dtype=architecture.dtype,
-        device=network.device,
-        random_state=[seed, member],
-    )
-
-
-def network_for_fold(start: Fitted, fold: int, *, warm: bool) -> Network:
-    """A network that starts as the model's do: afresh, or from the fitted weights."""
-    networks = start.model.networks
-    if warm:
-        return deepcopy(networks[fold % len(networks)])
-    return untrained_like(networks[0], start.continuation.seed, fold)
+    starter = Starter([first], seed)
+    return [starter.network(starter.given, member) for member in range(spec.n_networks)]
 
 
 def carry_on(spec: FitSpec, earlier: Fitted, rows: Data) -> Fitted:
@@ -100,11 +87,13 @@ def carry_on(spec: FitSpec, earlier: Fitted, rows: Data) -> Fitted:
 def fixed_settings(spec: FitSpec) -> dict[str, object]:
     """The parameters that only a fresh fit reads."""
     search = spec.search
+    layers = spec.hidden_layer_sizes if search is None else search.layers
+    activation = condensed(find_hidden_activations(spec.activation, 1))
     return {
-        "hidden_layer_sizes": spec.hidden_layer_sizes if search is None else search.layers,
-        "activation": condensed(find_hidden_activations(spec.activation, 1)),
+        "hidden_layer_sizes": "auto" if spec.open_layers else layers,
+        "activation": "auto" if spec.open_layers and spec.open_activation else activation,
         "shortcut": spec.shortcut,
-        "n_networks": spec.n_networks,
+        "n_networks": "auto" if spec.open_layers and spec.open_committee else spec.n_networks,
         "scaling": spec.scaling,
         "target_transform": spec.target_transform,
         "loss": spec.loss.link,  # Losses with one link can take over from one another.
@@ -119,7 +108,8 @@ def refuse_changes(
     model, settings = earlier.model, earlier.continuation.settings
     changed = {name for name, value in fixed_settings(spec).items() if settings[name] != value}
     n_kept = len(model.networks)
-    if n_kept != spec.n_networks and not (spec.combine == "best" and n_kept == 1):
+    is_as_asked = n_kept == spec.n_networks or (spec.combine == "best" and n_kept == 1)
+    if not is_as_asked and settings["n_networks"] != "auto":
         changed.add("n_networks" if "n_networks" in changed else "combine")
     if not is_auto(spec.dtype) and check_dtype(spec.dtype) != model.architecture.dtype:
         changed.add("dtype")

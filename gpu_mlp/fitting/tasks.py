@@ -34,10 +34,10 @@ from gpu_mlp.objective.penalties import (
     as_penalties,
 )
 from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
-from gpu_mlp.selection.guard import cautious_evidence
+from gpu_mlp.selection import policy
 from gpu_mlp.selection.splitting import canonical_rows
 from gpu_mlp.selection.task import Task
-from gpu_mlp.solvers import Solver
+from gpu_mlp.solvers import LM, Solver
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.optimise import choose_device
 from gpu_mlp.training.spec import RunSpec
@@ -48,7 +48,7 @@ NAMED_PENALTIES: dict[str, Penalty | None] = {
     "smoothness_1": Smoothness(1),
     "smoothness_2": Smoothness(2),
 }
-PLAIN_ALPHA = 1e-4  # "auto", where there is no evidence.
+PLAIN_ALPHA = 1e-4  # "auto", where there is no evidence, for rows of unit weight.
 RESIDENT_SHARE = 0.25  # Of a GPU's free memory, for the inputs. Splits take copies of them.
 
 
@@ -59,7 +59,7 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     method = find_solver(
         solver, architecture, len(data), spec.batch_size, streamed=data.is_streamed
     )
-    method, named, evidence = _with_rate(method, spec), None, None
+    method, named, evidence, shares = _with_rate(method, spec), None, None, None
     if isinstance(spec.penalty, str):
         check_choice("penalty", spec.penalty, NAMED_PENALTIES)
         named = NAMED_PENALTIES[spec.penalty]
@@ -68,9 +68,11 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
         alpha = 2 * float(data.total_weight) * named.strength
     elif alpha == "auto" and method.takes_evidence:
         alpha = continuation.alpha
-        evidence = cautious_evidence(data, spec.loss) if spec.early_stopping else EvidenceSettings()
+        factor = policy.first_caution(spec.loss) if spec.early_stopping else 1
+        shares = continuation.decay_shares if type(method) is LM else None
+        evidence = EvidenceSettings(factor, per_input=shares is not None)
     elif alpha == "auto":
-        alpha = PLAIN_ALPHA * method.takes_weight_decay
+        alpha = PLAIN_ALPHA * method.takes_weight_decay * float(data.total_weight) / len(data)
     output_weights = None
     if spec.output_weight is not None:
         shapes: list[tuple[int, ...]] = [(architecture.n_outputs,)]
@@ -78,6 +80,7 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     objective = ObjectiveSpec(
         spec.loss,
         float(alpha),
+        decay_shares=shares,
         evidence=evidence,
         penalties=scaled_penalties(spec, model, rows.inputs),
         output_weights=output_weights,
@@ -85,6 +88,21 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     )
     run = spec.run_spec(method, continuation.seed, partial(model_so_far, spec, start, method))
     return Task(data, objective, run, continuation.solver_states, named)
+
+
+def freedom_of(spec: FitSpec, task: Task, *, warm: bool) -> policy.Freedom:
+    """What a fit may choose. The candidates need LM, its evidence, and standardised data."""
+    is_guarded = spec.early_stopping == "auto" or (spec.early_stopping and spec.open_layers)
+    has_evidence = task.objective.evidence is not None and type(task.run.solver) is LM
+    if (
+        warm
+        or not (is_guarded and has_evidence and spec.scaling)
+        or task.objective.mask is not None
+    ):
+        return policy.Freedom()
+    layers = spec.open_layers
+    committee = layers and spec.open_committee and spec.combine == "mean"
+    return policy.Freedom(True, layers, layers and spec.open_activation, committee)
 
 
 def placed(task: Task, networks: Sequence[Network], placement: Placement | None = None) -> Task:
@@ -99,6 +117,7 @@ def settled_task(task: Task, fitted: Fitted) -> Task:
     last = fitted.continuation
     return task.with_objective(
         alpha=last.alpha,
+        decay_shares=last.decay_shares,
         evidence=None,
         output_weights=last.output_weight,
         decay_biases=last.decay_biases,
@@ -111,6 +130,7 @@ def with_decay_of(settled: Task, continuation: Continuation) -> Continuation:
     return replace(
         continuation,
         alpha=float(objective.alpha),
+        decay_shares=objective.decay_shares,
         decay_biases=objective.decay_biases,
         output_weight=objective.output_weights,
     )

@@ -32,16 +32,6 @@ def committee_slopes(networks: Sequence[Network], inputs: Array) -> Array:
     return _head(networks[0]).input_jacobian(mean) @ slopes
 
 
-def committee_variance(networks: Sequence[Network], inputs: Array) -> Array:
-    """The members' variance, by Welford's update."""
-    mean, squares = networks[0].predict(inputs).astype(np.float64), 0
-    for count, network in enumerate(networks[1:], 2):
-        deviation = network.predict(inputs) - mean
-        mean += deviation / count
-        squares = squares + deviation**2 * (1 - 1 / count)
-    return squares / (len(networks) - 1)
-
-
 def _linear(network: Network) -> Network:
     """The network without its output activation."""
     linear = copy(network)

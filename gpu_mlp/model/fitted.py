@@ -28,12 +28,15 @@ class Continuation(Storable):
     alpha: float = 0.0
     decay_biases: bool = False
     output_weight: np.ndarray | None = None  # (M,)
+    decay_shares: np.ndarray | None = None  # Of `alpha`, for each group of weights.
     searched_alpha: float | str | None = None  # The candidate that cross-validation chose.
 
     def check_sizes(self, model: Model) -> None:
         architecture, states = model.architecture, self.solver_states
         if self.mask is not None:
             require_array("the mask", self.mask, (architecture.n_weights,), np.bool_)
+        if self.decay_shares is not None:
+            require_array("the decay's shares", self.decay_shares, (architecture.n_groups,))
         if self.output_weight is not None:
             require_array("output_weight", self.output_weight, (architecture.n_outputs,))
         require(states is None or len(states) == len(model.networks), "a solver's state is missing")
@@ -46,6 +49,25 @@ class Continuation(Storable):
 
 
 @dataclass(frozen=True, eq=False)
+class Assessment(Storable):
+    """What a fit found out about its model."""
+
+    relevance: np.ndarray  # (n_inputs,)
+    n_held: int
+    # On the held-out rows: each output's RMSE and worst error, or only the shares of mistakes.
+    typical: np.ndarray | None
+    worst: np.ndarray | None
+
+    def check_sizes(self, columns: Columns) -> None:
+        require_array("the inputs' relevance", self.relevance, (columns.n_inputs,))
+        is_exclusive = columns.classes is not None and columns.classes.is_exclusive
+        for errors in (each for each in (self.typical, self.worst) if each is not None):
+            require_array(
+                "the held-out errors", errors, (1 if is_exclusive else columns.n_outputs,)
+            )
+
+
+@dataclass(frozen=True, eq=False)
 class History(Storable):
     """How training went. The loss curve spans warm starts; the rest is of the last fit."""
 
@@ -55,6 +77,9 @@ class History(Storable):
     stop_reason: str | None = None
     solver: str | None = None
     device: str | None = None
+    decay: str | None = None  # Its kind, in words.
+    discounted_rows: tuple[int, ...] = ()
+    assessment: Assessment | None = None
     cv_results: dict[str, list[object]] | None = None
     pruning_path: list[tuple[int, float]] | None = None
     growth_path: list[tuple[Layers, float]] | None = None
@@ -75,6 +100,8 @@ class Fitted(NamedTuple):
         self.model.check_loaded()
         self.continuation.check_sizes(self.model)
         self.history.check_loaded()
+        if self.history.assessment is not None:
+            self.history.assessment.check_sizes(self.model.columns)
 
 
 def assemble(

@@ -8,12 +8,14 @@ import numpy as np
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU, ScaledNetwork, select_backend
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.data.arrays import namespace
+from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.committee import committee_outputs, committee_slopes
+from gpu_mlp.model.curvature import MOST_WEIGHTS
+from gpu_mlp.model.design import MOST_JUDGES, most_informative
 from gpu_mlp.model.transforms import Transforms
-from gpu_mlp.model.uncertainty import Uncertainty
+from gpu_mlp.model.uncertainty import ErrorBars
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import merge
 from gpu_mlp.storage import Storable, require, require_array
@@ -30,7 +32,7 @@ class Model(Storable):
     inputs: Transforms
     networks: tuple[Network, ...]  # A committee of one architecture.
     outputs: Transforms
-    uncertainty: Uncertainty | None
+    uncertainty: ErrorBars | None
     columns: Columns
     input_range: np.ndarray | None  # (2, n_inputs): the least and the greatest values in training.
 
@@ -53,26 +55,43 @@ class Model(Storable):
 
     def deviations(self, rows: Array, *, include_noise: bool) -> Array:
         """The standard deviations of new readings, or else of the curve, to first order."""
-        if self.uncertainty is None:
-            raise ValueError(
-                "Error bars come from fit, not from partial_fit, an import or an interrupted fit. "
-                "Call fit, with warm_start=True to keep the weights. A Poisson or quantile loss "
-                "gives none: fit two quantiles for a band."
-            )
-        scaled = self.inputs.apply(rows, self.architecture.dtype)
-        variances = self.uncertainty.variances(self.networks, scaled, include_noise=include_noise)
-        spread = namespace(rows).sqrt(variances)[..., None]
-        # Only a curved transform makes the deviations depend on the values.
-        curved = self.outputs.fusible[0].steps
-        centres = committee_outputs(self.networks, scaled) if curved else variances
-        return abs(self.outputs.invert_with_slopes(centres, spread)[1][..., 0])
+        scaled, spread = self._spread(rows, include_noise)
+        return spread * self._output_slopes(scaled)
+
+    def interval(self, rows: Array, z: float, *, include_noise: bool) -> tuple[Array, Array]:
+        """`z` deviations to each side, in the units in which the errors are even."""
+        scaled, spread = self._spread(rows, include_noise)
+        centres = committee_outputs(self.networks, scaled)
+        low, high = (self.outputs.invert(centres + side * spread) for side in (-z, z))
+        return namespace(rows).minimum(low, high), namespace(rows).maximum(low, high)
+
+    def covariances(self, rows: Array, *, include_noise: bool) -> Array:
+        """Between the rows, for each output: (n_rows, n_rows, n_outputs)."""
+        xp, n_rows = namespace(rows), len(rows)
+        scaled, factors, noise = self._factors(rows, "The covariance", n_rows)
+        slopes, out = self._output_slopes(scaled) + 0 * noise, xp.empty((n_rows, *noise.shape))
+        for output in range(noise.shape[1]):
+            part = factors[:, output] * slopes[:, output, None]
+            square = part @ part.T
+            square.reshape(-1)[:: n_rows + 1] += include_noise * (noise * slopes**2)[:, output]
+            out[..., output] = square
+        return out
+
+    def suggest(self, rows: Array, count: int) -> np.ndarray:
+        """The numbers of the rows that are most worth measuring, the best first."""
+        _, factors, noise = self._factors(rows, "Comparing the candidates", MOST_JUDGES)
+        return most_informative(move(factors, CPU), move(noise, CPU), count)
 
     def with_own_networks(self, device: str) -> "Model":
         """The same function, with copies of the networks that are to work on `device`."""
-        networks = tuple(map(copy, self.networks))
-        for network in networks:
+
+        def own(network: Network) -> Network:
+            network = copy(network)
             network.device, network.weights = device, network.weights
-        return replace(self, networks=networks)
+            return network
+
+        bars = self.uncertainty and self.uncertainty.with_networks(own)
+        return replace(self, networks=tuple(map(own, self.networks)), uncertainty=bars)
 
     def one_pass(self, *, with_slopes: bool) -> ScaledNetwork:
         """The CPU's kernel for the network and the transforms next to it."""
@@ -102,6 +121,43 @@ class Model(Storable):
             self.uncertainty.check_sizes(self.networks[0])
         if self.input_range is not None:
             require_array("the inputs' range", self.input_range, (2, self.inputs.n_raw))
+
+    @property
+    def _error_bars(self) -> ErrorBars:
+        if self.uncertainty is None:
+            raise ValueError(
+                "Error bars come from fit, not from partial_fit, an import or an interrupted fit. "
+                "Call fit, with warm_start=True to keep the weights. A Poisson or quantile loss "
+                "gives none: fit two quantiles for a band."
+            )
+        return self.uncertainty
+
+    def _spread(self, rows: Array, include_noise: bool) -> tuple[Array, Array]:
+        """The scaled rows, and the deviations there in the networks' units."""
+        bars, scaled = self._error_bars, self.inputs.apply(rows, self.architecture.dtype)
+        variances = bars.variances(self.networks, scaled, include_noise=include_noise)
+        return scaled, namespace(rows).sqrt(variances)
+
+    def _factors(self, rows: Array, what: str, n_columns: int) -> tuple[Array, Array, Array]:
+        """The scaled rows and `ErrorBars.factors`, if there is room for `n_columns` beside them."""
+        bars, architecture = self._error_bars, self.architecture
+        width = min(architecture.n_weights, MOST_WEIGHTS) + len(self.networks) + n_columns
+        backend, needed = select_backend("auto", data=rows), 32 * len(rows) * width
+        way_out = "Pass fewer rows."
+        require_memory(
+            needed * architecture.n_outputs, backend.free_bytes(), backend, what, way_out
+        )
+        scaled = self.inputs.apply(rows, architecture.dtype)
+        return scaled, *bars.factors(self.networks, scaled)
+
+    def _output_slopes(self, scaled: Array) -> Array:
+        """The sizes of the predictions' derivatives by the networks' outputs."""
+        ones = namespace(scaled).ones((1, self.outputs.n_raw))
+        # Only a curved transform makes them depend on the values.
+        centres = (
+            committee_outputs(self.networks, scaled) if self.outputs.fusible[0].steps else ones
+        )
+        return abs(self.outputs.invert_with_slopes(centres, ones[..., None])[1][..., 0])
 
     def _respond(self, rows: Array, *, with_slopes: bool) -> tuple[Array, Array]:
         first, *others = self.networks

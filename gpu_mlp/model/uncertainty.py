@@ -1,100 +1,137 @@
 """The variance of a regression's predictions, in the networks' units."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import BAND_ENTRIES, namespace
-from gpu_mlp.model.committee import committee_variance, in_float64
+from gpu_mlp.model.curvature import MOST_WEIGHTS, Curvature, OutputCurvature
 from gpu_mlp.network.network import Network
 from gpu_mlp.storage import Storable, require, require_array
 
-MOST_WEIGHTS = 3000  # That have a curvature matrix, which is then 72 MB.
+# Other networks that fit about as well, each with the weight of its squared distance.
+Rivals: TypeAlias = Sequence[tuple[Network, float]]
 
-
-class Uncertainty(Storable, ABC):
-    """What a model needs of any kind of error bars."""
-
-    noise: np.ndarray  # (M,): the typical variance of a reading.
-
-    @abstractmethod
-    def variances(
-        self, networks: Sequence[Network], inputs: Array, *, include_noise: bool
-    ) -> Array:
-        """For each scaled row and output: that of a new reading, or else of the curve."""
-
-    @abstractmethod
-    def without_curvature(self) -> "Uncertainty":
-        """The same, less what makes a file large."""
-
-    @abstractmethod
-    def check_sizes(self, network: Network) -> None:
-        """Refuse loaded arrays that do not fit the network."""
+LOG_SHAPES = -5.0, 4.0  # The bounds of what `ErrorBars.shape` gives.
 
 
 @dataclass(frozen=True, eq=False)
-class Curvature(Storable):
-    """Q = (A + decay)^-1 = root^T root, on the host. Masked weights have columns of zeros."""
+class ErrorBars(Storable):
+    """A new reading has the variance  shape (noise + gain doubt) + excess.
 
-    root: np.ndarray  # (free weights, W)
-    effective_weights: float
-
-    def quadratic(self, network: Network, inputs: Array) -> Array:
-        """j Q j for each row and output, j being that output's derivative by the weights."""
-        xp, n_outputs = namespace(inputs), network.architecture.n_outputs
-        root, forms = xp.asarray(self.root), xp.empty((len(inputs), n_outputs))
-        length = max(2 * BAND_ENTRIES // (n_outputs * network.n_weights), 1)
-        exact = in_float64(network)
-        for first in range(0, len(inputs), length):
-            images = exact.jacobian(inputs[first : first + length]) @ root.T
-            forms[first : first + length] = (images * images).sum(axis=1).reshape(-1, n_outputs)
-        return forms
-
-    def check_sizes(self, network: Network) -> None:
-        require_array("the curvature", self.root, (None, network.n_weights))
-        free, used = np.count_nonzero(self.root, axis=0) > 0, network.weights != 0
-        require(len(self.root) == free.sum(), "the curvature is not square among the free weights")
-        for link in network.architecture.links:  # Pruned weights are 0, and layers freeze whole.
-            covered = free[link.matrix_slice][used[link.matrix_slice]]
-            require(covered.all() or not covered.any(), "the curvature lacks rows")
-        require(len(self.root) + 0.5 > self.effective_weights, "the curvature lacks rows")
-
-
-@dataclass(frozen=True, eq=False)
-class ErrorBars(Uncertainty):
-    """A new reading has the variance noise + the curve's.
-
-    The curve's is the larger of `scales` j Q j, for the first network, and a committee's spread.
+    The doubt is the larger of `scales` j Q j, for the first network, and a committee's variance;
+    plus the rivals' weighted squared distances. The excess is zero inside the `box`. Outside, each
+    input's typical slope may be wrong by all of itself.
     """
 
     noise: np.ndarray  # (M,)
     scales: np.ndarray  # (M,)
-    curvature: Curvature | None
+    curvature: Curvature | OutputCurvature | None
+    gains: np.ndarray | None = None  # (M,)
+    rivals: tuple[Network, ...] = ()
+    rival_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+    shape: Network | None = None  # From `variance_inputs` to a logarithm for each output.
+    box: np.ndarray | None = None  # (2, n_inputs)
+    slopes: np.ndarray | None = None  # (M, n_inputs)
 
     def variances(
         self, networks: Sequence[Network], inputs: Array, *, include_noise: bool
     ) -> Array:
+        """For each scaled row and output: that of a new reading, or else of the curve."""
+        variances = namespace(inputs).empty((len(inputs), len(self.noise)))
+        for band in _bands(networks, len(inputs)):
+            factors, noise = self.factors(networks, inputs[band])
+            variances[band] = _squares(factors) + include_noise * noise
+        return variances
+
+    def factors(self, networks: Sequence[Network], inputs: Array) -> tuple[Array, Array]:
+        """F, (rows, M, any), with F F^T each output's covariance of the curve; and the noise."""
         if self.curvature is None and len(networks) == 1:
             raise ValueError(
                 "This model has no curvature matrix for error bars: it was fitted or saved without "
-                f"one. Set error_bars=True, for up to {MOST_WEIGHTS:,} weights. Fit a committee "
-                "past that, such as n_networks=5, whose spread gives them."
+                "one. Fit it with error_bars=True, and save it so."
             )
         xp = namespace(inputs)
-        curve = committee_variance(networks, inputs) if len(networks) > 1 else 0
-        if self.curvature is not None:
-            forms = self.curvature.quadratic(networks[0], inputs)
-            curve = xp.maximum(curve, xp.asarray(self.scales) * forms)
-        return curve + include_noise * xp.asarray(self.noise)
+        members = xp.concatenate([_outputs(each, inputs) for each in networks], axis=2)
+        mean = members.sum(axis=2)[..., None] / len(networks)
+        parts = [self._doubt(networks, inputs, members - mean)]
+        for rival, weight in zip(self.rivals, self.rival_weights.tolist(), strict=True):
+            parts.append(weight**0.5 * (_outputs(rival, inputs) - mean))
+        shape = xp.ones(mean.shape[:2])
+        if self.shape is not None:
+            logs = self.shape.predict(variance_inputs(inputs, mean[..., 0]))
+            shape = xp.exp(logs.clip(*LOG_SHAPES))
+        gains = shape if self.gains is None else shape * xp.asarray(self.gains)
+        factors = xp.concatenate(parts, axis=2) * xp.sqrt(gains)[..., None]
+        if self.box is not None:
+            factors = xp.concatenate([factors, self._excess(inputs)], axis=2)
+        return factors, shape * xp.asarray(self.noise)
+
+    def with_networks(self, change: Callable[[Network], Network]) -> "ErrorBars":
+        shape = self.shape and change(self.shape)
+        return replace(self, rivals=tuple(map(change, self.rivals)), shape=shape)
 
     def without_curvature(self) -> "ErrorBars":
+        """The same, less what makes a file large."""
         return replace(self, curvature=None)
 
     def check_sizes(self, network: Network) -> None:
-        require_array("the noise", self.noise, (network.architecture.n_outputs,))
-        require_array("the error bars' scales", self.scales, self.noise.shape)
+        """Refuse loaded arrays that do not fit the network."""
+        n_inputs, n_outputs = network.architecture.n_inputs, network.architecture.n_outputs
+        require_array("the noise", self.noise, (n_outputs,))
+        require_array("the error bars' scales", self.scales, (n_outputs,))
+        require_array("the rivals' weights", self.rival_weights, (len(self.rivals),))
+        if self.gains is not None:
+            require_array("the error bars' gains", self.gains, (n_outputs,))
+        if self.box is not None:
+            require_array("the error bars' box", self.box, (2, n_inputs))
+            require_array("the typical slopes", self.slopes, (n_outputs, n_inputs))
+        others = [(each, n_inputs) for each in self.rivals]
+        others += [] if self.shape is None else [(self.shape, n_inputs + n_outputs)]
+        for other, width in others:
+            ends = other.layer_sizes[0], other.layer_sizes[-1]
+            require(ends == (width, n_outputs), "a network of the error bars does not fit")
         if self.curvature is not None:
             self.curvature.check_sizes(network)
+
+    def _doubt(self, networks: Sequence[Network], inputs: Array, deviations: Array) -> Array:
+        """Both estimate one thing, so their sum is brought down to the larger."""
+        xp, spread = namespace(inputs), deviations / max(len(networks) - 1, 1) ** 0.5
+        if self.curvature is None:
+            return spread
+        scales = xp.asarray(np.sqrt(self.scales)[:, None])
+        images = self.curvature.images(networks[0], inputs) * scales
+        first, second = _squares(images), _squares(spread)
+        share = xp.maximum(first, second) / (first + second + 1e-300)
+        return xp.concatenate([images, spread], axis=2) * xp.sqrt(share)[..., None]
+
+    def _excess(self, inputs: Array) -> Array:
+        """It starts gently, since a smooth function does not turn at the very edge of the box."""
+        xp = namespace(inputs)
+        (low, high), slopes = xp.asarray(self.box), xp.asarray(self.slopes)
+        beyond = inputs - xp.minimum(xp.maximum(inputs, low), high)
+        ease = abs(beyond) / (abs(beyond) + (high - low) / 4 + 1e-300)
+        return (beyond * ease)[:, None] * slopes
+
+
+def variance_inputs(inputs: Array, outputs: Array) -> Array:
+    """What the size of the errors may depend on."""
+    return namespace(inputs).concatenate([inputs, outputs], axis=1).astype(np.float64)
+
+
+def _bands(networks: Sequence[Network], n_rows: int) -> Iterator[slice]:
+    architecture = networks[0].architecture
+    width = min(architecture.n_weights, MOST_WEIGHTS) + architecture.n_inputs + len(networks)
+    length = max(BAND_ENTRIES // (architecture.n_outputs * width), 1)
+    return (slice(first, first + length) for first in range(0, n_rows, length))
+
+
+def _outputs(network: Network, inputs: Array) -> Array:
+    return network.predict(inputs).astype(np.float64)[..., None]
+
+
+def _squares(factors: Array) -> Array:
+    return (factors * factors).sum(axis=2)

@@ -1,6 +1,6 @@
 """One network's objective and its derivatives, on the device that holds the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -52,6 +52,14 @@ def mean_loss_and_gradient(
         objective.evaluate(weights, loss=loss, gradient=gradient)
         total = objective.problem.total_weights[0]
         return float(loss[0]) / (2 * total), gradient[0] / total
+
+
+def entry_losses(networks: Sequence[Parametrised], data: Data, spec: ObjectiveSpec) -> Array:
+    """Twice each target's weighted loss, (K, N, M), for rows in memory. Their backend is active."""
+    backend, weights = data.backend, np.array([each.weights for each in networks], np.float64)
+    problem = Problem.of(networks[0].architecture, data, spec, len(networks))
+    objective = Objective(problem, tape_budget(backend.free_bytes()))
+    return objective.entry_losses(backend.xp.asarray(weights)).astype(np.float64)
 
 
 def normal_equations(network: Parametrised, data: Data, spec: ObjectiveSpec) -> tuple[Array, Array]:

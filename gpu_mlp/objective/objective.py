@@ -80,8 +80,12 @@ class Objective:
 
     def row_losses(self, weights: Array) -> Array:
         """Each row's share of S, (K, N)."""
+        return self.entry_losses(weights).sum(axis=2, dtype=np.float64)
+
+    def entry_losses(self, weights: Array) -> Array:
+        """Each target's share of S, (K, N, M), until the next call."""
         self._sweeper.run(Sweep(weights, outputs=self._entry_losses))
-        return self._entry_losses.sum(axis=2, dtype=np.float64)
+        return self._entry_losses
 
     def output_losses(self, weights: Array, out: Array, where: Array) -> None:
         """Write each output's share of S, (K, M)."""

@@ -5,26 +5,44 @@ from scipy.linalg import lapack
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
+from gpu_mlp.data.data import Data
 from gpu_mlp.model.committee import in_float64
-from gpu_mlp.model.uncertainty import Curvature
+from gpu_mlp.model.curvature import Curvature, OutputCurvature, last_features
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.evaluation import normal_equations
 from gpu_mlp.selection.criteria import information_criteria
 from gpu_mlp.selection.task import Task
 
+LEAST_OUTPUT_RIDGE = 1e-6  # For a row of unit weight.
 JITTERS = 10.0 ** np.arange(-14, 1, 2)  # Of the largest entry: what a singular matrix may need.
 
 
-def curvature_of(network: Network, task: Task) -> Curvature:
+def curvature_of(network: Network, task: Task) -> tuple[Curvature, float]:
+    """The curvature; and the noise under which its decay would be the best prior for the weights.
+
+    That stands in for the noise where a fit has left no errors to measure.
+    """
     matrix, free = penalised_matrix(network, task)
     objective, architecture = task.full_objective, network.architecture
-    decayed = architecture.penalised_groups(biases=objective.decay_biases)[architecture.groups]
-    ridge = objective.alpha * decayed[free]
+    shares = architecture.penalised_groups(biases=objective.decay_biases)
+    shares = shares if objective.decay_shares is None else shares * objective.decay_shares
     triangle, jitter = inverse_root(matrix)
+    ridge = objective.alpha * shares[architecture.groups][free] + jitter
     root = np.zeros((len(triangle), network.n_weights))
     root[:, free] = triangle
-    shrinkage = (ridge + jitter) * np.einsum("ki,ki->i", triangle, triangle)
-    return Curvature(root, float(np.sum(1 - shrinkage)))
+    gamma = float(np.sum(1 - ridge * np.einsum("ki,ki->i", triangle, triangle)))
+    return Curvature(root, gamma), float(ridge @ network.weights[free] ** 2) / max(gamma, 1)
+
+
+def output_curvature_of(network: Network, task: Task, rows: Data) -> OutputCurvature:
+    """From `rows`, which are some of the task's, in memory."""
+    features, weights = (
+        move(each, CPU) for each in (last_features(network, rows.inputs), rows.weights)
+    )
+    matrix = features.T @ (features * (weights * task.data.total_weight / weights.sum())[:, None])
+    ridge = max(float(task.objective.alpha), LEAST_OUTPUT_RIDGE * matrix[0, 0] / len(task.data))
+    matrix[np.diag_indices(len(matrix))] += ridge * (np.arange(len(matrix)) > 0)
+    return OutputCurvature(inverse_root(matrix)[0])
 
 
 def penalised_matrix(network: Network, task: Task) -> tuple[np.ndarray, np.ndarray]:

@@ -62,11 +62,11 @@ class Grower:
             recent = losses[-PLATEAU_STEPS - 1 :]
             return len(recent) > PLATEAU_STEPS and recent[-1] > (1 - PLATEAU_FALL) * max(recent)
 
-        return Fit([network], self.task.with_run(callback=on_plateau).train([network]))
+        return Fit(self.task, [network], self.task.with_run(callback=on_plateau).train([network]))
 
     def _score(self, fit: Fit) -> float:
         network = fit.networks[0]
         if self.held is not None:
             return self.task.data_loss(network, self.held)
-        gamma = curvature_of(network, fit.settled(self.task)).effective_weights
+        gamma = curvature_of(network, fit.settled)[0].effective_weights
         return criteria_of(network, self.task, gamma)[1]

@@ -1,193 +1,303 @@
-"""The default fit: held-out rows guard the training, and are then trained on too."""
+"""The default fit: candidates race on held-out rows, and the winner then trains on all the rows."""
 
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from copy import copy, deepcopy
+from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
-from gpu_mlp.backends.protocol import Array
+from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.data.data import Data
-from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.network.network import Network
-from gpu_mlp.objective.spec import EvidenceSettings
-from gpu_mlp.selection.recipe import (
-    Fit,
-    fit_holding_out,
-    fit_plainly,
-    for_stopping,
-    validation_curve,
-)
-from gpu_mlp.selection.splitting import held_rows
-from gpu_mlp.selection.task import Task, mean_squares, squared_errors
-from gpu_mlp.training.choice import rows_per_batch
-from gpu_mlp.training.history import Iteration
-
-CAUTION = 2  # On MacKay's decay, in regression. Held-out error then seldom rises, however long.
-TINY_ROWS, TINY_ALPHA = 12, 2e-3  # So few rows cannot tell a hard function from noise: fit them.
-BOLD_ALPHAS = 1e-4, 0.03  # The first decay, and the most, of the rival to cautious evidence.
-WELL_FITTED = 0.025  # A held-out loss, of about 5% of the variance, that needs no rival.
-
-PLENTY = 10  # Independent targets for each weight. With so many, a few more steps cannot overfit.
-POLISH_SHARE = 0.1  # Of the steps, taken on all the rows.
-
-GAIN_ROWS = 25_000  # Enough to tell by what factor those steps lower the errors.
-LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
-WANTED_HELD_OUT = 500  # Independent rows. With fewer, there are more folds.
-FOLDS_BUDGET = 5e8  # Multiply-adds in an iteration of all the folds.
-AS_GOOD = 0.005  # A held-out loss within this share of the least. Longer training wins a tie.
+from gpu_mlp.selection import policy
+from gpu_mlp.selection.candidates import Candidate, Decay, Starter
+from gpu_mlp.selection.folds import Folds
+from gpu_mlp.selection.legs import is_over, train_leg
+from gpu_mlp.selection.race import Standings, race
+from gpu_mlp.selection.recipe import Check, Fit, fit_plainly, fit_with_stop, for_stopping
+from gpu_mlp.selection.splitting import held_rows, sample_of
+from gpu_mlp.selection.task import Task
+from gpu_mlp.selection.trials import Leg, Trial
+from gpu_mlp.solvers import Adam
+from gpu_mlp.training.history import TrainingResult
 
 
-def cautious_evidence(sample: Data, loss: Loss) -> EvidenceSettings:
-    if len(sample) <= TINY_ROWS:
-        return EvidenceSettings(1, TINY_ALPHA / (2 * len(sample)))
-    return EvidenceSettings(CAUTION if loss.has_noise else 1)
+class GuardedFit:
+    """One fit. `so_far` has the best networks yet, for Ctrl-C; it is empty until any is trained."""
 
+    def __init__(
+        self, task: Task, starter: Starter, freedom: policy.Freedom, fraction: float
+    ) -> None:
+        self._task, self._starter, self._freedom = task, starter, freedom
+        self.fraction, self._most_steps = fraction, task.most_steps
+        self._leader: Trial | None = None
+        self._training: list[tuple[list[Network], np.ndarray]] = []  # With the first's start.
 
-def fit_guarded(
-    task: Task,
-    networks: list[Network],
-    fraction: float,
-    new_network: Callable[[int], Network],
-    *,
-    grouped: bool,
-) -> Fit:
-    """`new_network(k)` is the untrained network for fold k."""
-    sample, architecture = task.data, networks[0].architecture
-    n_rows, n_groups = len(sample), sample.n_groups
-    can_stop = (n_rows if grouped else n_groups) >= LEAST_ROWS_TO_STOP
-    if n_rows <= TINY_ROWS or n_groups < 3 or (not can_stop and task.objective.evidence is None):
-        return fit_plainly(task, networks)
-    n_held = max(round(fraction * n_groups), 1)
-    n_affordable = int(FOLDS_BUDGET / task.run.solver.iteration_cost(architecture, n_rows))
-    n_folds = max(min(-(-WANTED_HELD_OUT // n_held), n_groups // n_held, n_affordable), 1)
-    if n_folds == 1 and n_groups * architecture.n_outputs >= PLENTY * architecture.n_weights:
-        return _stop_then_polish(task, networks, fraction) or fit_plainly(task, networks)
-    folds = [rows for k in range(n_folds) if (rows := held_rows(sample, fraction, k)).any()]
-    if not folds:
-        return fit_plainly(task, networks)
+    def run(self) -> Fit:
+        rows, fit = self._task.data, None
+        if rows.n_groups >= policy.LEAST_GROUPS and len(rows) > policy.RACE_ROWS:
+            training, held = rows.split(held_rows(rows, self.fraction, 0))
+            fit = None if held is None else self._stop_then_polish(training, held)
+        elif rows.n_groups >= policy.LEAST_GROUPS:
+            fit = self._raced() if self._freedom.decay else self._timed()
+        if fit is not None:
+            return fit
+        candidate = self._starter.given
+        candidate = replace(candidate, decay=Decay.LIGHT) if self._freedom.decay else candidate
+        fit = fit_plainly(candidate.task(self._task, 1), self._members(candidate))
+        return replace(fit, decay=candidate.decay)
 
-    stand_ins = [new_network(k) for k in range(len(folds))]
-    try:
-        return _rehearse_then_fit(task, networks, stand_ins, folds, can_stop, n_affordable > 0)
-    except KeyboardInterrupt:
-        for k, network in enumerate(networks):
-            rivals = network, stand_ins[k % len(folds)]
-            network.weights = min(rivals, key=lambda each: task.data_loss(each, sample)).weights
-        raise
+    def run_plainly(self) -> Fit:
+        return fit_plainly(self._task, self._members(self._starter.given))
 
-
-def _rehearse_then_fit(
-    task: Task,
-    networks: list[Network],
-    stand_ins: list[Network],
-    folds: list[Array],
-    can_stop: bool,
-    is_cheap: bool,
-) -> Fit:
-    sample, untrained = task.data, deepcopy(stand_ins)
-    rehearsal = Rehearsal.of(task, stand_ins, folds)
-    # Evidence can settle on too plain a model, such as a line through two spirals.
-    if task.objective.evidence is not None and is_cheap and rehearsal.least > WELL_FITTED:
-        bold = EvidenceSettings(1, BOLD_ALPHAS[1] / (2 * len(sample)))
-        rival = Rehearsal.of(
-            task.with_objective(evidence=bold, alpha=BOLD_ALPHAS[0]), untrained, folds
+    def checked(self, fit: Fit) -> Fit:
+        """The fit, with checks if it has none and its own errors may be far too small."""
+        task, network, rows = fit.task, fit.networks[0], fit.task.data
+        is_roomy = policy.ROOMY_BELOW * network.n_weights > rows.n_targets
+        if (
+            fit.checks
+            or not is_roomy
+            or rows.n_groups < 2
+            or rows.is_streamed
+            or is_over(fit.results)
+        ):
+            return fit
+        if 2 * task.data_loss(network, rows) > policy.UNFITTED * rows.targets.shape[1]:
+            return fit
+        n_steps = max(fit.results[0].n_iter, 1)
+        cost = n_steps * policy.step_cost(task, network.architecture, len(rows))
+        if (folds := self._folds(rows, policy.CHECK_THRIFT * cost)) is None:
+            return fit
+        candidate = replace(self._starter.given, decay=fit.decay)
+        trial = Trial.begin(
+            candidate, task.with_run(checkpoints=None), folds, self._starter, twins=False
         )
-        beyond_chance = max(1 - 2 / np.sqrt(rival.n_held), 0.5)
-        if rival.least < beyond_chance * rehearsal.least:
-            rehearsal, can_stop = rival, True
-    if not can_stop or rehearsal.least == np.inf:
-        return Fit(networks, task.train(networks))
-    return rehearsal.perform(networks)
+        return replace(fit, checks=trial.after(Leg(n_steps)).checks([]))
 
-
-@dataclass(frozen=True)
-class Rehearsal:
-    """What stand-ins found, each stopped by a fold of its own."""
-
-    task: Task
-    curve: np.ndarray  # The loss on all the held-out rows after each step.
-    n_held: int
-    held_out_errors: np.ndarray  # (M,): mean squares, for each unit of `curve`.
-
-    @classmethod
-    def of(cls, task: Task, stand_ins: list[Network], folds: list[Array]) -> "Rehearsal":
-        sample = task.data
-        training, held = sample.folds(folds)
-        validation = held.weights
-        results = (
-            for_stopping(task).for_folds(training).with_share_of_time(1 / 3).train(stand_ins, held)
-        )
-        curves = [each if len(each) else [np.inf] for each in map(validation_curve, results)]
-        longest = max(map(len, curves))
-        padded = np.array([np.pad(each, (0, longest - len(each)), "edge") for each in curves])
-        padded = np.where(np.isnan(padded), np.inf, padded)
-        shares = np.array([float(validation[k].sum()) for k in range(len(folds))])
-        shares /= shares.sum()
-        sums = [
-            squared_errors(each, sample[rows]) for each, rows in zip(stand_ins, folds, strict=True)
-        ]
-        # Each stand-in went back to its own best step, so its errors go with that step's loss.
-        errors = mean_squares(np.sum(sums, axis=0)) / (shares @ padded.min(axis=1) + 1e-300)
-        return cls(task, shares @ padded, sum(int(rows.sum()) for rows in folds), errors)
+    def run_with_stop(self, training: Data, held: Data) -> Fit:
+        """The `held` rows stop the fit, and are never trained on."""
+        return self._stopped(training, held, self._most_steps)
 
     @property
-    def least(self) -> float:
-        return float(self.curve.min())
+    def so_far(self) -> list[Network]:
+        committees = [each for each, start in self._training if (each[0].weights != start).any()]
+        committees += [self._leader.networks[:1]] if self._leader else []
+        rows = sample_of(self._task.data, policy.RACE_ROWS)
+        return min(committees, key=lambda each: self._task.data_loss(each[0], rows), default=[])
 
-    def perform(self, networks: list[Network]) -> Fit:
-        """Train on all the rows, for as many steps as did well on the folds."""
-        # Cautious evidence seldom overfits, so it takes a rise beyond chance to cut it short.
-        is_trusted = (
-            self.task.objective.evidence is not None and self.task.objective.evidence.factor > 1
-        )
-        most = _most_iterations(self.task)
-        tie = 1 / np.sqrt(self.n_held) if is_trusted else AS_GOOD
-        best = int(np.flatnonzero(self.curve <= (1 + tie) * self.least)[-1])
-        n_steps = min((best + 1) * (2 if is_trusted and best + 1 == len(self.curve) else 1), most)
-        results = for_stopping(self.task).with_run(max_iter=n_steps).train(networks)
-        for k, result in enumerate(results):
-            cut_short = result.stop_reason == "max_iter" and n_steps < most
-            reason = "early_stopping" if cut_short else result.stop_reason
-            results[k] = replace(result, validation_curve=self.curve, stop_reason=reason)
-        return Fit(networks, results, held_out_errors=self.curve[best] * self.held_out_errors)
+    # With few rows, folds find the recipe, and new networks follow it on all the rows.
 
-
-def _stop_then_polish(task: Task, networks: list[Network], fraction: float) -> Fit | None:
-    """With plenty of rows, the stopped networks only need a few more steps on all of them."""
-    most = _most_iterations(task)
-    reserve = int(np.ceil(POLISH_SHARE * most)) if most > 1 else 0
-    fit = fit_holding_out(task.with_run(max_iter=most - reserve), networks, fraction)
-    if fit is None or not reserve:
-        return fit
-    if any(each.stop_reason in ("callback", "max_time", "diverged") for each in fit.results):
-        return fit
-    states = [
-        replace(result.state, weights=network.weights, spent=result.stop_reason == "no_descent")
-        for network, result in zip(networks, fit.results, strict=True)
-    ]
-    callback = task.run.callback
-
-    def carry_on(step: Iteration) -> object:
-        return callback and callback(
-            replace(step, n_iter=step.n_iter + fit.results[step.network].n_iter)
+    def _raced(self) -> Fit | None:
+        rows = sample_of(self._task.data, policy.RACE_ROWS)
+        entrants, cost = self._entrants(len(rows), policy.RACE_BUDGET)
+        if (folds := self._folds(rows, cost)) is None:
+            return None
+        standings = self._race(entrants, folds)
+        winner, legs = standings.winner, list(standings.winner.legs)
+        if winner.candidate in standings.converging and legs[-1].caution == legs[0].caution:
+            longest = policy.LONG_FIT if self._task.run.max_iter == "auto" else self._most_steps
+            legs.append(Leg(longest - sum(leg.steps for leg in legs), legs[0].caution))
+        n_steps = sum(leg.steps for leg in legs)
+        networks = self._members(winner.candidate, self._committee_size(winner, n_steps))
+        task, results = self._follow(winner.candidate, legs, networks)
+        if self._has_failed(networks, winner, results):
+            winner.hand_over(networks)
+            more = task.with_run(max_iter=min(policy.RIVAL_STEPS, self._most_steps))
+            results = train_leg(more, networks, results)
+        rivals = standings.rivals(winner) if task.objective.loss.has_noise else []
+        return Fit(
+            task,
+            networks,
+            self._reported(results, winner, n_steps),
+            checks=winner.checks(rivals),
+            rivals=[(self._on_all_rows(each), weight) for each, weight in rivals],
+            decay=winner.candidate.decay,
         )
 
-    probes = task.data.thinned(GAIN_ROWS)
-    training_errors = mean_squares(squared_errors(networks[0], probes))
-    n_steps = min(reserve, max(int(POLISH_SHARE * fit.results[0].n_iter), 3))
-    polishing = for_stopping(task).with_run(max_iter=n_steps, callback=callback and carry_on)
-    polished = replace(polishing, resume=states).train(networks)
-    gain = mean_squares(squared_errors(networks[0], probes)) / (training_errors + 1e-300)
-    results = [first.followed_by(last) for first, last in zip(fit.results, polished, strict=True)]
-    return replace(
-        fit, results=results, went_back=False, held_out_errors=fit.held_out_errors * gain
-    )
+    def _timed(self) -> Fit | None:
+        """With nothing to choose, the folds still tell how long to train."""
+        task, given = self._task, self._starter.given
+        rows, architecture = sample_of(task.data, policy.RACE_ROWS), self._architecture(given)
+        cost = self._most_steps * policy.step_cost(task, architecture, len(rows))
+        if len(rows) < policy.LEAST_ROWS_TO_STOP or (folds := self._folds(rows, cost)) is None:
+            return None
+        trial = Trial.begin(
+            given, task.with_share_of_time(1 / 3), folds, self._starter, twins=False
+        )
+        self._watch(trial.networks[:1])
+        trial = trial.until_stopped()
+        if (least := trial.curve.min()) == np.inf:
+            return None
+        n_steps = int(np.flatnonzero(trial.curve <= (1 + policy.AS_GOOD) * least)[-1]) + 1
+        networks = self._members(given)
+        results = for_stopping(task).with_run(max_iter=n_steps).train(networks)
+        return Fit(task, networks, self._reported(results, trial, n_steps), checks=trial.checks([]))
 
+    def _follow(
+        self, candidate: Candidate, legs: list[Leg], networks: list[Network]
+    ) -> tuple[Task, list[TrainingResult]]:
+        results: list[TrainingResult] = []
+        for leg in filter(lambda leg: leg.steps > 0, legs):
+            task = candidate.task(self._task, leg.caution).with_run(max_iter=leg.steps)
+            results = train_leg(task, networks, results)
+        return task, results
 
-def _most_iterations(task: Task) -> int:
-    if task.run.max_iter != "auto":
-        return int(task.run.max_iter)
-    n_rows = len(task.data)
-    batch_size = rows_per_batch(task.run.solver, n_rows, task.run.batch_size)
-    return task.run.solver.default_max_iter(-(-n_rows // batch_size))
+    def _has_failed(
+        self, networks: list[Network], trial: Trial, results: list[TrainingResult]
+    ) -> bool:
+        """Whether a new start, or a lack of time, left them far worse than the folds' networks."""
+        if any(each.stop_reason == "callback" for each in results):
+            return False
+        rows = self._task.data
+        worst = max(self._task.data_loss(each, rows) for each in networks)
+        return not worst <= 2 * max(trial.curve[-1], self._task.data_loss(trial.networks[0], rows))
+
+    def _on_all_rows(self, rival: Trial) -> Network:
+        network, task = copy(rival.networks[0]), self._task.for_folds(self._task.data)
+        task = rival.candidate.task(task, rival.legs[-1].caution)
+        steps = min(policy.RIVAL_STEPS, self._most_steps)
+        train_leg(task.with_run(max_iter=steps, checkpoints=None), [network], rival.results[:1])
+        return network
+
+    def _reported(
+        self, results: list[TrainingResult], trial: Trial, n_steps: int
+    ) -> list[TrainingResult]:
+        """With the folds' curve, and with the folds as the reason for any stop that they set."""
+        limit = "early_stopping" if n_steps < self._most_steps else "max_iter"
+        return [
+            replace(
+                each,
+                validation_curve=trial.curve,
+                stop_reason=limit if each.stop_reason == "max_iter" else each.stop_reason,
+            )
+            for each in results
+        ]
+
+    # With many rows, a sample finds the recipe, and one hold-out stops the networks.
+
+    def _stop_then_polish(self, training: Data, held: Data) -> Fit:
+        reserve = ceil(policy.POLISH_SHARE * self._most_steps) if self._most_steps > 1 else 0
+        fit = self._stopped(training, held, self._most_steps - reserve)
+        if not reserve or is_over(fit.results):
+            return replace(fit, task=replace(fit.task, data=self._task.data))
+        n_steps = min(reserve, max(int(policy.POLISH_SHARE * fit.results[0].n_iter), 3))
+        task, networks = replace(fit.task, data=self._task.data), deepcopy(fit.networks)
+        self._watch(networks)
+        polishing = for_stopping(task).with_run(max_iter=n_steps)
+        results = [
+            after if is_over([after]) else replace(after, stop_reason=before.stop_reason)
+            for before, after in zip(
+                fit.results, train_leg(polishing, networks, fit.results), strict=True
+            )
+        ]
+        return replace(fit, task=task, networks=networks, results=results, went_back=False)
+
+    def _stopped(self, training: Data, held: Data, n_steps: int) -> Fit:
+        task = replace(self._task, data=training).with_run(max_iter=n_steps)
+        held = held.to(training.placement)
+        if not self._freedom.decay:
+            return fit_with_stop(task, self._members(self._starter.given), held)
+        sample = sample_of(training, int(policy.RACE_ROWS * (1 - self.fraction)))
+        folds = Folds.single(sample, sample_of(held, policy.RACE_ROWS))
+        standings = self._race(self._entrants(len(sample), policy.SAMPLED_RACE_BUDGET)[0], folds)
+        # A plain model that leads on a sample may not on all the rows.
+        best = standings.networks[0]
+        is_long = best.candidate in standings.converging
+        size = self._committee_size(best, n_steps if is_long else policy.LEAST_MEMBER_STEPS)
+        if self._freedom.committee and size > 1:
+            cost = size * policy.step_cost(task, self._architecture(best.candidate), len(training))
+            task = task.with_run(max_iter=min(n_steps, int(policy.COMMITTEE_BUDGET / cost)))
+        networks = self._members(best.candidate, size)
+        fit = fit_with_stop(best.candidate.task(task, best.legs[-1].caution), networks, held)
+        fits = [replace(fit, decay=best.candidate.decay)]
+        if self._freedom.layers and not is_over(fit.results):
+            fits += self._late_entrants(standings, task.with_run(callback=None), held)
+        if len(fits) == 1 and not is_over(fit.results):
+            return fits[0]
+        return self._best_of(fits, best, folds)
+
+    def _late_entrants(self, standings: Standings, task: Task, held: Data) -> list[Fit]:
+        """The line, if the sample could not tell it from a network; or else the wide network."""
+        constant, line = (each for each in standings.trials if each.candidate.plainness)
+        if standings.winner.candidate.plainness:
+            networks = self._members(line.candidate)
+            fit = fit_with_stop(line.candidate.task(task, 1), networks, held)
+            return [replace(fit, decay=line.candidate.decay)]
+        is_noisy = standings.networks[0].loss > policy.WIDE_IF_LOSS * constant.loss
+        is_free = self._freedom.activation and self._task.run.max_iter == "auto"
+        is_plain = not (task.data.is_streamed or task.objective.penalties)
+        if not (is_noisy and is_free and is_plain and len(task.data) >= policy.WIDE_FROM):
+            return []
+        networks = self._members(policy.WIDE)
+        results: list[TrainingResult] = []
+        alpha = 2 * policy.WIDE_DECAY * float(task.data.total_weight)
+        task = task.with_objective(evidence=None, alpha=alpha)
+        for rate, share in policy.WIDE_LEGS:
+            n_epochs = ceil(share * policy.WIDE_ROW_PASSES / len(task.data))
+            task = task.with_run(
+                solver=Adam(learning_rate=rate), batch_size=policy.WIDE_BATCH, max_iter=n_epochs
+            )
+            results = train_leg(task.with_run(n_iter_no_change=n_epochs), networks, results, held)
+        losses = np.array([task.data_loss(each, held) for each in networks])
+        check = Check(networks, task, held)
+        return [Fit(task, networks, results, losses, checks=[check])]
+
+    def _best_of(self, fits: list[Fit], sampled: Trial, folds: Folds) -> Fit:
+        """By the held rows. A fit that time cut short may even be worse than the sample's."""
+        fit = min(fits, key=lambda each: each.checks[0].loss)
+        is_late = fit is fits[0] and fit.results[0].stop_reason == "max_time"
+        if is_late and sampled.curve[-1] < replace(fit.checks[0], held=folds[0][1]).loss:
+            sampled.hand_over(fit.networks)
+        return fit
+
+    # What both share.
+
+    def _entrants(self, n_rows: int, budget: float) -> tuple[list[Candidate], float]:
+        """The candidates that one fold can afford, and its cost."""
+        everyone = policy.candidates(self._starter, self._freedom)
+        networks = [each for each in everyone if not each.plainness]
+        n_steps = min(2 * policy.LEG_STEPS, self._most_steps) * (1 + self._has_twins)
+        costs = [
+            n_steps * policy.step_cost(self._task, self._architecture(each), n_rows)
+            for each in networks
+        ]
+        count = policy.affordable(costs, budget) if networks else 0
+        return [each for each in everyone if each not in networks[count:]], sum(costs[:count]) + 1
+
+    def _folds(self, rows: Data, cost_of_fold: float) -> Folds | None:
+        n_held = max(round(self.fraction * rows.n_groups), 1)
+        return Folds.of(rows, self.fraction, policy.fold_count(cost_of_fold, n_held))
+
+    def _race(self, candidates: list[Candidate], folds: Folds) -> Standings:
+        """It is short, and repeats exactly, so it needs no checkpoints."""
+        task = self._task.with_share_of_time(1 / 2).with_run(checkpoints=None)
+        entrants = [
+            Trial.begin(each, task, folds, self._starter, twins=self._has_twins)
+            for each in candidates
+        ]
+        return race(entrants, self._most_steps, self._note)
+
+    def _note(self, trial: Trial) -> None:
+        if not trial.candidate.plainness and (not self._leader or trial.loss < self._leader.loss):
+            self._leader = trial
+
+    def _committee_size(self, trial: Trial, n_steps: int) -> int:
+        if not self._freedom.committee:
+            return len(self._starter.networks)
+        cost = policy.step_cost(self._task, trial.networks[0].architecture, len(self._task.data))
+        return policy.committee_size(trial.committee_gain, n_steps * cost)
+
+    def _members(self, candidate: Candidate, size: int | None = None) -> list[Network]:
+        count = size or len(self._starter.networks)
+        return self._watch([self._starter.network(candidate, k) for k in range(count)])
+
+    def _watch(self, networks: list[Network]) -> list[Network]:
+        self._training.append((networks, networks[0].weights.copy()))
+        return networks
+
+    def _architecture(self, candidate: Candidate) -> Architecture:
+        return self._starter.network(candidate, 0).architecture
+
+    @property
+    def _has_twins(self) -> bool:
+        return self._freedom.committee or len(self._starter.networks) > 1

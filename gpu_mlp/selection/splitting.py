@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from gpu_mlp.backends.dispatch import host_tables
+from gpu_mlp.backends.dispatch import CPU, host_tables
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.data.arrays import bands, distinct, namespace
+from gpu_mlp.data.arrays import bands, distinct, move, namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.streaming.table import map_reduce, rowwise, stored
 from gpu_mlp.formulas.hashing import mix
@@ -120,6 +120,29 @@ def held_rows(data: Data, fraction: float, fold: int) -> Array:
         for label in np.setdiff1d(distinct(classes[held]), distinct(classes[~held])).tolist():
             held = stored(held & (groups != groups[classes == label].max()))
     return held
+
+
+def sample_of(data: Data, most: int) -> Data:
+    """About so many of the canonical rows, or all if they are no more; in memory, on their device.
+
+    Their groups are numbered afresh.
+    """
+    step, backend = -(-len(data) // most), data.backend
+    if not data.is_streamed:
+        return data if step == 1 else _renumbered(data[::step])
+    by_group = data.groups is not None and data.n_groups > len(data) / 2
+    numbers: Array = data.groups if by_group else data.inputs.positions
+    some = data[numbers % step == 0].on_host()
+    if some.groups is not None:
+        some = some[np.argsort(some.groups, kind="stable")]
+    return _renumbered(some).to(replace(data.placement, backend=backend, memory_limit=None))
+
+
+def _renumbered(data: Data) -> Data:
+    if data.groups is None:
+        return data
+    numbers = np.unique(move(data.groups, CPU), return_inverse=True)[1]
+    return replace(data, groups=namespace(data.groups).asarray(numbers))
 
 
 def _hash_rows(table: Array, seed: int) -> Array:

@@ -15,6 +15,7 @@ from gpu_mlp.network.network import Network
 from gpu_mlp.objective.evaluation import mean_loss
 from gpu_mlp.objective.penalties import Penalty
 from gpu_mlp.objective.spec import ObjectiveSpec
+from gpu_mlp.training.choice import rows_per_batch
 from gpu_mlp.training.history import TrainingResult
 from gpu_mlp.training.optimise import optimise
 from gpu_mlp.training.resuming import SolverState
@@ -50,6 +51,19 @@ class Task:
     def for_folds(self, training: Data) -> "Task":
         """The task of networks that will not be kept, each with row weights of its own."""
         return replace(self.with_run(callback=None), data=training, resume=None)
+
+    @property
+    def most_steps(self) -> int:
+        if self.run.max_iter != "auto":
+            return int(self.run.max_iter)
+        solver, n_rows = self.run.solver, len(self.data)
+        return solver.default_max_iter(
+            -(-n_rows // rows_per_batch(solver, n_rows, self.run.batch_size))
+        )
+
+    @property
+    def mean_weight(self) -> float:
+        return float(self.data.total_weight.mean()) / len(self.data)
 
     @property
     def full_objective(self) -> ObjectiveSpec:

@@ -49,6 +49,10 @@ class Checkpoints:
         else:
             self._write(None, path_is_untried=True)
 
+    @property
+    def has_old_weights(self) -> bool:
+        return bool(self._old_weights)
+
     def hand_down(self, networks: Sequence[Network], *, required: bool = True) -> bool:
         """Give the networks the last weights of a format-1 file, and say whether there were any."""
         suitable = [each for each in self._old_weights if each.shape[1] == networks[0].n_weights]

@@ -70,16 +70,18 @@ class TrainingResult:
         return len(self.loss_curve)
 
     def followed_by(self, later: "TrainingResult") -> "TrainingResult":
-        """This run and a short one after it, as one. This one's reason for stopping stands."""
-        interrupted = later.stop_reason in ("callback", "max_time", "diverged")
+        """This run and one that went on from it, as one. Both count time from the same start."""
+        held = [
+            each.validation_curve for each in (self, later) if each.validation_curve is not None
+        ]
         return replace(
-            self,
+            later,
             loss_curve=np.append(self.loss_curve, later.loss_curve),
+            validation_curve=np.concatenate(held) if held else None,
             decay_curve=np.append(self.decay_curve, later.decay_curve),
-            times=np.append(self.times, self.times.max(initial=0) + later.times),
+            times=np.append(self.times, later.times),
+            initial_loss=self.initial_loss,
             n_trials=self.n_trials + later.n_trials,
-            stop_reason=later.stop_reason if interrupted else self.stop_reason,
-            state=later.state,
         )
 
 

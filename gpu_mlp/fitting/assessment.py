@@ -1,0 +1,87 @@
+"""What a finished fit can say of itself: its errors, its inputs' relevance, its error bars."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.data.arrays import move
+from gpu_mlp.data.data import Data
+from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.model.committee import committee_outputs, committee_slopes
+from gpu_mlp.model.fitted import Assessment, Fitted
+from gpu_mlp.model.model import Model
+from gpu_mlp.selection.error_bars import CHECKED_ROWS, estimate_error_bars
+from gpu_mlp.selection.recipe import Check, Fit
+from gpu_mlp.selection.splitting import sample_of
+
+SLOPE_ROWS, SLOPE_ENTRIES = 500, 2**22
+
+
+def assessed(
+    spec: FitSpec, fitted: Fitted, fit: Fit, *, warm: bool, pooled_noise: np.ndarray | float = 0.0
+) -> Fitted:
+    """After a `warm` start, the held-out rows may have been trained on before."""
+    model, architecture = fitted.model, fitted.model.architecture
+    n_rows = np.clip(
+        SLOPE_ENTRIES // (architecture.n_inputs * architecture.n_outputs), 8, SLOPE_ROWS
+    )
+    inputs = sample_of(fit.task.data, int(n_rows)).inputs
+    slopes = move(committee_slopes(model.networks, inputs), CPU).astype(np.float64)
+    checks = [replace(each, held=sample_of(each.held, CHECKED_ROWS)) for each in fit.checks]
+    if model.columns.classes is None and spec.has_error_bars:
+        fit, seed = replace(fit, checks=checks), fitted.continuation.seed
+        bars = estimate_error_bars(fit, _typical(slopes), spec.error_bars, seed, warm=warm)
+        model = replace(model, uncertainty=replace(bars, noise=bars.noise + pooled_noise))
+    relevance = _relevance(model, slopes, move(inputs, CPU))
+    assessment = Assessment(relevance, *_held_out_errors(spec, model, checks, pooled_noise))
+    return Fitted(model, fitted.continuation, replace(fitted.history, assessment=assessment))
+
+
+def _typical(slopes: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(slopes**2, axis=0))
+
+
+def _relevance(model: Model, slopes: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    if (rotation := model.inputs.rotation) is not None:
+        return _typical(_typical(slopes @ rotation.T))
+    return _typical(_typical(slopes)) * inputs.std(axis=0, dtype=np.float64)
+
+
+def _held_out_errors(
+    spec: FitSpec, model: Model, checks: Sequence[Check], pooled_noise: np.ndarray | float
+) -> tuple[int, np.ndarray | None, np.ndarray | None]:
+    """The rows; and each output's RMSE and worst error, or the share of mistakes."""
+    if not checks:
+        return 0, None, None
+    held = [each.held.on_host() for each in checks]
+    outputs = [move(committee_outputs(each.networks, each.held.inputs), CPU) for each in checks]
+    misses, weights = (
+        np.concatenate(parts)
+        for parts in zip(
+            *map(lambda *pair: _misses(spec, model, *pair), held, outputs), strict=True
+        )
+    )
+    totals = np.where(weights.any(axis=0), weights.sum(axis=0), np.nan)
+    squares = (weights * misses**2).sum(axis=0) / totals
+    if model.columns.classes is not None:
+        return len(misses), squares, None
+    squares += pooled_noise * model.outputs.scale**2 * ~model.outputs.logged
+    return len(misses), np.sqrt(squares), np.where(weights > 0, abs(misses), 0).max(axis=0)
+
+
+def _misses(
+    spec: FitSpec, model: Model, rows: Data, outputs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The errors in the user's units, or 1 for each mistake; and their weights."""
+    classes, targets = model.columns.classes, rows.targets.astype(np.float64)
+    if classes is None:
+        measured = targets if spec.loss.link == "log" else model.outputs.invert(targets)
+        misses = model.outputs.invert(outputs.astype(np.float64)) - measured
+    elif classes.is_exclusive:
+        misses = 1.0 * (outputs.argmax(axis=1) != targets.argmax(axis=1))[:, None]
+    else:
+        misses = 1.0 * ((outputs > 0.5) != (targets > 0.5))
+    known = np.ones(misses.shape) if rows.target_weights is None else rows.target_weights
+    return misses, rows.weights[:, None] * known

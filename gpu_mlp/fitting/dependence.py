@@ -1,0 +1,111 @@
+"""Rows that are not independent: neighbours in a log, and replicates of one setting."""
+
+from dataclasses import replace
+from math import prod
+from operator import floordiv
+
+import numpy as np
+
+from gpu_mlp.data.arrays import namespace
+from gpu_mlp.data.data import Data
+from gpu_mlp.data.streaming.table import rowwise
+from gpu_mlp.formulas.losses import Loss
+
+LEAST_LOG_ROWS, READ_ROWS, READ_ENTRIES = 100, 4000, 2**18
+# An input drifts if it is this correlated with its last value, has this many values, and turns
+# back, unlike a sorted column or a grid's, in at least this share of its steps.
+LEAST_MEMORY, LEAST_LEVELS, LEAST_TURNS = 0.8, 20, 0.05
+MEMORIES_PER_STRETCH, LEAST_STRETCHES = 20, 14
+
+LEAST_REPLICATED = 0.1  # The share of the rows that merging must save.
+FULL_SHARE = 0.25  # Of all the combinations of the inputs' levels: then new rows will repeat them.
+BATCHES, LEAST_BATCHED = 7, 14  # Of such a setting's replicates; and how many it needs for that.
+
+
+def in_stretches(rows: Data) -> Data:
+    """The rows of a log, grouped in stretches of time; or any others as they are.
+
+    A held-out row whose neighbours were trained on would be no test, since they share its error.
+    """
+    if rows.groups is not None or len(rows) < LEAST_LOG_ROWS:
+        return rows
+    n_read = max(min(READ_ROWS, READ_ENTRIES // rows.inputs.shape[1]), LEAST_LOG_ROWS)
+    head = rows[rows.inputs.positions < n_read if rows.is_streamed else slice(n_read)].on_host()
+    inputs, targets = (each.astype(np.float64) for each in (head.inputs, head.targets))
+    memory = _memory(inputs)
+    is_sorted = ((steps := np.diff(targets, axis=0)) >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    if memory is None or is_sorted.any():
+        return rows
+    length = int(min(MEMORIES_PER_STRETCH * memory, len(rows) / LEAST_STRETCHES))
+    return replace(rows, groups=rowwise(floordiv, rows.positions, length))
+
+
+def _memory(inputs: np.ndarray) -> float | None:
+    """The most rows for which any drifting input stays alike."""
+    steps = np.diff(inputs, axis=0)
+    correlations = 1 - np.mean(steps**2, axis=0) / (2 * inputs.var(axis=0) + 1e-300)
+    drifting = [
+        correlations[column]
+        for column in np.flatnonzero(correlations > LEAST_MEMORY)
+        if _wanders(inputs[:, column])
+    ]
+    return 1 / max(1 - max(drifting), 1 / len(inputs)) if drifting else None
+
+
+def _wanders(values: np.ndarray) -> bool:
+    moves = np.sign(np.diff(values))
+    moves = moves[moves != 0]
+    turns = np.flatnonzero(moves[1:] != moves[:-1])
+    is_irregular = len(np.unique(np.diff(turns))) > 3  # A grid's sweeps all have one length.
+    has_levels = len(np.unique(values)) >= LEAST_LEVELS
+    return has_levels and is_irregular and len(turns) >= LEAST_TURNS * len(values)
+
+
+def pooled(rows: Data, loss: Loss) -> tuple[Data, np.ndarray | float]:
+    """Canonical rows with their replicates pooled; and the variance among those that this hides.
+
+    A setting becomes one row, its mean, since replicates may share an error. Where the settings
+    are all that there are, each becomes a few batches instead, so that every fold has them all.
+    """
+    can_pool = loss.is_squares or rows.classes is not None
+    if rows.is_streamed or rows.target_weights is not None or not can_pool:
+        return rows, 0.0
+    if rows.n_groups > (1 - LEAST_REPLICATED) * len(rows):
+        return rows, 0.0
+    xp, host = namespace(rows.inputs), rows.on_host()
+    firsts = np.unique(np.asarray(host.groups), return_index=True)[1]
+    totals = np.add.reduceat(host.weights, firsts)
+    counts = np.maximum(totals, np.diff(firsts, append=len(rows)))
+    is_batched = counts.mean() >= LEAST_BATCHED and _is_full(host.inputs[firsts])
+    if rows.classes is not None:
+        return _in_batches(rows) if is_batched else rows, 0.0
+    weights = host.weights[:, None]
+    means = np.add.reduceat(weights * host.targets, firsts) / totals[:, None]
+    scatter = np.add.reduceat(weights * (host.targets - means[host.groups]) ** 2, firsts)
+    hidden, settings = scatter.sum(axis=0) / totals.sum(), rows[xp.asarray(firsts)]
+    settings = replace(settings, targets=xp.asarray(means), row_weights=xp.asarray(totals))
+    if not is_batched:
+        return settings, hidden
+    # The batches' means scatter as those of so many replicates would, about the true mean.
+    offsets = np.random.default_rng(0).normal(size=(BATCHES, *means.shape))
+    offsets = (offsets - offsets.mean(axis=0)) / offsets.std(axis=0)
+    shown = scatter / totals[:, None] * np.minimum(BATCHES / counts, 1)[:, None]
+    targets = (means + np.sqrt(shown) * offsets).reshape(-1, means.shape[1])
+    batches = replace(_in_batches(settings), targets=xp.asarray(targets))
+    return batches, hidden - totals @ shown / totals.sum()
+
+
+def _is_full(settings: np.ndarray) -> bool:
+    """Whether the inputs are levels. One input's are told from a measurement's by even spacing."""
+    levels = [each for column in settings.T if len(each := np.unique(column)) > 1]
+    if len(levels) == 1:
+        return bool(np.allclose(np.diff(levels[0]), np.ptp(levels[0]) / (len(levels[0]) - 1)))
+    return len(settings) >= FULL_SHARE * prod(map(len, levels))
+
+
+def _in_batches(rows: Data) -> Data:
+    xp, n_rows = namespace(rows.inputs), len(rows)
+    numbers = xp.arange(BATCHES * n_rows)
+    copies = rows[numbers % n_rows]
+    groups = numbers // n_rows * rows.n_groups + copies.groups
+    return replace(copies, row_weights=copies.weights / BATCHES, groups=groups)

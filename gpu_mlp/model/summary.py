@@ -1,0 +1,72 @@
+"""A fit, in words."""
+
+import numpy as np
+
+from gpu_mlp.model.fitted import Assessment, Fitted
+from gpu_mlp.model.model import Model
+
+MOST_LISTED = 12
+SHOWN_RELEVANCE = 1e-3  # Inputs with less are counted, and not named.
+
+
+def summary(fitted: Fitted) -> str:
+    model, _, history = fitted
+    columns = model.columns
+    inputs = _names(columns.input_names, "x", columns.n_inputs)
+    outputs = _names(getattr(columns, "output_names", None), "y", columns.n_outputs)
+    logged = [*inputs[model.inputs.logged], *outputs[model.outputs.logged]]
+    lines = {"Model": _networks(model), "Logarithms": _listed(logged)}
+    if history.stop_reason is not None:
+        decay = f", with {history.decay}" if history.decay else ""
+        steps = f"{history.n_iter} steps of {history.solver} on {history.device}"
+        lines["Training"] = f"{steps}{decay}; stopped by {history.stop_reason}"
+    if len(history.discounted_rows):
+        lines["Rows left out"] = _listed(list(map(str, history.discounted_rows)))
+    if history.assessment is not None:
+        lines["Relevance"] = _relevance(history.assessment.relevance, inputs)
+    text = [f"{name + ':':<15}{line}" for name, line in lines.items() if line]
+    return "\n".join(text + _errors(model, history.assessment, outputs))
+
+
+def _names(given: np.ndarray | None, letter: str, count: int) -> np.ndarray:
+    if given is not None:
+        return np.array(list(map(str, given)))
+    return np.array([letter] if count == 1 else [f"{letter}{k}" for k in range(count)])
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - MOST_LISTED
+    return ", ".join(items[:MOST_LISTED]) + f", and {more:,} more" * (more > 0)
+
+
+def _networks(model: Model) -> str:
+    architecture, count = model.architecture, len(model.networks)
+    sizes = "-".join(map(str, architecture.sizes))
+    if len(architecture.sizes) == 2:
+        return f"linear, {sizes}"
+    kinds = dict.fromkeys(each.name for each in architecture.activations)
+    networks = "one network" if count == 1 else f"a committee of {count:,} networks"
+    shortcut = " and a shortcut" * architecture.shortcut
+    return f"{networks}, {sizes}, with {' and '.join(kinds)} units{shortcut}"
+
+
+def _relevance(relevance: np.ndarray, names: np.ndarray) -> str:
+    order = [k for k in np.argsort(-relevance) if relevance[k] >= SHOWN_RELEVANCE]
+    idle = len(relevance) - len(order)
+    listed = _listed([f"{names[k]} {relevance[k]:.2g}" for k in order])
+    return "; ".join(filter(None, [listed, f"{idle:,} with next to none" * (idle > 0)]))
+
+
+def _errors(model: Model, assessment: Assessment | None, names: np.ndarray) -> list[str]:
+    if assessment is None or assessment.typical is None:
+        return ["No rows were held out, so the errors on new rows are not known."]
+    heading = f"On {assessment.n_held:,} held-out rows:"
+    if assessment.worst is None:
+        return [f"{heading} {np.nanmean(assessment.typical):.1%} wrong"]
+    width = max(map(len, names[:MOST_LISTED]))
+    rows = [
+        f"  {name:<{width}}  RMSE {typical:<10.3g}worst {worst:.3g}"
+        for name, typical, worst in zip(names, assessment.typical, assessment.worst, strict=True)
+    ]
+    more = len(rows) - MOST_LISTED
+    return [heading, *rows[:MOST_LISTED], *[f"  and {more:,} more outputs"] * (more > 0)]

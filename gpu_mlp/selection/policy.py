@@ -1,0 +1,124 @@
+"""The default fit's policy: what is tried, for how long, and what it takes to win.
+
+Costs are in multiply-adds, and never in seconds, so a seed gives the same model on any machine.
+"""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.selection.candidates import Candidate, Decay, Starter
+from gpu_mlp.selection.task import Task
+from gpu_mlp.solvers import LM
+
+# The rows.
+RACE_ROWS = 2500  # With more, the race is run on a sample, and one hold-out guards the fit.
+WANTED_HELD_OUT = 900  # Independent rows. With fewer, there are more folds.
+MOST_FOLDS = 7
+LEAST_GROUPS = 3  # With fewer, none can be held out.
+LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
+
+# The work.
+RACE_BUDGET = 1.2e11
+SAMPLED_RACE_BUDGET = 6e10
+COMMITTEE_BUDGET = 1.2e11
+PASS_COST = 60  # Of all of a step but its matrix, for each row and weight.
+
+# The race.
+LEG_STEPS, CAUTION_STEPS, LINE_STEPS = 30, 15, 15
+CAUTION = 2  # On MacKay's decay, in regression. He takes the network for linear, and overfits.
+CAUTION_GROWTH, MOST_CAUTION = 2.5, 300  # Rows that repeat one another can need the most.
+BEHIND = 4.0, 1.6  # A loss so many times the leader's is dropped: after one leg, and after two.
+EXACT = 2e-3  # A loss this share of a constant's has no noise to be cautious of.
+CONVERGING = 1.3  # A second leg that gains this factor calls for a long fit.
+# A model beats a plainer one by this many standard errors, or by this factor in any case.
+LEAD_OVER_PLAINER, CLEAR_FACTOR = 1.0, 1.6
+N_RIVALS = 2  # Runners-up, whose disagreement widens the error bars.
+RIVAL_STEPS = 20
+
+# The model.
+MOST_MEMBERS = 5
+LEAST_COMMITTEE_GAIN = 0.01
+LEAST_MEMBER_STEPS = 70
+LONG_FIT = 150  # Steps, where no hold-out can tell when to stop.
+POLISH_SHARE = 0.1  # Of the steps, taken on all the rows after a hold-out.
+AS_GOOD = 0.005  # A held-out loss within this share of the least. Longer training wins a tie.
+
+# With no hold-out, folds still check the error bars of a network that has so few targets for each
+# weight, unless it has left this share of their variance. They get a share of the race's budget.
+ROOMY_BELOW, UNFITTED, CHECK_THRIFT = 4, 0.5, 10
+
+# From so many noisy rows, a wide network under Adam may find detail that LM cannot afford.
+WIDE_FROM, WIDE_IF_LOSS = 20_000, 0.05
+WIDE = Candidate((64, 64, 64), "relu", Decay.GIVEN)
+WIDE_BATCH, WIDE_ROW_PASSES, WIDE_DECAY = 128, 4e6, 1e-5
+WIDE_LEGS = (2e-3, 0.7), (5e-4, 0.2), (1e-4, 0.1)  # The rate, and its share of the passes.
+
+# The most useful first, since a budget cuts the list short.
+NETWORKS = (
+    Candidate((24,), "silu", Decay.PER_INPUT),
+    Candidate((12, 12, 12), "tanh", Decay.SHARED),
+    Candidate((12, 12, 12), "silu", Decay.PER_INPUT),
+    Candidate((24,), "sine", Decay.PER_INPUT),
+    Candidate((32,), "tanh", Decay.LIGHT),
+    Candidate((16, 16), "tanh", Decay.SHARED),
+)
+MOST_WIDTH = 32  # Layers widen towards it with the outputs, so as to be no bottleneck.
+
+
+@dataclass(frozen=True)
+class Freedom:
+    """What the settings leave to the fit."""
+
+    decay: bool = False  # Its kind. The rest need this.
+    layers: bool = False
+    activation: bool = False
+    committee: bool = False
+
+
+def first_caution(loss: Loss) -> float:
+    return CAUTION if loss.has_noise else 1
+
+
+def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
+    """The plain ones, and then the networks."""
+    given, n_outputs = starter.given, starter.networks[0].architecture.n_outputs
+    if not freedom.layers:
+        decays = Decay.TOTAL, Decay.PER_INPUT, Decay.SHARED, Decay.LIGHT
+        return [replace(given, decay=each) for each in decays]
+    least = min(2 * n_outputs, MOST_WIDTH)
+    networks = (
+        Candidate(
+            tuple(max(width, least) for width in each.hidden),
+            each.activation if freedom.activation else given.activation[0],  # type: ignore[index]
+            each.decay,
+        )
+        for each in NETWORKS
+    )
+    plain = (Candidate((), "tanh", decay) for decay in (Decay.TOTAL, Decay.SHARED))
+    return [*plain, *dict.fromkeys(networks)]
+
+
+def step_cost(task: Task, architecture: Architecture, n_rows: int) -> float:
+    """Of one network. Hints and masks rule out the dual form."""
+    if task.objective.penalties or task.objective.mask is not None:
+        n_rows += 4000 * len(task.objective.penalties) + architecture.n_weights
+    solver = task.run.solver
+    passes = PASS_COST * n_rows * architecture.n_weights * isinstance(solver, LM)
+    return solver.iteration_cost(architecture, n_rows) + passes
+
+
+def affordable(costs: list[float], budget: float) -> int:
+    """How many of the first of these fit the budget; at least one."""
+    return max(sum(sum(costs[: k + 1]) <= budget for k in range(len(costs))), 1)
+
+
+def fold_count(cost_of_fold: float, n_held: int) -> int:
+    return max(min(MOST_FOLDS, ceil(WANTED_HELD_OUT / n_held), int(RACE_BUDGET / cost_of_fold)), 1)
+
+
+def committee_size(gain: float, cost_of_member: float) -> int:
+    if gain < LEAST_COMMITTEE_GAIN:
+        return 1
+    return max(min(int(COMMITTEE_BUDGET / cost_of_member), MOST_MEMBERS), 1)
