@@ -35,8 +35,8 @@ def read_only(array):
 
 
 def in_pandas(array, kinds=None):
-    if array.ndim == 1:
-        return pd.Series(array, index=np.arange(len(array))[::-1]).astype(
+    if array.ndim == 1:  # Labels that are neither positions nor the frame's.
+        return pd.Series(array, index=np.arange(len(array), 0, -1)).astype(
             kinds[0] if kinds else float
         )
     return pd.DataFrame(array, columns=NAMES).astype(

@@ -28,7 +28,6 @@ from gpu_mlp.estimators.reading import (
     Targets,
     UserData,
     opened,
-    read_groups,
     read_inputs,
     read_rows,
 )
@@ -297,13 +296,10 @@ class BaseMLP(BaseEstimator, ABC):
     ) -> TrainingSet:
         if (X_val is None) != (y_val is None):
             raise ValueError("Pass X_val and y_val together, or neither.")
-        name, held = type(self).__name__, None
-        rows, columns = read_rows(name, self._read_targets, home, like, X, y, sample_weight)
-        if X_val is not None:
-            held = read_rows(name, self._read_targets, home, columns, X_val, y_val, None)[0]
-        return TrainingSet(
-            replace(rows, groups=read_groups(groups, rows.inputs, home)), columns, held
-        )
+        read = partial(read_rows, type(self).__name__, self._read_targets, home)
+        rows, columns = read(like, X, y, sample_weight, groups)
+        held = None if X_val is None else read(columns, X_val, y_val, suffix="_val")[0]
+        return TrainingSet(rows, columns, held)
 
     def _fit_one_epoch(
         self, X: UserData, y: UserData, sample_weight: UserData, read_targets: TargetReader

@@ -19,7 +19,7 @@ from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.reading import Targets, UserData
+from gpu_mlp.estimators.reading import Targets, UserData, matched
 from gpu_mlp.estimators.scoring import accuracy, off_gpu
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Classes, Columns
@@ -98,6 +98,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def score(self, X: UserData, y: UserData, sample_weight: UserData = None) -> float:
         """The share of rows that are right. Under `allow_missing`, a NaN label is left out."""
         predicted = self.predict(X)
+        y, sample_weight = matched(self.model_.columns, X, y, sample_weight)
         gaps = self.allow_missing and self.multilabel_
         return accuracy(y, predicted, sample_weight, allow_missing=gaps)
 

@@ -13,6 +13,7 @@ from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.data.arrays import as_array, as_weights, check_finite, distinct, move, unwrapped
 from gpu_mlp.data.data import Data
+from gpu_mlp.data.labels import column_names, columns_by_label, rows_by_label
 from gpu_mlp.data.streaming.layout import is_dask
 from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows, refuse_dask
 from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
@@ -57,12 +58,19 @@ def read_rows(
     like: Columns | None,
     X: UserData,
     y: UserData,
-    sample_weight: UserData,
+    sample_weight: UserData = None,
+    groups: UserData = None,
+    *,
+    suffix: str = "",
 ) -> tuple[Data, Columns]:
     """The rows and their columns, which must be `like` any that are given.
 
-    Messages name the estimator as `owner`.
+    Messages name the estimator as `owner`, and add the `suffix` to X and y.
     """
+    y = columns_by_label(f"y{suffix}", y, like.output_names if like else None)
+    X, y, sample_weight, groups = rows_by_label(
+        **{f"X{suffix}": X, f"y{suffix}": y}, sample_weight=sample_weight, groups=groups
+    )
     inputs, names = read_inputs(owner, X, like)
     targets = read_targets(alongside(inputs, "y", y), home, like)
     check_consistent_length(inputs, targets.table)
@@ -76,10 +84,23 @@ def read_rows(
     if not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some row a weight.")
     rows = Data(
-        inputs, targets.table, weights, targets.known, positions=positions, classes=targets.codes
-    )
-    sizes = inputs.shape[1], targets.table.shape[1]
-    return rows, like or Columns(*sizes, names, targets.flat, targets.classes)
+        inputs, targets.table, weights, targets.known, positions=positions, classes=targets.codes,
+        groups=_read_groups(groups, inputs, home),
+    )  # fmt: skip
+    if like is not None:
+        return rows, like
+    sizes, classes = (inputs.shape[1], targets.table.shape[1]), targets.classes
+    output_names = column_names(y) if classes is None or classes.multilabel else None
+    return rows, Columns(*sizes, names, targets.flat, classes, output_names)
+
+
+def matched(
+    columns: Columns, X: UserData, y: UserData, sample_weight: UserData = None
+) -> tuple[UserData, UserData]:
+    """y and the weights, put by their labels in the order of a model's predictions for X."""
+    y = columns_by_label("y", y, columns.output_names)
+    _, y, sample_weight = rows_by_label(X=X, y=y, sample_weight=sample_weight)
+    return y, sample_weight
 
 
 def read_inputs(
@@ -97,7 +118,12 @@ def read_inputs(
     return inputs, names
 
 
-def read_groups(groups: UserData, inputs: Array, home: Backend) -> Array | None:
+def is_plain(data: UserData) -> bool:
+    """Whether it needs none of scikit-learn's conversions, which outlast a small prediction."""
+    return type(data) is np.ndarray and data.size > 0 and data.dtype in DTYPES
+
+
+def _read_groups(groups: UserData, inputs: Array, home: Backend) -> Array | None:
     """A number for each row's label."""
     if groups is None:
         return None
@@ -107,11 +133,6 @@ def read_groups(groups: UserData, inputs: Array, home: Backend) -> Array | None:
     labels = groups if gpu_holding(groups) is None else move(as_array("groups", groups), CPU)
     labels = np.asarray(labels.detach() if hasattr(labels, "detach") else labels)
     return move(np.unique(labels, return_inverse=True)[1].reshape(len(labels)), home)
-
-
-def is_plain(data: UserData) -> bool:
-    """Whether it needs none of scikit-learn's conversions, which outlast a small prediction."""
-    return type(data) is np.ndarray and data.size > 0 and data.dtype in DTYPES
 
 
 def _converted(

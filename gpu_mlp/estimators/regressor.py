@@ -16,7 +16,7 @@ from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
 from gpu_mlp.data.streaming.table import Table, rowwise
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.reading import Targets, UserData, is_plain
+from gpu_mlp.estimators.reading import Targets, UserData, is_plain, matched
 from gpu_mlp.estimators.scoring import r_squared
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Columns
@@ -106,6 +106,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     def score(self, X: UserData, y: UserData, sample_weight: UserData = None) -> float:
         """R², as a mean over the outputs. Under `allow_missing`, a NaN in y is left out."""
+        y, sample_weight = matched(self.model_.columns, X, y, sample_weight)
         return r_squared(y, self.predict(X), sample_weight, allow_missing=self.allow_missing)
 
     @property

@@ -96,6 +96,7 @@ class Columns(Storable):
     input_names: np.ndarray | None = None
     flat: bool = False  # The one output came without an axis of its own.
     classes: Classes | None = None
+    output_names: np.ndarray | None = None  # y's columns. One column of classes has none.
 
     def shaped(self, outputs: Array) -> Array:
         """A table with a column for each output, in the shape that the targets had."""
@@ -106,6 +107,8 @@ class Columns(Storable):
         require(fit, "the columns do not fit the transforms")
         if self.input_names is not None:
             require_array("the inputs' names", self.input_names, (n_inputs,), np.generic)
+        if self.output_names is not None:
+            require_array("the outputs' names", self.output_names, (n_outputs,), np.generic)
         if self.classes is not None:
             require_array("the classes", self.classes.labels, (None,), np.generic)
             require(self.classes.n_outputs == n_outputs, "the classes do not fit the network")

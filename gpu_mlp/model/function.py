@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpu_mlp.data.labels import entries_by_label
 from gpu_mlp.model.committee import in_float64
 from gpu_mlp.model.model import Model
 
@@ -12,9 +13,10 @@ from gpu_mlp.model.model import Model
 class ModelFunction:
     """A regressor's `predict`, or a classifier's `predict_proba`, for use inside an optimiser.
 
-    It runs on the CPU in float64, checks only the row's length, and is safe in any number of
-    threads. A later fit of the estimator does not change it. Where `predict` is flat, the value is
-    a float and the Jacobian has the shape (n_features,).
+    It runs on the CPU in float64, checks only the row's length and labels, and is safe in any
+    number of threads. A later fit of the estimator does not change it. Where `predict` is flat, the
+    value is a float and the Jacobian has the shape (n_features,). Derivatives are always in the
+    order of the training columns.
     """
 
     def __init__(self, model: Model) -> None:
@@ -38,6 +40,8 @@ class ModelFunction:
         return ModelFunction, (self._model,)  # Compiled code has addresses in this process alone.
 
     def _read(self, x: ArrayLike) -> np.ndarray:
+        if type(x) is not np.ndarray:
+            x = entries_by_label("x", x, self._model.columns.input_names)
         row = np.array(x, np.float64, ndmin=1)
         if row.shape != self._shape:
             raise ValueError(

@@ -9,6 +9,8 @@ from sklearn.base import is_classifier
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_array, as_table, move
+from gpu_mlp.data.labels import columns_by_label, rows_by_label
+from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.network.network import Network
 from gpu_mlp.plot.canvas import VERBATIM, Predictor, axes_or_new, input_names
@@ -23,6 +25,7 @@ def predicted_against_measured(
     model: Predictor, X: UserData, y: UserData, *, output: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
     """One output's predictions against its targets, beside the line of a perfect fit."""
+    y = _by_label(model, X, y)
     predicted, measured = _predicted_and_measured(model, X, y, output)
     name, rmse = _target_name(y, output), np.sqrt(np.nanmean((predicted - measured) ** 2))
     ax = axes_or_new(ax)
@@ -45,6 +48,7 @@ def residual_histogram(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """One output's measured minus predicted values. `bins` is as for `numpy.histogram`."""
+    y = _by_label(model, X, y)
     predicted, measured = _predicted_and_measured(model, X, y, output)
     residuals = (measured - predicted)[~np.isnan(measured)]
     ax = axes_or_new(ax)
@@ -66,6 +70,7 @@ def error_bars(
     narrower one for the curve itself. Otherwise each row gets a bar, in order of prediction.
     """
     _refuse_classifier(model)
+    y = _by_label(model, X, y)
     means, stds = map(_on_host, model.predict(X, return_std=True))
     mean, std = _column(means, output), _column(stds, output)
     measured = None if y is None else _measured(y, means, output)
@@ -105,6 +110,12 @@ def _refuse_classifier(model: Predictor) -> None:
             "This plot is for regression. For a classifier, use scikit-learn's "
             "ConfusionMatrixDisplay or CalibrationDisplay."
         )
+
+
+def _by_label(model: Predictor, X: UserData, y: UserData) -> UserData:
+    """y in the order of the model's predictions for X."""
+    names = model.model_.columns.output_names if isinstance(model, BaseMLP) else None
+    return rows_by_label(X=X, y=columns_by_label("y", y, names))[1]
 
 
 def _predicted_and_measured(

@@ -30,6 +30,7 @@ from gpu_mlp.estimators.narx.series import (
     read_experiment,
     read_inputs,
     read_long_enough,
+    require_one_order,
     require_outputs,
     require_samples,
 )
@@ -232,6 +233,7 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         check_count("steps", steps)
 
         def continuation(u: UserData, y: UserData, label: str) -> np.ndarray:
+            require_one_order(u, y, "y", label)
             past = self._fitted.outputs.read(f"y{label}", y)
             require_samples(f"y{label}", past, self.max_lag_, self.max_lag_)
             inputs = read_inputs(f"u{label}", u, self._fitted.inputs, len(past) + steps)
@@ -316,6 +318,7 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
 
     def _run(self, u: UserData, y_init: UserData, label: str) -> tuple[Experiment, int]:
         """The free run, and the number of samples that were given."""
+        require_one_order(u, y_init, "y_init", label)
         inputs = self._fitted.inputs.read(f"u{label}", u)
         given = self._fitted.outputs.read(f"y_init{label}", y_init)
         require_samples(f"y_init{label}", given, self.max_lag_, self.max_lag_)

@@ -7,6 +7,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import as_array, move
+from gpu_mlp.data.labels import is_reordered
 from gpu_mlp.data.streaming.opening import refuse_dask
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.storage import Storable
@@ -88,6 +89,7 @@ def read_experiment(
     u: UserData, y: UserData, inputs: Channels, outputs: Channels, label: str
 ) -> Experiment:
     """Messages call the series u and y, with `label` appended."""
+    require_one_order(u, y, "y", label)
     y = outputs.read(f"y{label}", y)
     u = read_inputs(f"u{label}", u, inputs, len(y))
     if len(u) != len(y):
@@ -113,6 +115,16 @@ def require_samples(name: str, table: np.ndarray, least: int, longest_lag: int) 
         raise ValueError(
             f"{name} has {len(table)} samples, but with lags up to {longest_lag} it needs at "
             f"least {least}. Pass a longer series, or fit with shorter lags.{turned}"
+        )
+
+
+def require_one_order(u: UserData, y: UserData, name: str, label: str) -> None:
+    """The order of the samples is time, and the labels do not say which of two orders that is."""
+    if is_reordered(u, y):
+        raise ValueError(
+            f"{name}{label} has the same index labels as u{label}, but in another order. Put both "
+            f"in the order of time, as with sort_index(); or to pair the samples by position, pass "
+            f"{name}{label}.to_numpy()."
         )
 
 
