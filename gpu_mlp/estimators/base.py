@@ -182,6 +182,17 @@ class BaseMLP(BaseEstimator, ABC):
         with select_backend("auto", data=X).activate():
             return self.model_.input_jacobian(self._rows_to_predict(X))
 
+    @by_blocks
+    def is_extrapolating(self, X: UserData) -> Array:
+        """For each row, whether it lies where the training rows did not.
+
+        That is outside an input's range, by more than a margin that shrinks as the training rows
+        grow in number; or off the span of inputs that were correlated.
+        """
+        with select_backend("auto", data=X).activate():
+            rows = read_inputs(type(self).__name__, X, self.model_.columns)[0]
+            return self.model_.is_extrapolating(rows)
+
     def as_function(self) -> ModelFunction:
         """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
         return ModelFunction(self.model_)

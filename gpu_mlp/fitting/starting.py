@@ -13,6 +13,7 @@ from gpu_mlp.fitting.scaling import NO_LOGARITHMS, Logged, choose_transforms
 from gpu_mlp.fitting.spec import FitSpec, is_auto
 from gpu_mlp.formulas.activations import condensed, find_hidden_activations
 from gpu_mlp.model.columns import Classes, Columns
+from gpu_mlp.model.domain import Domain
 from gpu_mlp.model.fitted import Continuation, Fitted, assemble
 from gpu_mlp.network.network import Network, check_dtype
 from gpu_mlp.network.surgery import layers_of
@@ -48,9 +49,8 @@ def start_afresh(
     if spec.scaling is True:  # A constant input is then 0, so its weights keep the value they get.
         for network in networks:
             layers_of(network)[0][0][:, span[0] == span[1]] = 0
-    return assemble(
-        inputs, networks, outputs, columns, span, Continuation(seed, fixed_settings(spec))
-    )
+    continuation, domain = Continuation(seed, fixed_settings(spec)), Domain.of(inputs, rows.inputs)
+    return assemble(inputs, networks, outputs, columns, span, continuation, domain)
 
 
 def start_networks(
@@ -78,10 +78,8 @@ def start_networks(
 def carry_on(spec: FitSpec, earlier: Fitted, rows: Data) -> Fitted:
     """The same transforms and weights, in networks that may be trained on the raw `rows`."""
     refuse_changes(spec, earlier)
-    model, span = earlier.model.with_own_networks(spec.device), input_range(rows.inputs)
-    if model.input_range is not None:
-        span = input_range(np.vstack([span, model.input_range]))
-    return earlier._replace(model=replace(model, input_range=span))
+    model = earlier.model.with_own_networks(spec.device)
+    return earlier._replace(model=model.having_seen(rows.inputs))
 
 
 def fixed_settings(spec: FitSpec) -> dict[str, object]:

@@ -11,6 +11,7 @@ import numpy as np
 from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.formulas.activations import exponential
 from gpu_mlp.model.columns import Classes
+from gpu_mlp.model.domain import Region
 from gpu_mlp.model.layers import Layer
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Standardisation, Transforms
@@ -57,6 +58,7 @@ class Interface:
     input_range: np.ndarray | None = None
     classes: Classes | None = None
     flat: bool = False  # Whether `predict` drops the axis of its one output.
+    region: Region | None = None
 
 
 def describe(exported: Exportable) -> tuple[Chain, Interface]:
@@ -74,7 +76,11 @@ def describe(exported: Exportable) -> tuple[Chain, Interface]:
     model = exported.model_
     names, classes = model.columns.input_names, model.columns.classes
     interface = Interface(
-        None if names is None else list(names), model.input_range, classes, model.columns.flat
+        None if names is None else list(names),
+        model.input_range,
+        classes,
+        model.columns.flat,
+        model.region,
     )
     return chain_of(model), interface
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_mlp.model.columns import Columns
+from gpu_mlp.model.domain import Domain
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.network.network import Network
@@ -111,7 +112,8 @@ def assemble(
     columns: Columns,
     input_range: np.ndarray | None,
     continuation: Continuation,
+    domain: Domain | None = None,
 ) -> Fitted:
     """A model with no past. Every fit and every import starts here."""
-    model = Model(inputs, tuple(networks), outputs, None, columns, input_range)
+    model = Model(inputs, tuple(networks), outputs, None, columns, input_range, domain)
     return Fitted(model, continuation, History())

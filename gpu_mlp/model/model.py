@@ -14,10 +14,12 @@ from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.committee import committee_outputs, committee_slopes
 from gpu_mlp.model.curvature import MOST_WEIGHTS
 from gpu_mlp.model.design import MOST_JUDGES, most_informative
+from gpu_mlp.model.domain import Domain, Region
 from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.model.uncertainty import ErrorBars
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import merge
+from gpu_mlp.objective.penalties import input_range
 from gpu_mlp.storage import Storable, require, require_array
 
 
@@ -35,6 +37,7 @@ class Model(Storable):
     uncertainty: ErrorBars | None
     columns: Columns
     input_range: np.ndarray | None  # (2, n_inputs): the least and the greatest values in training.
+    domain: Domain | None = None  # Imports, and older files, have the range alone.
 
     @property
     def architecture(self) -> Architecture:
@@ -44,6 +47,13 @@ class Model(Storable):
     def network(self) -> Network:
         """A committee's members, merged into a new, wider one."""
         return merge(self.networks)
+
+    @property
+    def region(self) -> Region | None:
+        """Where it does not extrapolate, if that is known."""
+        if self.input_range is None:
+            return None
+        return Region.around(self.input_range, self.inputs, self.domain)
 
     def predict(self, rows: Array) -> Array:
         """The values or the probabilities, as a float64 table."""
@@ -81,6 +91,25 @@ class Model(Storable):
         """The numbers of the rows that are most worth measuring, the best first."""
         _, factors, noise = self._factors(rows, "Comparing the candidates", MOST_JUDGES)
         return most_informative(move(factors, CPU), move(noise, CPU), count)
+
+    def is_extrapolating(self, rows: Array) -> Array:
+        if (region := self.region) is None:
+            raise ValueError(
+                "The model was imported without the range of its training inputs, so it cannot "
+                "tell where it extrapolates. Call fit or partial_fit on its training rows first."
+            )
+        return region.excludes(rows)
+
+    def having_seen(self, rows: Array) -> "Model":
+        """The same function, whose range and domain take in these rows too."""
+        span, domain = input_range(rows), self.domain
+        if self.input_range is None:
+            return replace(self, input_range=span, domain=Domain.of(self.inputs, rows))
+        span = input_range(np.vstack([span, self.input_range]))
+        if domain is not None:
+            widens = bool((span != self.input_range).any())
+            domain = domain.with_rows(self.inputs, rows, are_new=widens)
+        return replace(self, input_range=span, domain=domain)
 
     def with_own_networks(self, device: str) -> "Model":
         """The same function, with copies of the networks that are to work on `device`."""
@@ -121,6 +150,8 @@ class Model(Storable):
             self.uncertainty.check_sizes(self.networks[0])
         if self.input_range is not None:
             require_array("the inputs' range", self.input_range, (2, self.inputs.n_raw))
+        if self.domain is not None:
+            self.domain.check_sizes(self.inputs.n_raw)
 
     @property
     def _error_bars(self) -> ErrorBars:

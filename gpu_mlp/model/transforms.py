@@ -258,14 +258,17 @@ class Transforms(Storable):
         return None if (step := self._first(Rotation)) is None else step.matrix
 
     @property
+    def logarithm(self) -> Logarithm | None:
+        return self._first(Logarithm)
+
+    @property
     def logged(self) -> np.ndarray:
-        step = self._first(Logarithm)
-        return np.zeros(self.n_raw, bool) if step is None else step.columns
+        return np.zeros(self.n_raw, bool) if (step := self.logarithm) is None else step.columns
 
     @property
     def floors(self) -> np.ndarray:
         """Where each column is held, or minus infinity."""
-        step = self._first(Logarithm)
+        step = self.logarithm
         floors = np.zeros(self.n_raw) if step is None or step.floors is None else step.floors
         return np.where(floors > 0, floors, -np.inf)
 

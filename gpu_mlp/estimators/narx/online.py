@@ -77,7 +77,7 @@ def learn(
     usable = [each for each in experiments if len(each) > lags.longest]
     if not usable:
         return model, states
-    model = model.with_own_networks(spec.device)
+    model = model.with_own_networks(spec.device).having_seen(lags.rows(usable)[0])
     networks, solver = model.networks, spec.solver
     record, objective = scaled_record(spec, model, lags, usable)
     if solver == "auto":

@@ -19,6 +19,7 @@ from gpu_mlp.io.c.interface import (
     public_tables,
 )
 from gpu_mlp.io.c.program import Program
+from gpu_mlp.io.c.region import extrapolation_function
 from gpu_mlp.io.c.rounding import probe_rows, rounding_error
 from gpu_mlp.io.chain import Exportable, Interface, describe
 from gpu_mlp.network.network import check_dtype
@@ -66,6 +67,7 @@ def to_c(
 
     ``name_predict(x, y)`` computes one row of `predict`, or of a classifier's `predict_proba`, and
     ``name_jacobian(x, jacobian)`` its derivatives by the inputs. Weights of zero are left out.
+    ``name_is_extrapolating(x)`` is the estimator's method, where the training range is known.
     A `NARXRegressor` also gets ``name_step``, ``name_step_jacobian`` and ``name_observe``.
 
     Parameters
@@ -129,9 +131,12 @@ def _functions(program: Program, interface: Interface, errors: np.ndarray) -> li
         f"void {name}_jacobian(const {real} *x, {real} *jacobian)",
         program.jacobian_body(),
     )
-    if interface.classes is None or interface.classes.multilabel:
-        return [predict, jacobian]
-    return [predict, jacobian, classify_function(name, n_outputs, program.dtype)]
+    functions = [predict, jacobian]
+    if interface.classes is not None and not interface.classes.multilabel:
+        functions.append(classify_function(name, n_outputs, program.dtype))
+    if interface.region is not None:
+        functions.append(extrapolation_function(name, interface.region, program.dtype))
+    return functions
 
 
 def _check_name(name: str) -> None:
