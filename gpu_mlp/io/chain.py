@@ -87,7 +87,7 @@ def describe(exported: Exportable) -> tuple[Chain, Interface]:
 
 def chain_of(model: Model) -> Chain:
     head, layers = _input_layers(model.inputs)
-    layers += _network_layers(model.network, len(layers))
+    layers += _network_layers(model.network, len(layers), len(model.networks))
     classes = model.columns.classes
     if classes is None or classes.clipped:  # Other classifiers' outputs are probabilities already.
         for step in model.outputs.inverse_steps:
@@ -116,7 +116,8 @@ def _input_layers(inputs: Transforms) -> tuple[Standardisation, list[Layer]]:
     return head, layers
 
 
-def _network_layers(network: Network, source: int) -> list[Layer]:
+def _network_layers(network: Network, source: int, n_members: int = 1) -> list[Layer]:
+    """`network` may be the merger of a committee's members."""
     architecture, weights = network.architecture, network.weights.astype(np.float64)
     output = architecture.output_activation
     if output.normalised and output.formula is not exponential:
@@ -134,6 +135,7 @@ def _network_layers(network: Network, source: int) -> list[Layer]:
     )
     if architecture.shortcut:  # With no hidden layer, both matrices read the same source.
         last.matrices[source] = last.matrices.get(source, 0) + matrices[-1]
+    hidden[1:] = (replace(layer, n_blocks=n_members) for layer in hidden[1:])
     return [*hidden, replace(last, role="output")]
 
 

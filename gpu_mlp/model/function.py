@@ -20,7 +20,8 @@ class ModelFunction:
     """
 
     def __init__(self, model: Model) -> None:
-        self._model = replace(model, networks=(in_float64(model.network),), uncertainty=None)
+        networks = tuple(map(in_float64, model.networks))
+        self._model = replace(model, networks=networks, uncertainty=None)
         self._plain = self._model.one_pass(with_slopes=False)
         self._with_slopes = self._model.one_pass(with_slopes=True)
         self._shape, self._first = (model.inputs.n_raw,), (0, 0) if model.columns.flat else 0

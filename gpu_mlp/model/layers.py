@@ -28,6 +28,7 @@ class Layer:
     matrices: dict[int, np.ndarray]
     biases: np.ndarray
     activation: Activation = IDENTITY
+    n_blocks: int = 1  # Each matrix is zero but for so many equal blocks along its diagonal.
 
     @property
     def in_network(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
-from gpu_mlp.backends.dispatch import CPU, ScaledNetwork, select_backend
+from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.memory import require_memory
@@ -15,6 +15,7 @@ from gpu_mlp.model.committee import committee_outputs, committee_slopes
 from gpu_mlp.model.curvature import MOST_WEIGHTS
 from gpu_mlp.model.design import MOST_JUDGES, most_informative
 from gpu_mlp.model.domain import Domain, Region
+from gpu_mlp.model.one_pass import Pass, committee_pass
 from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.model.uncertainty import ErrorBars
 from gpu_mlp.network.network import Network
@@ -122,11 +123,10 @@ class Model(Storable):
         bars = self.uncertainty and self.uncertainty.with_networks(own)
         return replace(self, networks=tuple(map(own, self.networks)), uncertainty=bars)
 
-    def one_pass(self, *, with_slopes: bool) -> ScaledNetwork:
-        """The CPU's kernel for the network and the transforms next to it."""
-        network, ends = self.network, (self.inputs.fusible[1], self.outputs.fusible[1])
-        maps = ((each.offset, each.scale) for each in ends)
-        return ScaledNetwork(network.architecture, network.weights, *maps, with_slopes=with_slopes)
+    def one_pass(self, *, with_slopes: bool) -> Pass:
+        """The CPU's kernel for the networks and the transforms next to them."""
+        ends = self.inputs.fusible[1], self.outputs.fusible[1]
+        return committee_pass(self.networks, *ends, with_slopes=with_slopes)
 
     def before_pass(self, rows: Array) -> Array:
         """What `one_pass` takes."""
@@ -191,9 +191,9 @@ class Model(Storable):
         return abs(self.outputs.invert_with_slopes(centres, ones[..., None])[1][..., 0])
 
     def _respond(self, rows: Array, *, with_slopes: bool) -> tuple[Array, Array]:
-        first, *others = self.networks
+        first = self.networks[0]
         backend = select_backend(first.device, data=rows, multiply_adds=len(rows) * first.n_weights)
-        if backend is CPU and not others:
+        if backend is CPU:
             n_results = len(rows) * self.outputs.n_raw * (1 + with_slopes * rows.shape[1])
             way_out = "Pass fewer rows at a time."
             require_memory(8 * n_results, CPU.free_bytes(), CPU, "The result", way_out)

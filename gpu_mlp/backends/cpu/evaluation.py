@@ -44,45 +44,69 @@ def evaluate_rows(
 
 @subroutine
 def evaluate_blocks(job: Bundle, task: int, worker: int) -> None:
-    (sizes, links, loops, weights, inward, outward), rows, values, slopes, scratch = job
+    """The members take each block in turn, while it and its results are in the cache."""
+    (sizes, links, loops, members, inward, outward), rows, values, slopes, scratch = job
     tape, raw, wide = scratch[0][worker], scratch[1][worker], scratch[2][worker]
-    layout = TapeLayout(*sizes)
+    layout, with_slopes = TapeLayout(*sizes), len(slopes) > 0
     n_inputs, n_outputs, length = layout.n_inputs, layout.n_outputs, tape.shape[1]
-    begin, n_faults = task * BLOCKS_PER_TASK * length, 0
+    begin = task * BLOCKS_PER_TASK * length
     for first in range(begin, min(begin + BLOCKS_PER_TASK * length, len(rows)), length):
         n_rows = min(length, len(rows) - first)
         transpose(rows[first:], raw, n_inputs, n_rows)
-        for i in range(n_inputs):
-            offset, factor = inward[0, i], inward[1, i]
-            for row in range(n_rows):
-                scaled = tape.dtype.type((raw[i, row] - offset) * factor)
-                tape[i, row] = scaled
-                n_faults |= not abs(scaled) < np.inf
-            for row in range(n_rows, length):
-                tape[i, row] = 0
-        forward(tape, layout, links, weights, Loops(*loops), len(slopes) > 0)
-        y = output_units(tape, layout, VALUE)
-        for m in range(n_outputs):
-            offset, scale = outward[0, m], outward[1, m]
-            for row in range(length):
-                wide[m, row] = y[m, row] * scale + offset
-        transpose(wide, values[first:], n_rows, n_outputs)
-        if len(slopes) == 0:
-            continue
-        sensitivities(tape, layout, links, weights)
-        for m in range(n_outputs):
-            input_slopes(tape, layout, links, weights, m, tape[:n_inputs])  # They are used up.
-            for i in range(n_inputs):
-                factor = outward[1, m] * inward[1, i]
+        for member in range(len(members)):
+            weights, is_later = members[member], member > 0
+            if (with_slopes or not is_later) and not scale_inputs(raw, inward, tape, n_rows):
+                scratch[3][worker] = 1
+            forward(tape, layout, links, weights, Loops(*loops), with_slopes)
+            y = output_units(tape, layout, VALUE)
+            for m in range(n_outputs):
+                offset, scale = 0.0 if is_later else outward[0, m], outward[1, m]
                 for row in range(length):
-                    wide[i, row] = tape[i, row] * factor
-            transpose(wide, slopes[first:, m], n_rows, n_inputs)
-    if n_faults:
-        scratch[3][worker] = 1
+                    wide[m, row] = y[m, row] * scale + offset
+            deliver(wide, values[first:], n_rows, is_later)
+            if not with_slopes:
+                continue
+            sensitivities(tape, layout, links, weights)
+            for m in range(n_outputs):
+                input_slopes(tape, layout, links, weights, m, tape[:n_inputs])  # They are used up.
+                for i in range(n_inputs):
+                    factor = outward[1, m] * inward[1, i]
+                    for row in range(length):
+                        wide[i, row] = tape[i, row] * factor
+                deliver(wide, slopes[first:, m], n_rows, is_later)
+
+
+@subroutine
+def scale_inputs(raw: np.ndarray, inward: np.ndarray, tape: np.ndarray, n_rows: int) -> bool:
+    """Write them on the tape, and say whether they are all finite there."""
+    n_faults = 0
+    for i in range(len(raw)):
+        offset, factor = inward[0, i], inward[1, i]
+        for row in range(n_rows):
+            scaled = tape.dtype.type((raw[i, row] - offset) * factor)
+            tape[i, row] = scaled
+            n_faults |= not abs(scaled) < np.inf
+        for row in range(n_rows, tape.shape[1]):
+            tape[i, row] = 0
+    return n_faults == 0
+
+
+@subroutine
+def deliver(features: np.ndarray, out: np.ndarray, n_rows: int, add: bool) -> None:
+    """Write or `add` the features to the columns of `out`."""
+    if not add:
+        transpose(features, out, n_rows, out.shape[1])
+        return
+    for column in range(out.shape[1]):
+        for row in range(n_rows):
+            out[row, column] += features[column, row]
 
 
 class ScaledNetwork:
-    """scale * network((x - offset) / scale) + offset, for any number of threads at once."""
+    """scale * network((x - offset) / scale) + offset, for any number of threads at once.
+
+    With a row of `weights` for each of several networks, it is their mean.
+    """
 
     def __init__(
         self, architecture: Architecture, weights: np.ndarray, inward: Affine, outward: Affine,
@@ -93,9 +117,12 @@ class ScaledNetwork:
         self._n_wide = max(architecture.n_inputs * with_slopes, architecture.n_outputs)
         link_tiles(FLOAT64)
         links, loops = bind_links(architecture, bends=False), (bind_output(architecture), 0)
+        members = weights.reshape(-1, architecture.n_weights)
+        self._n_passes = len(members) * (1 + with_slopes * architecture.n_outputs)
         self._model = (
-            tuple(self._layout), links, loops, weights,
-            np.array([inward[0], 1 / inward[1]], FLOAT64), np.array(outward, FLOAT64),
+            tuple(self._layout), links, loops, members,
+            np.array([inward[0], 1 / inward[1]], FLOAT64),
+            np.array([outward[0], outward[1] / len(members)], FLOAT64),
         )  # fmt: skip
 
     def at_row(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,8 +140,8 @@ class ScaledNetwork:
         link_tiles(rows.dtype)
         architecture, layout = self._architecture, self._layout
         values, slopes = self._new_results(len(rows))
-        n_passes = 1 + self._with_slopes * layout.n_outputs
-        row_work = n_passes * (layout.n_weights + ENTRY_COST * (layout.n_units + layout.n_inputs))
+        pass_work = layout.n_weights + ENTRY_COST * (layout.n_units + layout.n_inputs)
+        row_work = self._n_passes * pass_work
         n_threads = THREADS.for_work(len(rows) * row_work)
         lanes = VECTOR_BYTES // architecture.dtype.itemsize
         n_strips = min(BLOCK_BYTES // (WIDE * VECTOR_BYTES * max(architecture.sizes)), MOST_STRIPS)

@@ -82,8 +82,25 @@ class Graph:
     def _layer(self, layer: Layer, operands: list[str], dtype: np.dtype) -> str:
         v = self.constant(narrowed(layer.biases, dtype))
         for operand, matrix in zip(operands, layer.matrices.values(), strict=True):
-            v = self.node("Gemm", operand, self.constant(narrowed(matrix, dtype)), v, transB=1)
+            v = self._add_product(v, operand, narrowed(matrix, dtype), layer.n_blocks)
         return self._activation(layer.activation, v, dtype)
+
+    def _add_product(self, v: str, operand: str, matrix: np.ndarray, n_blocks: int) -> str:
+        """v + operand @ matrix.T, in which only the blocks of the diagonal are stored or used."""
+        if n_blocks == 1:
+            return self.node("Gemm", operand, self.constant(matrix), v, transB=1)
+        products = [
+            self.node("MatMul", part, self.constant(np.hsplit(rows, n_blocks)[k].T))
+            for k, (part, rows) in enumerate(
+                zip(self._split(operand, n_blocks), np.vsplit(matrix, n_blocks), strict=True)
+            )
+        ]
+        return self.node("Add", self.node("Concat", *products, axis=1), v)
+
+    def _split(self, tensor: str, n_parts: int) -> list[str]:
+        parts = [f"Split_{len(self.nodes)}_{k}" for k in range(n_parts)]
+        self.nodes.append(helper.make_node("Split", [tensor], parts, axis=1))
+        return parts
 
     def _activation(self, activation: Activation, v: str, dtype: np.dtype) -> str:
         def number(value: float) -> str:
