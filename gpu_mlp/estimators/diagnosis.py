@@ -52,10 +52,13 @@ class Diagnosis:
 
 
 def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData = None) -> Diagnosis:
-    """Diagnose a fitted estimator of one network on its training rows."""
+    """Diagnose a fitted estimator of one network on its training rows.
+
+    Where the fit chose a committee by itself, the first member stands for it.
+    """
     check_kind("diagnose", model, BaseMLP, "a fitted MLPRegressor or MLPClassifier")
-    network, *others = model.networks_
-    if others:
+    network = model.networks_[0]
+    if model._fitted.is_requested_committee:
         raise ValueError("diagnose takes one network. Use n_networks=1, or combine='best'.")
     spec, fitted, columns = model._spec(), model._fitted, model.model_.columns
     with model._beside(X, y) as home:

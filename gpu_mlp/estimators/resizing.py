@@ -96,6 +96,7 @@ def grow(
     Parameters
     ----------
     model : a fitted MLPRegressor or MLPClassifier, with one network and at least one hidden layer
+        Where the fit chose a committee by itself, the first member grows.
     X, y, sample_weight : its training rows
     max_units : int, default=64
         In each hidden layer.
@@ -114,8 +115,8 @@ def grow(
     if goal is not None:
         check_number("goal", goal)
     _check_estimator(model)
-    network, *others = model.networks_
-    if others or len(network.layer_sizes) < 3:
+    network = model.networks_[0]
+    if model._fitted.is_requested_committee or len(network.layer_sizes) < 3:
         raise ValueError(
             "grow starts from one network with a hidden layer. "
             "Fit one with n_networks=1 and, say, hidden_layer_sizes=1."

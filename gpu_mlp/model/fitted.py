@@ -97,6 +97,11 @@ class Fitted(NamedTuple):
     continuation: Continuation
     history: History
 
+    @property
+    def is_requested_committee(self) -> bool:
+        """Whether the user asked for several networks, rather than leave that to the fit."""
+        return len(self.model.networks) > 1 and self.continuation.settings["n_networks"] != "auto"
+
     def check_loaded(self) -> None:
         self.model.check_loaded()
         self.continuation.check_sizes(self.model)

@@ -1,13 +1,14 @@
 """Committees of every depth, down to a line, against NumPy and in every form that they take."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
-from gpu_mlp import MLPClassifier, MLPRegressor, diagnose, load, plot, prune
+from gpu_mlp import MLPClassifier, MLPRegressor, diagnose, grow, load, plot, prune
 from gpu_mlp.io import to_c, to_onnx
 from tests import reference
 from tests.io import models
@@ -99,3 +100,17 @@ def test_a_line_is_drawn_and_pruned(n_networks):
     pruned = prune(model, X[:60], y, n_weights=2)
     assert_allclose(pruned.coefs_[0][:, 0], [2, 0, 0], atol=0.02)
     assert diagnose(pruned, X[:60], y).leverage.sum() == pytest.approx(2, abs=0.05)
+
+
+def test_a_committee_that_the_fit_chose_is_diagnosed_and_grown_by_its_first_member():
+    rows, y = X[:40], TARGETS["values"][:40]
+    asked = MLPRegressor(2, n_networks=3, **SMALL).fit(rows, y)
+    continuation = asked._fitted.continuation
+    left_open = replace(continuation, settings=continuation.settings | {"n_networks": "auto"})
+    chosen = asked._holding(asked._fitted._replace(continuation=left_open))
+    first = models.with_parts(asked, networks=asked.model_.networks[:1])
+    assert_array_equal(diagnose(chosen, rows, y).leverage, diagnose(first, rows, y).leverage)
+    assert len(grow(chosen, rows, y, max_units=3).networks_) == 1
+    for use in (diagnose, grow):
+        with pytest.raises(ValueError, match="one network"):
+            use(asked, rows, y)
