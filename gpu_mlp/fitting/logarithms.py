@@ -95,7 +95,7 @@ def _score(spec: FitSpec, rows: Data, start: Fitted) -> Score:
         return Score(0, 0)
     starter = Starter(model.networks, start.continuation.seed)
     with task.data.backend.activate():
-        trial = Trial.begin(probe, task, folds, starter, twins=False).after(leg)
+        trial = Trial.begin(probe, task, folds, starter).after(leg)
         surprise = np.log(trial.loss + 1e-300) / 2
         if model.columns.classes is not None or not spec.has_error_bars:
             return Score(surprise, 0)

@@ -69,8 +69,8 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     elif alpha == "auto" and method.takes_evidence:
         alpha = continuation.alpha
         factor = policy.first_caution(spec.loss) if spec.early_stopping else 1
-        shares = continuation.decay_shares if type(method) is LM else None
-        evidence = EvidenceSettings(factor, per_input=shares is not None)
+        evidence = _evidence(factor, continuation.decay_shares, method)
+        shares = continuation.decay_shares if evidence.per_input else None
     elif alpha == "auto":
         alpha = PLAIN_ALPHA * method.takes_weight_decay * float(data.total_weight) / len(data)
     output_weights = None
@@ -185,6 +185,14 @@ def _class_factors(
     count = partial(np.bincount, minlength=len(labels))
     totals = sum_rows(count, move(rows.classes, CPU), move(rows.weights, CPU))
     return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+
+
+def _evidence(factor: float, shares: np.ndarray | None, solver: Solver) -> EvidenceSettings:
+    """Of the kind that left these shares of the decay."""
+    if shares is None:
+        return EvidenceSettings(factor)
+    per_input = type(solver) is LM and not np.isin(shares, (0, 1)).all()
+    return EvidenceSettings(factor, per_input=per_input, free_output_biases=True)
 
 
 def _with_rate(solver: Solver, spec: FitSpec) -> Solver:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import mul
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +17,9 @@ from gpu_mlp.storage import Storable, require, require_array
 Rivals: TypeAlias = Sequence[tuple[Network, float]]
 
 LOG_SHAPES = -5.0, 4.0  # The bounds of what `ErrorBars.shape` gives.
+TINY = 1e-300
+MOST_LEVELS = 12
+GAP_SLOPE = 0.3  # The share of its slope by which a line between two levels may be wrong.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +27,9 @@ class ErrorBars(Storable):
     """A new reading has the variance  shape (noise + gain doubt) + excess.
 
     The doubt is the larger of `scales` j Q j, for the first network, and a committee's variance;
-    plus the rivals' weighted squared distances. The excess is zero inside the `box`. Outside, each
-    input's typical slope may be wrong by all of itself.
+    plus the rivals' weighted squared distances. The excess is for where no row has been: outside
+    the `box`, each input's typical slope may be wrong by all of itself; and between an input's
+    `levels`, by some of itself, and the rivals may be right.
     """
 
     noise: np.ndarray  # (M,)
@@ -36,6 +41,9 @@ class ErrorBars(Storable):
     shape: Network | None = None  # From `variance_inputs` to a logarithm for each output.
     box: np.ndarray | None = None  # (2, n_inputs)
     slopes: np.ndarray | None = None  # (M, n_inputs)
+    levels: np.ndarray | None = (
+        None  # (n_inputs, MOST_LEVELS): in order; NaN for an input with none.
+    )
 
     def variances(
         self, networks: Sequence[Network], inputs: Array, *, include_noise: bool
@@ -57,9 +65,9 @@ class ErrorBars(Storable):
         xp = namespace(inputs)
         members = xp.concatenate([_outputs(each, inputs) for each in networks], axis=2)
         mean = members.sum(axis=2)[..., None] / len(networks)
+        distances = [_outputs(rival, inputs) - mean for rival in self.rivals]
         parts = [self._doubt(networks, inputs, members - mean)]
-        for rival, weight in zip(self.rivals, self.rival_weights.tolist(), strict=True):
-            parts.append(weight**0.5 * (_outputs(rival, inputs) - mean))
+        parts += map(mul, np.sqrt(self.rival_weights).tolist(), distances)
         shape = xp.ones(mean.shape[:2])
         if self.shape is not None:
             logs = self.shape.predict(variance_inputs(inputs, mean[..., 0]))
@@ -67,7 +75,7 @@ class ErrorBars(Storable):
         gains = shape if self.gains is None else shape * xp.asarray(self.gains)
         factors = xp.concatenate(parts, axis=2) * xp.sqrt(gains)[..., None]
         if self.box is not None:
-            factors = xp.concatenate([factors, self._excess(inputs)], axis=2)
+            factors = xp.concatenate([factors, *self._excess(inputs, distances)], axis=2)
         return factors, shape * xp.asarray(self.noise)
 
     def with_networks(self, change: Callable[[Network], Network]) -> "ErrorBars":
@@ -89,6 +97,7 @@ class ErrorBars(Storable):
         if self.box is not None:
             require_array("the error bars' box", self.box, (2, n_inputs))
             require_array("the typical slopes", self.slopes, (n_outputs, n_inputs))
+            require_array("the inputs' levels", self.levels, (n_inputs, MOST_LEVELS))
         others = [(each, n_inputs) for each in self.rivals]
         others += [] if self.shape is None else [(self.shape, n_inputs + n_outputs)]
         for other, width in others:
@@ -105,16 +114,27 @@ class ErrorBars(Storable):
         scales = xp.asarray(np.sqrt(self.scales)[:, None])
         images = self.curvature.images(networks[0], inputs) * scales
         first, second = _squares(images), _squares(spread)
-        share = xp.maximum(first, second) / (first + second + 1e-300)
+        share = xp.maximum(first, second) / (first + second + TINY)
         return xp.concatenate([images, spread], axis=2) * xp.sqrt(share)[..., None]
 
-    def _excess(self, inputs: Array) -> Array:
-        """It starts gently, since a smooth function does not turn at the very edge of the box."""
-        xp = namespace(inputs)
+    def _excess(self, inputs: Array, distances: list[Array]) -> list[Array]:
+        xp, levels = namespace(inputs), np.asarray(self.levels)
         (low, high), slopes = xp.asarray(self.box), xp.asarray(self.slopes)
-        beyond = inputs - xp.minimum(xp.maximum(inputs, low), high)
-        ease = abs(beyond) / (abs(beyond) + (high - low) / 4 + 1e-300)
-        return (beyond * ease)[:, None] * slopes
+        inside = xp.minimum(xp.maximum(inputs, low), high)
+        beyond = inputs - inside
+        # It starts gently, since a smooth function does not turn at the very edge of the box.
+        parts = [(beyond * abs(beyond) / (abs(beyond) + (high - low) / 4 + TINY))[:, None] * slopes]
+        if len(columns := np.flatnonzero(levels[:, 0] < levels[:, -1])):
+            n_gaps = xp.asarray(np.count_nonzero(np.diff(levels[columns]), axis=1))
+            levels, columns = xp.asarray(levels[columns]), xp.asarray(columns)
+            gaps = abs(inside[:, columns, None] - levels).min(axis=2)
+            parts.append((GAP_SLOPE * gaps / n_gaps**2)[:, None] * slopes[:, columns])
+            depth = xp.minimum(4 * (gaps * n_gaps / (high - low)[columns]).max(axis=1), 1)
+            weights = (
+                self.rival_weights / max(len(distances), 1)
+            ) ** 0.25  # A poor one counts more here.
+            parts += [depth[:, None, None] * each for each in map(mul, weights.tolist(), distances)]
+        return parts
 
 
 def variance_inputs(inputs: Array, outputs: Array) -> Array:

@@ -43,7 +43,8 @@ class Objective:
             penalised = architecture.penalised_groups(biases=problem.decay_biases)
             shares = penalised * (1 if problem.decay_shares is None else problem.decay_shares)
             self.groups = xp.asarray(architecture.groups)
-            self.decayed = xp.asarray(penalised[architecture.groups])
+            is_decayed = shares[architecture.groups] > 0
+            self.decayed, self.n_exempt = xp.asarray(1.0 * is_decayed), int(np.sum(~is_decayed))
             self.decay_shares = xp.asarray(np.tile(shares, (problem.n_networks, 1)))
             self.ridge, self.ridge_by_group = self.new_vectors(), self.decay_shares.copy()
             self.set_ridge(xp.asarray(problem.alphas))

@@ -44,18 +44,21 @@ class Problem:
             masks = as_weights("mask", spec.mask, [shape[1:], shape], backend, np.float64)
             masks = (masks != 0) * backend.xp.ones(shape)
         totals = np.full(n_networks, data.total_weight)
-        alphas = as_strengths("alpha", spec.alpha, n_networks)
+        alphas, shares = as_strengths("alpha", spec.alpha, n_networks), spec.decay_shares
         if spec.evidence is not None:  # From a large decay, the weights would collapse to zero.
             first = 2 * totals * (FIRST_ALPHA[spec.loss.has_noise] / (2 * len(data)))
             most = 2 * totals * spec.evidence.most_weight_decay
             alphas = np.minimum(np.where(alphas > 0, alphas, first), most)
+            if spec.evidence.free_output_biases and not spec.evidence.per_input:
+                output_biases = architecture.groups[architecture.layers[-1].biases]
+                shares = 1.0 * (np.arange(architecture.n_groups) != output_biases)
         return cls(
             architecture,
             _data_block(architecture, data, spec),
             spec.loss,
             totals,
             alphas,
-            spec.decay_shares,
+            shares,
             spec.decay_biases or spec.evidence is not None,
             masks,
             tuple(each.posed(architecture, data.inputs, n_networks) for each in spec.penalties),

@@ -24,11 +24,14 @@ class EvidenceSettings:
         Estimate a decay for each input's weights, and for each later layer, so that inputs which
         explain nothing drop out. It is for "lm" on standardised data, and has bounds of its own in
         place of `most_weight_decay`.
+    free_output_biases : bool, default=False
+        Exempt them from a shared decay, so that the fit does not depend on how y was centred.
     """
 
     factor: float = 1.0
     most_weight_decay: float = np.inf
     per_input: bool = False
+    free_output_biases: bool = False
 
     def __post_init__(self) -> None:
         check_number("factor", self.factor, positive=True)

@@ -48,19 +48,26 @@ class Candidate:
         return self.decay in (Decay.SHARED, Decay.PER_INPUT) and not self.plainness
 
     def task(self, task: Task, caution: float) -> Task:
-        """The task under this decay. `caution` multiplies what evidence estimates."""
+        """The task under this decay. `caution` multiplies what evidence estimates.
+
+        No output bias decays, or it would know the mean of all the rows, the held ones among them.
+        """
         mean_weight = task.mean_weight
         factor = caution if self.takes_caution else 1
         match self.decay:
             case Decay.SHARED:
-                return task.with_objective(evidence=EvidenceSettings(factor))
+                return task.with_objective(
+                    evidence=EvidenceSettings(factor, free_output_biases=True)
+                )
             case Decay.PER_INPUT:
                 noise = FIRST_NOISE * mean_weight if task.objective.loss.has_noise else 0
                 evidence = EvidenceSettings(factor, per_input=True)
                 # Long after exact rows are met, the decays go on smoothing between them.
                 return task.with_objective(evidence=evidence, alpha=noise).with_run(gradient_tol=0)
             case Decay.LIGHT:
-                evidence = EvidenceSettings(1, LIGHT_ALPHAS[1] / (2 * len(task.data)))
+                evidence = EvidenceSettings(
+                    1, LIGHT_ALPHAS[1] / (2 * len(task.data)), free_output_biases=True
+                )
                 return task.with_objective(evidence=evidence, alpha=LIGHT_ALPHAS[0] * mean_weight)
             case Decay.TOTAL:
                 alpha = TOTAL_ALPHA * mean_weight * len(task.data)

@@ -14,6 +14,7 @@ from gpu_mlp.model.curvature import MOST_WEIGHTS, Curvature, OutputCurvature
 from gpu_mlp.model.uncertainty import ErrorBars, Rivals, variance_inputs
 from gpu_mlp.network.network import Network
 from gpu_mlp.selection.curvature import curvature_of, output_curvature_of
+from gpu_mlp.selection.levels import input_levels
 from gpu_mlp.selection.noise import fit_log_variance
 from gpu_mlp.selection.recipe import Check, Fit
 from gpu_mlp.selection.splitting import sample_of
@@ -45,7 +46,8 @@ def estimate_error_bars(
         bars = replace(bars, noise=np.maximum(bars.noise, first.noise))
     box = move(extremes(fit.task.data.inputs), CPU)
     # Of an input that never varied nothing is known: it may move the outputs by their own spread.
-    return replace(bars, box=box, slopes=np.where(box[1] > box[0], slopes, 1))
+    slopes = np.where(box[1] > box[0], slopes, 1)
+    return replace(bars, box=box, slopes=slopes, levels=input_levels(fit.task.data))
 
 
 def _from_training(

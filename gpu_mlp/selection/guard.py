@@ -13,7 +13,7 @@ from gpu_mlp.selection import policy
 from gpu_mlp.selection.candidates import Candidate, Decay, Starter
 from gpu_mlp.selection.folds import Folds
 from gpu_mlp.selection.legs import is_over, train_leg
-from gpu_mlp.selection.race import Standings, race
+from gpu_mlp.selection.race import Race
 from gpu_mlp.selection.recipe import Check, Fit, fit_plainly, fit_with_stop, for_stopping
 from gpu_mlp.selection.splitting import held_rows, sample_of
 from gpu_mlp.selection.task import Task
@@ -30,12 +30,13 @@ class GuardedFit:
     ) -> None:
         self._task, self._starter, self._freedom = task, starter, freedom
         self.fraction, self._most_steps = fraction, task.most_steps
-        self._leader: Trial | None = None
+        self._race: Race | None = None
         self._training: list[tuple[list[Network], np.ndarray]] = []  # With the first's start.
 
     def run(self) -> Fit:
         rows, fit = self._task.data, None
-        if rows.n_groups >= policy.LEAST_GROUPS and len(rows) > policy.RACE_ROWS:
+        least_groups = policy.FEW_GROUPS if self._freedom.decay else policy.LEAST_GROUPS
+        if len(rows) > policy.RACE_ROWS and rows.n_groups >= least_groups:
             training, held = rows.split(held_rows(rows, self.fraction, 0))
             fit = None if held is None else self._stop_then_polish(training, held)
         elif rows.n_groups >= policy.LEAST_GROUPS:
@@ -69,9 +70,7 @@ class GuardedFit:
         if (folds := self._folds(rows, policy.CHECK_THRIFT * cost)) is None:
             return fit
         candidate = replace(self._starter.given, decay=fit.decay)
-        trial = Trial.begin(
-            candidate, task.with_run(checkpoints=None), folds, self._starter, twins=False
-        )
+        trial = Trial.begin(candidate, task.with_run(checkpoints=None), folds, self._starter)
         return replace(fit, checks=trial.after(Leg(n_steps)).checks([]))
 
     def run_with_stop(self, training: Data, held: Data) -> Fit:
@@ -81,22 +80,27 @@ class GuardedFit:
     @property
     def so_far(self) -> list[Network]:
         committees = [each for each, start in self._training if (each[0].weights != start).any()]
-        committees += [self._leader.networks[:1]] if self._leader else []
+        if self._race is not None and (leader := self._race.best_network) is not None:
+            committees.append(leader.networks[:1])
         rows = sample_of(self._task.data, policy.RACE_ROWS)
         return min(committees, key=lambda each: self._task.data_loss(each[0], rows), default=[])
 
     # With few rows, folds find the recipe, and new networks follow it on all the rows.
 
     def _raced(self) -> Fit | None:
-        rows = sample_of(self._task.data, policy.RACE_ROWS)
-        entrants, cost = self._entrants(len(rows), policy.RACE_BUDGET)
+        rows = sample_of(self._task.data, policy.race_rows(self._task.data.n_groups))
+        entrants, cost = self._entrants(len(rows), policy.RACE_BUDGETS[1])
         if (folds := self._folds(rows, cost)) is None:
             return None
-        standings = self._race(entrants, folds)
-        winner, legs = standings.winner, list(standings.winner.legs)
-        if winner.candidate in standings.converging and legs[-1].caution == legs[0].caution:
+        race = self._run_race(entrants, folds)
+        winner, legs = race.winner, list(race.winner.legs)
+        if winner.candidate in race.converging and legs[-1].caution == legs[0].caution:
             longest = policy.LONG_FIT if self._task.run.max_iter == "auto" else self._most_steps
             legs.append(Leg(longest - sum(leg.steps for leg in legs), legs[0].caution))
+        elif legs[-1].caution > legs[0].caution:  # The other rows are then yet more of the same.
+            legs = [
+                Leg(steps, caution * len(self._task.data) / len(rows)) for steps, caution in legs
+            ]
         n_steps = sum(leg.steps for leg in legs)
         networks = self._members(winner.candidate, self._committee_size(winner, n_steps))
         task, results = self._follow(winner.candidate, legs, networks)
@@ -104,7 +108,7 @@ class GuardedFit:
             winner.hand_over(networks)
             more = task.with_run(max_iter=min(policy.RIVAL_STEPS, self._most_steps))
             results = train_leg(more, networks, results)
-        rivals = standings.rivals(winner) if task.objective.loss.has_noise else []
+        rivals = race.rivals(winner) if task.objective.loss.has_noise else []
         return Fit(
             task,
             networks,
@@ -121,9 +125,7 @@ class GuardedFit:
         cost = self._most_steps * policy.step_cost(task, architecture, len(rows))
         if len(rows) < policy.LEAST_ROWS_TO_STOP or (folds := self._folds(rows, cost)) is None:
             return None
-        trial = Trial.begin(
-            given, task.with_share_of_time(1 / 3), folds, self._starter, twins=False
-        )
+        trial = Trial.begin(given, task.with_share_of_time(1 / 3), folds, self._starter)
         self._watch(trial.networks[:1])
         trial = trial.until_stopped()
         if (least := trial.curve.min()) == np.inf:
@@ -197,12 +199,12 @@ class GuardedFit:
         held = held.to(training.placement)
         if not self._freedom.decay:
             return fit_with_stop(task, self._members(self._starter.given), held)
-        sample = sample_of(training, int(policy.RACE_ROWS * (1 - self.fraction)))
+        sample = sample_of(training, policy.SAMPLED_ROWS)
         folds = Folds.single(sample, sample_of(held, policy.RACE_ROWS))
-        standings = self._race(self._entrants(len(sample), policy.SAMPLED_RACE_BUDGET)[0], folds)
+        race = self._run_race(self._entrants(len(sample), policy.SAMPLED_RACE_BUDGET)[0], folds)
         # A plain model that leads on a sample may not on all the rows.
-        best = standings.networks[0]
-        is_long = best.candidate in standings.converging
+        best = race.best_network or race.winner
+        is_long = best.candidate in race.converging
         size = self._committee_size(best, n_steps if is_long else policy.LEAST_MEMBER_STEPS)
         if self._freedom.committee and size > 1:
             cost = size * policy.step_cost(task, self._architecture(best.candidate), len(training))
@@ -211,19 +213,19 @@ class GuardedFit:
         fit = fit_with_stop(best.candidate.task(task, best.legs[-1].caution), networks, held)
         fits = [replace(fit, decay=best.candidate.decay)]
         if self._freedom.layers and not is_over(fit.results):
-            fits += self._late_entrants(standings, task.with_run(callback=None), held)
+            fits += self._late_entrants(race, task.with_run(callback=None), held)
         if len(fits) == 1 and not is_over(fit.results):
             return fits[0]
         return self._best_of(fits, best, folds)
 
-    def _late_entrants(self, standings: Standings, task: Task, held: Data) -> list[Fit]:
+    def _late_entrants(self, race: Race, task: Task, held: Data) -> list[Fit]:
         """The line, if the sample could not tell it from a network; or else the wide network."""
-        constant, line = (each for each in standings.trials if each.candidate.plainness)
-        if standings.winner.candidate.plainness:
+        constant, line = race.plain
+        if race.winner.candidate.plainness:
             networks = self._members(line.candidate)
             fit = fit_with_stop(line.candidate.task(task, 1), networks, held)
             return [replace(fit, decay=line.candidate.decay)]
-        is_noisy = standings.networks[0].loss > policy.WIDE_IF_LOSS * constant.loss
+        is_noisy = race.winner.loss > policy.WIDE_IF_LOSS * constant.loss
         is_free = self._freedom.activation and self._task.run.max_iter == "auto"
         is_plain = not (task.data.is_streamed or task.objective.penalties)
         if not (is_noisy and is_free and is_plain and len(task.data) >= policy.WIDE_FROM):
@@ -256,7 +258,7 @@ class GuardedFit:
         """The candidates that one fold can afford, and its cost."""
         everyone = policy.candidates(self._starter, self._freedom)
         networks = [each for each in everyone if not each.plainness]
-        n_steps = min(2 * policy.LEG_STEPS, self._most_steps) * (1 + self._has_twins)
+        n_steps = min(policy.STEPS_PER_ENTRANT, 2 * self._most_steps)
         costs = [
             n_steps * policy.step_cost(self._task, self._architecture(each), n_rows)
             for each in networks
@@ -266,20 +268,13 @@ class GuardedFit:
 
     def _folds(self, rows: Data, cost_of_fold: float) -> Folds | None:
         n_held = max(round(self.fraction * rows.n_groups), 1)
-        return Folds.of(rows, self.fraction, policy.fold_count(cost_of_fold, n_held))
+        n_affordable = policy.race_budget(len(self._task.data)) / cost_of_fold
+        return Folds.of(rows, self.fraction, policy.fold_count(n_affordable, n_held))
 
-    def _race(self, candidates: list[Candidate], folds: Folds) -> Standings:
-        """It is short, and repeats exactly, so it needs no checkpoints."""
-        task = self._task.with_share_of_time(1 / 2).with_run(checkpoints=None)
-        entrants = [
-            Trial.begin(each, task, folds, self._starter, twins=self._has_twins)
-            for each in candidates
-        ]
-        return race(entrants, self._most_steps, self._note)
-
-    def _note(self, trial: Trial) -> None:
-        if not trial.candidate.plainness and (not self._leader or trial.loss < self._leader.loss):
-            self._leader = trial
+    def _run_race(self, candidates: list[Candidate], folds: Folds) -> Race:
+        self._race = Race(self._task, folds, self._starter, self._freedom)
+        self._race.run(candidates)
+        return self._race
 
     def _committee_size(self, trial: Trial, n_steps: int) -> int:
         if not self._freedom.committee:
@@ -297,7 +292,3 @@ class GuardedFit:
 
     def _architecture(self, candidate: Candidate) -> Architecture:
         return self._starter.network(candidate, 0).architecture
-
-    @property
-    def _has_twins(self) -> bool:
-        return self._freedom.committee or len(self._starter.networks) > 1

@@ -59,9 +59,7 @@ def fit_log_variance(rows: Data, seed: int) -> Network | None:
         Folds.of(rows, FRACTION, N_FOLDS),
     )
     assert folds is not None
-    varying, even = (
-        Trial.begin(each, task, folds, starter, twins=False).after(LEG) for each in (VARYING, EVEN)
-    )
+    varying, even = (Trial.begin(each, task, folds, starter).after(LEG) for each in (VARYING, EVEN))
     if not varying.lead_over(even) > LEAST_LEAD:
         return None
     return merge(varying.networks)

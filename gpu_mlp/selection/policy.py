@@ -16,12 +16,14 @@ from gpu_mlp.solvers import LM
 RACE_ROWS = 2500  # With more, the race is run on a sample, and one hold-out guards the fit.
 WANTED_HELD_OUT = 900  # Independent rows. With fewer, there are more folds.
 MOST_FOLDS = 7
+FEW_GROUPS = 100  # With fewer, one hold-out would be too few, however many rows it had.
+ROWS_PER_GROUP, LEAST_SAMPLE = 40, 600  # Of those, the race takes so many.
 LEAST_GROUPS = 3  # With fewer, none can be held out.
 LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
 
 # The work.
-RACE_BUDGET = 1.2e11
-SAMPLED_RACE_BUDGET = 6e10
+RACE_BUDGET_PER_ROW, RACE_BUDGETS = 8e7, (1e10, 1.2e11)
+SAMPLED_ROWS, SAMPLED_RACE_BUDGET = 1700, 6e10
 COMMITTEE_BUDGET = 1.2e11
 PASS_COST = 60  # Of all of a step but its matrix, for each row and weight.
 
@@ -29,11 +31,13 @@ PASS_COST = 60  # Of all of a step but its matrix, for each row and weight.
 LEG_STEPS, CAUTION_STEPS, LINE_STEPS = 30, 15, 15
 CAUTION = 2  # On MacKay's decay, in regression. He takes the network for linear, and overfits.
 CAUTION_GROWTH, MOST_CAUTION = 2.5, 300  # Rows that repeat one another can need the most.
-BEHIND = 4.0, 1.6  # A loss so many times the leader's is dropped: after one leg, and after two.
+# After each leg, so many go on, if their loss is within so many times the leader's.
+FIRST_CUT, SECOND_CUT, CAUTION_CUT = (4, 5.0), (3, 1.6), (2, 1.6)
+STEPS_PER_ENTRANT = 90  # Which that comes to.
 EXACT = 2e-3  # A loss this share of a constant's has no noise to be cautious of.
 CONVERGING = 1.3  # A second leg that gains this factor calls for a long fit.
 # A model beats a plainer one by this many standard errors, or by this factor in any case.
-LEAD_OVER_PLAINER, CLEAR_FACTOR = 1.0, 1.6
+LEAD_OF_NETWORK, LEAD_OF_LINE, CLEAR_FACTOR = 1.0, -0.5, 1.6
 N_RIVALS = 2  # Runners-up, whose disagreement widens the error bars.
 RIVAL_STEPS = 20
 
@@ -55,11 +59,15 @@ WIDE = Candidate((64, 64, 64), "relu", Decay.GIVEN)
 WIDE_BATCH, WIDE_ROW_PASSES, WIDE_DECAY = 128, 4e6, 1e-5
 WIDE_LEGS = (2e-3, 0.7), (5e-4, 0.2), (1e-4, 0.1)  # The rate, and its share of the passes.
 
+# No held-out row lies between a design's levels. This one is the soundest there, so it wins if its
+# loss is this share of a constant's.
+SMOOTHEST, CLOSE = Candidate((12, 12, 12), "silu", Decay.PER_INPUT), 1e-4
+
 # The most useful first, since a budget cuts the list short.
 NETWORKS = (
     Candidate((24,), "silu", Decay.PER_INPUT),
     Candidate((12, 12, 12), "tanh", Decay.SHARED),
-    Candidate((12, 12, 12), "silu", Decay.PER_INPUT),
+    SMOOTHEST,
     Candidate((24,), "sine", Decay.PER_INPUT),
     Candidate((32,), "tanh", Decay.LIGHT),
     Candidate((16, 16), "tanh", Decay.SHARED),
@@ -100,6 +108,12 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
     return [*plain, *dict.fromkeys(networks)]
 
 
+def race_rows(n_groups: int) -> int:
+    if n_groups >= FEW_GROUPS:
+        return RACE_ROWS
+    return min(max(ROWS_PER_GROUP * n_groups, LEAST_SAMPLE), RACE_ROWS)
+
+
 def step_cost(task: Task, architecture: Architecture, n_rows: int) -> float:
     """Of one network. Hints and masks rule out the dual form."""
     if task.objective.penalties or task.objective.mask is not None:
@@ -114,8 +128,12 @@ def affordable(costs: list[float], budget: float) -> int:
     return max(sum(sum(costs[: k + 1]) <= budget for k in range(len(costs))), 1)
 
 
-def fold_count(cost_of_fold: float, n_held: int) -> int:
-    return max(min(MOST_FOLDS, ceil(WANTED_HELD_OUT / n_held), int(RACE_BUDGET / cost_of_fold)), 1)
+def race_budget(n_rows: int) -> float:
+    return min(max(RACE_BUDGET_PER_ROW * n_rows, RACE_BUDGETS[0]), RACE_BUDGETS[1])
+
+
+def fold_count(affordable_folds: float, n_held: int) -> int:
+    return max(min(MOST_FOLDS, ceil(WANTED_HELD_OUT / n_held), int(affordable_folds)), 1)
 
 
 def committee_size(gain: float, cost_of_member: float) -> int:

@@ -1,101 +1,141 @@
 """Candidates train on the folds a leg at a time, and those that fall behind drop out."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from math import inf
 from operator import attrgetter
 
 from gpu_mlp.selection import policy
-from gpu_mlp.selection.candidates import Candidate, Decay
+from gpu_mlp.selection.candidates import Candidate, Starter
+from gpu_mlp.selection.folds import Folds
+from gpu_mlp.selection.levels import is_design
+from gpu_mlp.selection.task import Task
 from gpu_mlp.selection.trials import Leg, Trial
 
 by_loss = attrgetter("loss")
 
 
-@dataclass(frozen=True)
-class Standings:
-    """Each candidate's trial, as it stood after its best leg."""
+class Race:
+    """It keeps each candidate's trial as it stood after its best leg.
 
-    trials: list[Trial]
-    converging: set[Candidate]  # The candidates whose second leg still gained much.
+    A race is short and repeats exactly, so it needs no checkpoints. It takes at most half the time.
+    """
+
+    def __init__(self, task: Task, folds: Folds, starter: Starter, freedom: policy.Freedom) -> None:
+        self._task = task.with_share_of_time(1 / 2).with_run(checkpoints=None)
+        self._folds, self._starter, self._freedom = folds, starter, freedom
+        self._is_design, self._most_steps = is_design(folds.training), task.most_steps
+        self._best: dict[Candidate, Trial] = {}
+        self._witness: Candidate | None = None  # It may not win, and is there for the error bars.
+        self.converging: set[Candidate] = set()  # Those whose second leg still gained much.
+
+    def run(self, candidates: Sequence[Candidate]) -> None:
+        """The plain candidates come first."""
+        if self._is_design and not self._freedom.layers:
+            self._witness = policy.SMOOTHEST
+            candidates = [*candidates, self._witness]
+        caution = policy.first_caution(self._task.objective.loss)
+        for candidate in candidates:
+            steps = policy.LINE_STEPS if candidate.plainness else policy.LEG_STEPS
+            self._advanced(
+                Trial.begin(candidate, self._task, self._folds, self._starter), steps, caution
+            )
+
+        first = self._leading(self.networks, *policy.FIRST_CUT)
+        second = [self._advanced(each, policy.LEG_STEPS, caution) for each in first]
+        self.converging = {
+            now.candidate
+            for before, now in zip(first, second, strict=True)
+            if policy.CONVERGING * now.loss < before.loss
+        }
+        trials = self._leading([self._best[each.candidate] for each in second], *policy.SECOND_CUT)
+        if self._freedom.committee or len(self._starter.networks) > 1:
+            trials = list(map(self._twinned, trials))
+
+        while trials and (caution := caution * policy.CAUTION_GROWTH) <= policy.MOST_CAUTION:
+            if min(map(by_loss, trials)) < policy.EXACT * self.constant.loss:
+                break
+            trials = [each for each in trials if each.candidate.takes_caution]
+            trials = self._leading(trials, *policy.CAUTION_CUT)
+            further = [self._advanced(each, policy.CAUTION_STEPS, caution) for each in trials]
+            trials = [
+                now
+                for before, now in zip(trials, further, strict=True)
+                if now.loss < (1 - policy.AS_GOOD) * before.loss
+            ]
+
+    @property
+    def plain(self) -> list[Trial]:
+        """The constant, and then any line."""
+        return [each for each in self._best.values() if each.candidate.plainness]
+
+    @property
+    def constant(self) -> Trial:
+        return self.plain[0]
 
     @property
     def networks(self) -> list[Trial]:
-        """The best first. There is at least one."""
-        return sorted((each for each in self.trials if not each.candidate.plainness), key=by_loss)
+        """The best first."""
+        return sorted(
+            (each for each in self._best.values() if not each.candidate.plainness), key=by_loss
+        )
+
+    @property
+    def best_network(self) -> Trial | None:
+        trials = [each for each in self.networks if each.candidate != self._witness]
+        close = (each for each in trials if self._is_favourite(each))
+        return next(close, trials[0] if trials else None)
 
     @property
     def winner(self) -> Trial:
-        return least_needed(self.trials)
+        """The best trial, unless a plainer one is as good but for chance."""
+        chosen, *others = filter(None, [*self.plain, self.best_network])
+        for trial in others:
+            lead = policy.LEAD_OF_LINE if trial.candidate.plainness else policy.LEAD_OF_NETWORK
+            if policy.CLEAR_FACTOR * trial.loss < chosen.loss or trial.lead_over(chosen) > lead:
+                chosen = trial
+        return chosen
 
     def rivals(self, winner: Trial) -> list[tuple[Trial, float]]:
-        """The runners-up, with the weight of each one's squared distance in the error bars."""
-        others = [each for each in self.networks if each is not winner][: policy.N_RIVALS]
-        return [
-            (each, min(winner.loss / each.loss, 1) ** 2 / len(others))
-            for each in others
-            if each.loss < float("inf")
-        ]
+        """The runners-up, with the weight of each one's squared distance in the error bars.
 
+        Networks of one activation tend to err alike, so those of another come first.
+        """
+        others = [each for each in self.networks if each is not winner and each.loss < inf]
+        others.sort(key=lambda each: each.candidate.activation == winner.candidate.activation)
+        others = others[: policy.N_RIVALS]
+        return [(each, min(winner.loss / each.loss, 1) ** 2 / len(others)) for each in others]
 
-def least_needed(trials: Sequence[Trial]) -> Trial:
-    """The best trial, unless a plainer one is as good but for chance."""
-    plainest_first = sorted(trials, key=lambda each: (-each.candidate.plainness, each.loss))
-    chosen = plainest_first[0]
-    for trial in plainest_first[1:]:
-        is_clear = policy.CLEAR_FACTOR * trial.loss < chosen.loss
-        is_level = trial.candidate.plainness == chosen.candidate.plainness
-        if not is_level and (is_clear or trial.lead_over(chosen) > policy.LEAD_OVER_PLAINER):
-            chosen = trial
-    return chosen
-
-
-def race(entrants: Sequence[Trial], most_steps: int, report: Callable[[Trial], None]) -> Standings:
-    """`report` is told of each leg's outcome. Once time is up, no further leg begins."""
-    task = entrants[0].task
-    caution = policy.first_caution(task.objective.loss)
-    best: dict[Candidate, Trial] = {}
-
-    def advanced(trial: Trial, steps: int, caution: float) -> Trial:
-        steps = min(steps, most_steps - sum(leg.steps for leg in trial.legs))
-        is_late = task.run.deadline is not None and time.perf_counter() > task.run.deadline
-        has_network = any(not each.plainness for each in best)
-        if steps < 1 or (is_late and has_network):
+    def _advanced(self, trial: Trial, steps: int, caution: float) -> Trial:
+        steps = min(steps, self._most_steps - trial.n_steps)
+        if steps < 1 or self._is_late:
             return trial
         trial = trial.after(Leg(steps, caution))
-        best[trial.candidate] = min(trial, best.get(trial.candidate, trial), key=by_loss)
-        report(trial)
+        best = self._best.get(trial.candidate, trial)
+        self._best[trial.candidate] = min(trial, best, key=by_loss)
         return trial
 
-    def within(factor: float, trials: Sequence[Trial]) -> list[Trial]:
-        limit = factor * min(each.loss for each in trials)
-        return [each for each in trials if each.loss <= limit]
+    def _twinned(self, trial: Trial) -> Trial:
+        if not self._is_late:
+            trial = self._best[trial.candidate] = trial.with_twins(self._starter)
+        return trial
 
-    plain = [advanced(each, policy.LINE_STEPS, 1) for each in entrants if each.candidate.plainness]
-    first = [
-        advanced(each, policy.LEG_STEPS, caution)
-        for each in entrants
-        if not each.candidate.plainness
-    ]
-    if not (first := [each for each in first if each.legs]):
-        return Standings(list(best.values()), set())
-    first = within(policy.BEHIND[0], first)
-    second = [advanced(each, policy.LEG_STEPS, caution) for each in first]
-    converging = {
-        now.candidate
-        for before, now in zip(first, second, strict=True)
-        if policy.CONVERGING * now.loss < before.loss
-    }
-    constant = next(each for each in plain if each.candidate.decay is Decay.TOTAL)
-    cautious = [best[each.candidate] for each in second if each.candidate.takes_caution]
-    while cautious and (caution := caution * policy.CAUTION_GROWTH) <= policy.MOST_CAUTION:
-        if min(map(by_loss, cautious)) < policy.EXACT * constant.loss:
-            break
-        cautious = within(policy.BEHIND[1], cautious)
-        further = [advanced(each, policy.CAUTION_STEPS, caution) for each in cautious]
-        cautious = [
-            now
-            for before, now in zip(cautious, further, strict=True)
-            if now.loss < (1 - policy.AS_GOOD) * before.loss
+    def _leading(self, trials: Sequence[Trial], count: int, factor: float) -> list[Trial]:
+        """The best so many, if they are within that factor; and on a design, the smoothest."""
+        ordered = sorted(trials, key=by_loss)
+        return [
+            each
+            for place, each in enumerate(ordered)
+            if (place < count and each.loss <= factor * ordered[0].loss)
+            or (self._is_design and each.candidate == policy.SMOOTHEST)
         ]
-    return Standings(list(best.values()), converging)
+
+    def _is_favourite(self, trial: Trial) -> bool:
+        is_smoothest = self._is_design and trial.candidate == policy.SMOOTHEST
+        return is_smoothest and trial.loss < policy.CLOSE * self.constant.loss
+
+    @property
+    def _is_late(self) -> bool:
+        """Once a network has had its turn, and time is up."""
+        deadline = self._task.run.deadline
+        return deadline is not None and time.perf_counter() > deadline and bool(self.networks)

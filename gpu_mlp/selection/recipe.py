@@ -81,6 +81,8 @@ def settled(task: Task, result: TrainingResult, *, went_back: bool = False) -> T
         return task
     memory, given = result.state.memory, task.objective.output_weights
     alpha, precisions = float(memory["ridge"]), memory["precisions"]
+    if task.objective.loss.has_noise and len(precisions) > 1:
+        given = precisions * (1 if given is None else given)
     if went_back and result.n_iter:
         alpha *= result.decay_curve[validation_curve(result).argmin()] / result.decay_curve[-1]
     return task.with_objective(
@@ -88,9 +90,7 @@ def settled(task: Task, result: TrainingResult, *, went_back: bool = False) -> T
         decay_shares=memory.get("decay_shares"),
         decay_biases=True,
         evidence=None,
-        output_weights=given
-        if len(precisions) == 1
-        else precisions * (1 if given is None else given),
+        output_weights=given,
     )
 
 

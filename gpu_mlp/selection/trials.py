@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import cycle
 from typing import NamedTuple, Self
 
@@ -39,11 +39,22 @@ class Trial:
 
     @classmethod
     def begin(
-        cls, candidate: Candidate, task: Task, folds: Folds, starter: Starter, *, twins: bool
+        cls, candidate: Candidate, task: Task, folds: Folds, starter: Starter, first: int = 0
     ) -> Self:
-        per_fold = 2 if twins and not candidate.plainness else 1
-        networks = [starter.network(candidate, k) for k in range(per_fold * len(folds))]
+        """With the starter's members from `first` on."""
+        networks = [starter.network(candidate, first + k) for k in range(len(folds))]
         return cls(candidate, task.for_folds(task.data), folds, networks)
+
+    @property
+    def n_steps(self) -> int:
+        return sum(leg.steps for leg in self.legs)
+
+    def with_twins(self, starter: Starter) -> Self:
+        """The trial, with a second network for each fold, which has followed the same legs."""
+        twins = self.begin(self.candidate, self.task, self.folds, starter, len(self.networks))
+        twins = reduce(Trial.after, self.legs, twins)
+        networks, results = self.networks + twins.networks, [*self.results, *twins.results]
+        return replace(self, networks=networks, results=results)
 
     def after(self, leg: Leg) -> Self:
         """The trial, trained on. No fold stops at its own best step, which would flatter it."""

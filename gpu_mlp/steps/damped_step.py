@@ -97,7 +97,7 @@ class FactorisedStep(DampedStep):
 
     def _token_damping(self) -> Array:
         """Far under the ridge; it stands in for one where weights are exempt, as a shortcut is."""
-        share = 1e-3 if self._objective.problem.architecture.shortcut else 1e-9
+        share = 1e-3 if self._objective.n_exempt else 1e-9
         return self._backend.xp.multiply(self._objective.ridges, share, out=self._token)
 
     def _trace_left(self, *added: Array, where: Array) -> Array:

@@ -101,8 +101,7 @@ class Evidence:
         problem, xp, self._backend = objective.problem, objective.backend.xp, objective.backend
         architecture, by_network = problem.architecture, xp.ones((problem.n_networks, 1))
         self._has_noise = problem.loss.has_noise
-        n_exempt = architecture.shortcut * architecture.n_inputs * architecture.n_outputs
-        shared = settings.factor, n_exempt, self._has_noise
+        shared = settings.factor, objective.n_exempt, self._has_noise
         self._estimates = estimates = Records(
             self._backend,
             [
@@ -127,6 +126,8 @@ class Evidence:
         self._relevance = Relevance(objective, step, self._counted) if settings.per_input else None
         if self._relevance is not None:
             self.memory |= self._relevance.memory
+        if settings.per_input or settings.free_output_biases:
+            self.memory["decay_shares"] = objective.decay_shares
 
     def begin(self, weights: Array) -> None:
         """Take up `memory`. Where there is none, the starting errors weight the outputs."""

@@ -74,7 +74,6 @@ class Relevance:
         self.memory = {
             "noise": self._levels["noise"],
             "group_precisions": self._precisions,
-            "decay_shares": objective.decay_shares,
         }
 
     def revise(self, weights: Array, estimates: Records) -> None:

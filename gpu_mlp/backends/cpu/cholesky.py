@@ -120,17 +120,25 @@ def factorise_by_rows(job: Bundle, task: int, worker: int) -> None:
         end, left = min(first + TALL, size), first - first % PADDING
         above, rows = upper[:first], upper[first:end, left:]
         combine(above[:, first:end], TRANSPOSED, above[:, left:], rows, upper[0, :0], False)
+        # The factor's columns are read and written together: one by one, at a size such as 256,
+        # they would all fall in a few sets of the cache.
+        for i in range(first, size):
+            for j in range(first, min(end, i + 1)):
+                at = unsigned(j), unsigned(i)
+                upper[at] = factor[at[1], at[0]] - upper[at]
         for j in range(first, end):
             row = upper[j][j:size]
             for earlier in range(first, j):
                 other = upper[earlier][j:size]
                 weight = other[0]
                 for i in range(len(row)):
-                    row[i] += weight * other[i]
-            scale = 1 / np.sqrt(factor[j, j] - row[0])  # NaN, if it is not positive definite.
+                    row[i] -= weight * other[i]
+            scale = 1 / np.sqrt(row[0])  # NaN, if it is not positive definite.
             for i in range(len(row)):
-                row[i] = (factor[unsigned(j + i), j] - row[i]) * scale
-                factor[unsigned(j + i), j] = row[i]
+                row[i] *= scale
+        for i in range(first, size):
+            for j in range(first, min(end, i + 1)):
+                factor[unsigned(i), unsigned(j)] = upper[unsigned(j), unsigned(i)]
 
 
 @kernel
