@@ -15,9 +15,11 @@ from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.transforms import Logarithm, Standardisation, Transforms
+from gpu_mlp.objective.penalties import input_range
 
 MOST_ROWS = 10**5  # That are read for the deciles.
 MOST_SWELLING = 10
+FLOOR_SHARE = 0.1  # Of its least value in training, at which a logged input is held.
 NORMAL_RANGE = 2.563  # From the first decile to the last, in standard deviations.
 
 
@@ -35,7 +37,10 @@ def choose_transforms(
     spec: FitSpec, rows: Data, columns: Columns, logged: Logged
 ) -> tuple[Transforms, Transforms]:
     """Those of the inputs, and those of the outputs."""
-    inputs = input_transforms(spec.scaling, rows.inputs, rows.weights, logged=logged.inputs)
+    floors = FLOOR_SHARE * input_range(rows.inputs)[0] if np.any(logged.inputs) else None
+    inputs = input_transforms(
+        spec.scaling, rows.inputs, rows.weights, logged=logged.inputs, floors=floors
+    )
     if columns.classes is None:
         return inputs, target_transforms(
             spec, rows, logged=spec.target_transform == "log" or logged.targets

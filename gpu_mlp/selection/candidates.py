@@ -29,6 +29,7 @@ class Decay(Enum):
     SHARED = "one decay, by evidence"
     PER_INPUT = "a decay for each input, by evidence"
     LIGHT = "a light decay"  # Evidence can take a hard function for noise; this cannot.
+    HEAVY = "a heavy decay"  # It halves a line's slopes: the hedge where the rows cannot decide.
     TOTAL = "no dependence on the inputs"
 
 
@@ -39,20 +40,20 @@ class Candidate:
     decay: Decay
 
     @property
-    def plainness(self) -> int:
-        """2 for a constant, 1 for a line, and 0 for a network."""
-        return 2 if self.decay is Decay.TOTAL else int(not self.hidden)
+    def is_plain(self) -> bool:
+        """Whether it is a constant or a line."""
+        return self.decay is Decay.TOTAL or not self.hidden
 
     @property
     def takes_caution(self) -> bool:
-        return self.decay in (Decay.SHARED, Decay.PER_INPUT) and not self.plainness
+        return self.decay in (Decay.SHARED, Decay.PER_INPUT) and not self.is_plain
 
     def task(self, task: Task, caution: float) -> Task:
         """The task under this decay. `caution` multiplies what evidence estimates.
 
         No output bias decays, or it would know the mean of all the rows, the held ones among them.
         """
-        mean_weight = task.mean_weight
+        mean_weight, has_noise = task.mean_weight, task.objective.loss.has_noise
         factor = caution if self.takes_caution else 1
         match self.decay:
             case Decay.SHARED:
@@ -60,7 +61,7 @@ class Candidate:
                     evidence=EvidenceSettings(factor, free_output_biases=True)
                 )
             case Decay.PER_INPUT:
-                noise = FIRST_NOISE * mean_weight if task.objective.loss.has_noise else 0
+                noise = FIRST_NOISE * mean_weight if has_noise else 0
                 evidence = EvidenceSettings(factor, per_input=True)
                 # Long after exact rows are met, the decays go on smoothing between them.
                 return task.with_objective(evidence=evidence, alpha=noise).with_run(gradient_tol=0)
@@ -69,6 +70,9 @@ class Candidate:
                     1, LIGHT_ALPHAS[1] / (2 * len(task.data)), free_output_biases=True
                 )
                 return task.with_objective(evidence=evidence, alpha=LIGHT_ALPHAS[0] * mean_weight)
+            case Decay.HEAVY:
+                alpha = mean_weight * max(task.data.inputs.shape) / (1 if has_noise else 4)
+                return task.with_objective(evidence=None, alpha=alpha)
             case Decay.TOTAL:
                 alpha = TOTAL_ALPHA * mean_weight * len(task.data)
                 return task.with_objective(evidence=None, alpha=alpha)
@@ -104,7 +108,7 @@ class Starter:
             random_state=rng,
         )
         first = layers_of(network)[0][0]
-        if candidate.plainness:
+        if candidate.is_plain:
             network.weights[:] = 0
         elif candidate.decay is Decay.LIGHT:
             first /= EVEN_SPAN  # Nguyen and Widrow's weights cover -1 to 1.

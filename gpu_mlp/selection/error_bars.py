@@ -30,7 +30,8 @@ SHAPE_ROWS = 3000  # Training rows make up this many, to show how the errors var
 NOISE_SHARES = np.linspace(0, 1, 41)[:-1] + 1 / 80  # Of the held-out errors' mean square.
 GAIN_SPREAD = 1.5  # Of the prior on the logarithm of the curve's gain.
 FREEDOM = 4  # Of Student's law, by which the errors are weighed, so that none decides alone.
-SMALL_SAMPLE = 4  # The variance is 1 + this / groups times as large, for not knowing it.
+SMALL_SAMPLE = 5  # The variance is 1 + this / groups times as large, for not knowing it.
+TAILS = 1.3  # The curve's errors have heavier tails than a normal law's.
 TINY = 1e-300
 
 
@@ -175,7 +176,7 @@ def _split(
     level = (
         (1 + SMALL_SAMPLE / count) * shares @ (squares / (share + (1 - share) * curve / typical))
     )
-    return level * share, level * (1 - share) / typical
+    return level * share, TAILS * level * (1 - share) / typical
 
 
 def _unzipped(rivals: Rivals) -> tuple[tuple[Network, ...], np.ndarray]:

@@ -220,8 +220,8 @@ class GuardedFit:
 
     def _late_entrants(self, race: Race, task: Task, held: Data) -> list[Fit]:
         """The line, if the sample could not tell it from a network; or else the wide network."""
-        constant, line = race.plain
-        if race.winner.candidate.plainness:
+        constant, *_, line = race.plain
+        if race.winner.candidate.is_plain:
             networks = self._members(line.candidate)
             fit = fit_with_stop(line.candidate.task(task, 1), networks, held)
             return [replace(fit, decay=line.candidate.decay)]
@@ -257,7 +257,7 @@ class GuardedFit:
     def _entrants(self, n_rows: int, budget: float) -> tuple[list[Candidate], float]:
         """The candidates that one fold can afford, and its cost."""
         everyone = policy.candidates(self._starter, self._freedom)
-        networks = [each for each in everyone if not each.plainness]
+        networks = [each for each in everyone if not each.is_plain]
         n_steps = min(policy.STEPS_PER_ENTRANT, 2 * self._most_steps)
         costs = [
             n_steps * policy.step_cost(self._task, self._architecture(each), n_rows)

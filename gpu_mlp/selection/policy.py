@@ -22,7 +22,7 @@ LEAST_GROUPS = 3  # With fewer, none can be held out.
 LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
 
 # The work.
-RACE_BUDGET_PER_ROW, RACE_BUDGETS = 8e7, (1e10, 1.2e11)
+RACE_BUDGET_PER_ROW, RACE_BUDGETS = 1.1e8, (1e10, 1.2e11)
 SAMPLED_ROWS, SAMPLED_RACE_BUDGET = 1700, 6e10
 COMMITTEE_BUDGET = 1.2e11
 PASS_COST = 60  # Of all of a step but its matrix, for each row and weight.
@@ -37,7 +37,7 @@ STEPS_PER_ENTRANT = 90  # Which that comes to.
 EXACT = 2e-3  # A loss this share of a constant's has no noise to be cautious of.
 CONVERGING = 1.3  # A second leg that gains this factor calls for a long fit.
 # A model beats a plainer one by this many standard errors, or by this factor in any case.
-LEAD_OF_NETWORK, LEAD_OF_LINE, CLEAR_FACTOR = 1.0, -0.5, 1.6
+LEAD_OF_NETWORK, LEADS_OF_LINES, CLEAR_FACTOR = 1.0, {Decay.HEAVY: 0.0, Decay.SHARED: 0.5}, 1.6
 N_RIVALS = 2  # Runners-up, whose disagreement widens the error bars.
 RIVAL_STEPS = 20
 
@@ -104,7 +104,7 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
         )
         for each in NETWORKS
     )
-    plain = (Candidate((), "tanh", decay) for decay in (Decay.TOTAL, Decay.SHARED))
+    plain = (Candidate((), "tanh", decay) for decay in (Decay.TOTAL, Decay.HEAVY, Decay.SHARED))
     return [*plain, *dict.fromkeys(networks)]
 
 

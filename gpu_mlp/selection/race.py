@@ -36,7 +36,7 @@ class Race:
             candidates = [*candidates, self._witness]
         caution = policy.first_caution(self._task.objective.loss)
         for candidate in candidates:
-            steps = policy.LINE_STEPS if candidate.plainness else policy.LEG_STEPS
+            steps = policy.LINE_STEPS if candidate.is_plain else policy.LEG_STEPS
             self._advanced(
                 Trial.begin(candidate, self._task, self._folds, self._starter), steps, caution
             )
@@ -67,7 +67,7 @@ class Race:
     @property
     def plain(self) -> list[Trial]:
         """The constant, and then any line."""
-        return [each for each in self._best.values() if each.candidate.plainness]
+        return [each for each in self._best.values() if each.candidate.is_plain]
 
     @property
     def constant(self) -> Trial:
@@ -77,7 +77,7 @@ class Race:
     def networks(self) -> list[Trial]:
         """The best first."""
         return sorted(
-            (each for each in self._best.values() if not each.candidate.plainness), key=by_loss
+            (each for each in self._best.values() if not each.candidate.is_plain), key=by_loss
         )
 
     @property
@@ -89,12 +89,14 @@ class Race:
     @property
     def winner(self) -> Trial:
         """The best trial, unless a plainer one is as good but for chance."""
-        chosen, *others = filter(None, [*self.plain, self.best_network])
-        for trial in others:
-            lead = policy.LEAD_OF_LINE if trial.candidate.plainness else policy.LEAD_OF_NETWORK
-            if policy.CLEAR_FACTOR * trial.loss < chosen.loss or trial.lead_over(chosen) > lead:
-                chosen = trial
-        return chosen
+        chosen, *lines = self.plain
+        for line in lines:
+            if _beats(line, chosen, policy.LEADS_OF_LINES[line.candidate.decay]):
+                chosen = line
+        network, best_plain = self.best_network, min(self.plain, key=by_loss)
+        return (
+            network if network and _beats(network, best_plain, policy.LEAD_OF_NETWORK) else chosen
+        )
 
     def rivals(self, winner: Trial) -> list[tuple[Trial, float]]:
         """The runners-up, with the weight of each one's squared distance in the error bars.
@@ -139,3 +141,7 @@ class Race:
         """Once a network has had its turn, and time is up."""
         deadline = self._task.run.deadline
         return deadline is not None and time.perf_counter() > deadline and bool(self.networks)
+
+
+def _beats(trial: Trial, other: Trial, lead: float) -> bool:
+    return policy.CLEAR_FACTOR * trial.loss < other.loss or trial.lead_over(other) > lead
