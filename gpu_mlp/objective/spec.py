@@ -26,16 +26,21 @@ class EvidenceSettings:
         place of `most_weight_decay`.
     free_output_biases : bool, default=False
         Exempt them from a shared decay, so that the fit does not depend on how y was centred.
+    most_change : float, default=10
+        The factor by which one estimate may move a shared decay. With less, and a small decay to
+        start from, fewer units are switched off before they have found a use.
     """
 
     factor: float = 1.0
     most_weight_decay: float = np.inf
     per_input: bool = False
     free_output_biases: bool = False
+    most_change: float = 10.0
 
     def __post_init__(self) -> None:
         check_number("factor", self.factor, positive=True)
         check_number("most_weight_decay", min(self.most_weight_decay, 1), positive=True)
+        check_number("most_change - 1", self.most_change - 1, positive=True)
         if self.per_input and self.most_weight_decay < np.inf:
             raise ValueError("per_input has bounds of its own. Leave most_weight_decay out.")
 

@@ -17,7 +17,7 @@ from gpu_mlp.steps.relevance import FIRST_SPREAD
 # For a row of unit weight.
 LIGHT_ALPHAS = 1e-4, 0.03  # The first, and the most.
 FIRST_NOISE = 1e-3
-TOTAL_ALPHA = 1e6  # Times the rows.
+SLIGHT_ALPHA, TOTAL_ALPHA = 2e-5, 1e6  # Times the rows.
 
 EVEN_SPAN = np.sqrt(3)  # Evenly spread inputs reach this far once they are standardised.
 
@@ -29,6 +29,7 @@ class Decay(Enum):
     SHARED = "one decay, by evidence"
     PER_INPUT = "a decay for each input, by evidence"
     LIGHT = "a light decay"  # Evidence can take a hard function for noise; this cannot.
+    SLIGHT = "a slight, fixed decay"
     HEAVY = "a heavy decay"  # It halves a line's slopes: the hedge where the rows cannot decide.
     TOTAL = "no dependence on the inputs"
 
@@ -38,6 +39,7 @@ class Candidate:
     hidden: tuple[int, ...]
     activation: HiddenActivations
     decay: Decay
+    gentle: bool = False  # A shared decay starts small and grows slowly, which suits many rows.
 
     @property
     def is_plain(self) -> bool:
@@ -56,6 +58,9 @@ class Candidate:
         mean_weight, has_noise = task.mean_weight, task.objective.loss.has_noise
         factor = caution if self.takes_caution else 1
         match self.decay:
+            case Decay.SHARED if self.gentle and has_noise:
+                evidence = EvidenceSettings(factor, free_output_biases=True, most_change=2)
+                return task.with_objective(evidence=evidence, alpha=FIRST_NOISE * mean_weight)
             case Decay.SHARED:
                 return task.with_objective(
                     evidence=EvidenceSettings(factor, free_output_biases=True)
@@ -70,6 +75,9 @@ class Candidate:
                     1, LIGHT_ALPHAS[1] / (2 * len(task.data)), free_output_biases=True
                 )
                 return task.with_objective(evidence=evidence, alpha=LIGHT_ALPHAS[0] * mean_weight)
+            case Decay.SLIGHT:
+                alpha = SLIGHT_ALPHA * mean_weight * len(task.data)
+                return task.with_objective(evidence=None, alpha=alpha)
             case Decay.HEAVY:
                 alpha = mean_weight * max(task.data.inputs.shape) / (1 if has_noise else 4)
                 return task.with_objective(evidence=None, alpha=alpha)
@@ -93,7 +101,7 @@ class Starter:
         return Candidate(architecture.sizes[1:-1], architecture.activations, Decay.GIVEN)
 
     def network(self, candidate: Candidate, member: int) -> Network:
-        if self.warm or (candidate.decay is Decay.GIVEN and member < len(self.networks)):
+        if self.warm or (candidate == self.given and member < len(self.networks)):
             return deepcopy(self.networks[member % len(self.networks)])
         like, rng = self.networks[0], np.random.default_rng([self.seed, member])
         architecture = like.architecture
@@ -102,7 +110,7 @@ class Starter:
             candidate.activation if candidate.hidden else "tanh",
             architecture.output_activation,
             shortcut=architecture.shortcut and bool(candidate.hidden),
-            init="nguyen_widrow",
+            init="fan_in" if candidate.decay is Decay.SLIGHT else "nguyen_widrow",
             dtype=architecture.dtype,
             device=like.device,
             random_state=rng,
@@ -112,7 +120,7 @@ class Starter:
             network.weights[:] = 0
         elif candidate.decay is Decay.LIGHT:
             first /= EVEN_SPAN  # Nguyen and Widrow's weights cover -1 to 1.
-        elif candidate.decay is not Decay.GIVEN:
+        elif candidate.takes_caution:
             _start_smooth(network, rng)
         first *= layers_of(like)[0][0].any(axis=0)  # A constant input has no weights.
         return network

@@ -210,7 +210,10 @@ class GuardedFit:
             cost = size * policy.step_cost(task, self._architecture(best.candidate), len(training))
             task = task.with_run(max_iter=min(n_steps, int(policy.COMMITTEE_BUDGET / cost)))
         networks = self._members(best.candidate, size)
-        fit = fit_with_stop(best.candidate.task(task, best.legs[-1].caution), networks, held)
+        # Where the hold-out stops them, one decay needs no caution unless the sample showed so.
+        caution = best.legs[-1].caution
+        caution = 1 if best.candidate.gentle and caution == best.legs[0].caution else caution
+        fit = fit_with_stop(best.candidate.task(task, caution), networks, held)
         fits = [replace(fit, decay=best.candidate.decay)]
         if self._freedom.layers and not is_over(fit.results):
             fits += self._late_entrants(race, task.with_run(callback=None), held)
@@ -232,8 +235,7 @@ class GuardedFit:
             return []
         networks = self._members(policy.WIDE)
         results: list[TrainingResult] = []
-        alpha = 2 * policy.WIDE_DECAY * float(task.data.total_weight)
-        task = task.with_objective(evidence=None, alpha=alpha)
+        task = policy.WIDE.task(task, 1)
         for rate, share in policy.WIDE_LEGS:
             n_epochs = ceil(share * policy.WIDE_ROW_PASSES / len(task.data))
             task = task.with_run(
@@ -242,7 +244,7 @@ class GuardedFit:
             results = train_leg(task.with_run(n_iter_no_change=n_epochs), networks, results, held)
         losses = np.array([task.data_loss(each, held) for each in networks])
         check = Check(networks, task, held)
-        return [Fit(task, networks, results, losses, checks=[check])]
+        return [Fit(task, networks, results, losses, checks=[check], decay=policy.WIDE.decay)]
 
     def _best_of(self, fits: list[Fit], sampled: Trial, folds: Folds) -> Fit:
         """By the held rows. A fit that time cut short may even be worse than the sample's."""

@@ -21,7 +21,7 @@ MOST_WEIGHTS = 400
 VARYING, EVEN = Candidate((6,), "tanh", Decay.SHARED), Candidate((), "tanh", Decay.TOTAL)
 LEG = Leg(20, caution=2)
 FRACTION, N_FOLDS = 0.25, 4
-LEAST_LEAD = 2.0  # In standard errors.
+LEAST_LEAD = 1.5  # In standard errors.
 RATIOS = 1e-4, 50  # Of a squared error to its variance. No one row is to set the shape.
 
 

@@ -38,12 +38,17 @@ EXACT = 2e-3  # A loss this share of a constant's has no noise to be cautious of
 CONVERGING = 1.3  # A second leg that gains this factor calls for a long fit.
 # A model beats a plainer one by this many standard errors, or by this factor in any case.
 LEAD_OF_NETWORK, LEADS_OF_LINES, CLEAR_FACTOR = 1.0, {Decay.HEAVY: 0.0, Decay.SHARED: 0.5}, 1.6
+# Likewise, a second leg stands unless the first leads it, and more caution must lead less.
+LEAD_OF_FIRST_LEG, LEAD_OF_CAUTION = 1.5, 0.5
+# From so many rows, a deep network with one decay is the best bet where the folds cannot tell:
+# another network must lead it by much, and it need only lead a line.
+SHARED_FROM, LEAD_OVER_SHARED, LEAD_OF_SHARED = 400, 2.0, 0.0
 N_RIVALS = 2  # Runners-up, whose disagreement widens the error bars.
 RIVAL_STEPS = 20
 
 # The model.
-MOST_MEMBERS = 5
-LEAST_COMMITTEE_GAIN = 0.01
+MOST_MEMBERS = 8
+LEAST_COMMITTEE_GAIN = 0.005
 LEAST_MEMBER_STEPS = 70
 LONG_FIT = 150  # Steps, where no hold-out can tell when to stop.
 POLISH_SHARE = 0.1  # Of the steps, taken on all the rows after a hold-out.
@@ -55,8 +60,8 @@ ROOMY_BELOW, UNFITTED, CHECK_THRIFT = 4, 0.5, 10
 
 # From so many noisy rows, a wide network under Adam may find detail that LM cannot afford.
 WIDE_FROM, WIDE_IF_LOSS = 20_000, 0.05
-WIDE = Candidate((64, 64, 64), "relu", Decay.GIVEN)
-WIDE_BATCH, WIDE_ROW_PASSES, WIDE_DECAY = 128, 4e6, 1e-5
+WIDE = Candidate((64, 64, 64), "relu", Decay.SLIGHT)
+WIDE_BATCH, WIDE_ROW_PASSES = 128, 4e6
 WIDE_LEGS = (2e-3, 0.7), (5e-4, 0.2), (1e-4, 0.1)  # The rate, and its share of the passes.
 
 # No held-out row lies between a design's levels. This one is the soundest there, so it wins if its
@@ -66,11 +71,11 @@ SMOOTHEST, CLOSE = Candidate((12, 12, 12), "silu", Decay.PER_INPUT), 1e-4
 # The most useful first, since a budget cuts the list short.
 NETWORKS = (
     Candidate((24,), "silu", Decay.PER_INPUT),
-    Candidate((12, 12, 12), "tanh", Decay.SHARED),
+    Candidate((12, 12, 12), "tanh", Decay.SHARED, gentle=True),
     SMOOTHEST,
     Candidate((24,), "sine", Decay.PER_INPUT),
-    Candidate((32,), "tanh", Decay.LIGHT),
     Candidate((16, 16), "tanh", Decay.SHARED),
+    Candidate((32,), "tanh", Decay.LIGHT),
 )
 MOST_WIDTH = 32  # Layers widen towards it with the outputs, so as to be no bottleneck.
 
@@ -97,10 +102,10 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
         return [replace(given, decay=each) for each in decays]
     least = min(2 * n_outputs, MOST_WIDTH)
     networks = (
-        Candidate(
-            tuple(max(width, least) for width in each.hidden),
-            each.activation if freedom.activation else given.activation[0],  # type: ignore[index]
-            each.decay,
+        replace(
+            each,
+            hidden=tuple(max(width, least) for width in each.hidden),
+            activation=each.activation if freedom.activation else given.activation[0],  # type: ignore[index]
         )
         for each in NETWORKS
     )

@@ -6,7 +6,7 @@ from math import inf
 from operator import attrgetter
 
 from gpu_mlp.selection import policy
-from gpu_mlp.selection.candidates import Candidate, Starter
+from gpu_mlp.selection.candidates import Candidate, Decay, Starter
 from gpu_mlp.selection.folds import Folds
 from gpu_mlp.selection.levels import is_design
 from gpu_mlp.selection.task import Task
@@ -83,8 +83,8 @@ class Race:
     @property
     def best_network(self) -> Trial | None:
         trials = [each for each in self.networks if each.candidate != self._witness]
-        close = (each for each in trials if self._is_favourite(each))
-        return next(close, trials[0] if trials else None)
+        favourites = (each for each in trials if self._is_favourite(each, trials[0]))
+        return next(favourites, trials[0] if trials else None)
 
     @property
     def winner(self) -> Trial:
@@ -94,9 +94,10 @@ class Race:
             if _beats(line, chosen, policy.LEADS_OF_LINES[line.candidate.decay]):
                 chosen = line
         network, best_plain = self.best_network, min(self.plain, key=by_loss)
-        return (
-            network if network and _beats(network, best_plain, policy.LEAD_OF_NETWORK) else chosen
-        )
+        if network is None:
+            return chosen
+        lead = policy.LEAD_OF_SHARED if self._is_bet(network) else policy.LEAD_OF_NETWORK
+        return network if _beats(network, best_plain, lead) else chosen
 
     def rivals(self, winner: Trial) -> list[tuple[Trial, float]]:
         """The runners-up, with the weight of each one's squared distance in the error bars.
@@ -112,10 +113,16 @@ class Race:
         steps = min(steps, self._most_steps - trial.n_steps)
         if steps < 1 or self._is_late:
             return trial
-        trial = trial.after(Leg(steps, caution))
-        best = self._best.get(trial.candidate, trial)
-        self._best[trial.candidate] = min(trial, best, key=by_loss)
-        return trial
+        later = trial.after(Leg(steps, caution))
+        if not trial.legs:
+            is_better = True
+        elif caution == trial.legs[-1].caution:
+            is_better = not _beats(trial, later, policy.LEAD_OF_FIRST_LEG)
+        else:
+            is_better = _beats(later, self._best[trial.candidate], policy.LEAD_OF_CAUTION)
+        if is_better:
+            self._best[trial.candidate] = later
+        return later
 
     def _twinned(self, trial: Trial) -> Trial:
         if not self._is_late:
@@ -124,7 +131,9 @@ class Race:
 
     def _leading(self, trials: Sequence[Trial], count: int, factor: float) -> list[Trial]:
         """The best so many, if they are within that factor; and on a design, the smoothest."""
+        # A committee gains most on a deep network with one decay, which single losses do not show.
         ordered = sorted(trials, key=by_loss)
+        ordered[1:] = sorted(ordered[1:], key=lambda each: not self._is_bet(each))
         return [
             each
             for place, each in enumerate(ordered)
@@ -132,9 +141,17 @@ class Race:
             or (self._is_design and each.candidate == policy.SMOOTHEST)
         ]
 
-    def _is_favourite(self, trial: Trial) -> bool:
-        is_smoothest = self._is_design and trial.candidate == policy.SMOOTHEST
-        return is_smoothest and trial.loss < policy.CLOSE * self.constant.loss
+    def _is_favourite(self, trial: Trial, leader: Trial) -> bool:
+        """Whether it is to win, though its loss may not be the least."""
+        if self._is_design and trial.candidate == policy.SMOOTHEST:
+            return trial.loss < policy.CLOSE * self.constant.loss
+        if self._is_design and leader.loss < policy.CLOSE * self.constant.loss:
+            return False
+        return self._is_bet(trial) and not _beats(leader, trial, policy.LEAD_OVER_SHARED)
+
+    def _is_bet(self, trial: Trial) -> bool:
+        is_ample = self._freedom.layers and self._task.data.n_groups >= policy.SHARED_FROM
+        return is_ample and trial.candidate.decay is Decay.SHARED
 
     @property
     def _is_late(self) -> bool:

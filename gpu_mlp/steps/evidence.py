@@ -21,7 +21,6 @@ from gpu_mlp.steps.damped_step import DampedStep
 from gpu_mlp.steps.relevance import Relevance
 
 PERIOD = 3  # Trial steps. An estimate costs two factorisations, and moves little in one step.
-MOST_CHANGE = 10  # Of the ridge, in one estimate.
 # Of one output's noise variance to another's. A steeper ratio leaves LM with tiny steps.
 LEAST_NOISE_RATIO = 1e-4
 TINY = 1e-100
@@ -35,6 +34,7 @@ class Estimate:
     total_weight: float
     most_ridge: float
     factor: float
+    most_change: float
     n_exempt: float  # Weights that do not decay.
     has_noise: float
     ridge: float
@@ -62,7 +62,8 @@ def revise(estimate: Estimate) -> None:
         estimate.noise = noise + 0 * estimate.trace
         decayed = clip(gamma - estimate.n_exempt, TINY, LARGEST)
         ridge = estimate.factor * noise * decayed / (estimate.squares + TINY)
-        ridge = clip(clip(ridge, old / MOST_CHANGE, old * MOST_CHANGE), TINY, estimate.most_ridge)
+        ridge = clip(ridge, old / estimate.most_change, old * estimate.most_change)
+        ridge = clip(ridge, TINY, estimate.most_ridge)
         if ridge <= LARGEST:
             estimate.ridge = ridge
     estimate.weight_decay = estimate.ridge / (2 * estimate.total_weight)
@@ -101,7 +102,7 @@ class Evidence:
         problem, xp, self._backend = objective.problem, objective.backend.xp, objective.backend
         architecture, by_network = problem.architecture, xp.ones((problem.n_networks, 1))
         self._has_noise = problem.loss.has_noise
-        shared = settings.factor, objective.n_exempt, self._has_noise
+        shared = settings.factor, settings.most_change, objective.n_exempt, self._has_noise
         self._estimates = estimates = Records(
             self._backend,
             [
