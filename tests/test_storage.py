@@ -87,7 +87,7 @@ def test_version_1_files_open_whole(models):
     for name, model in models.items():
         loaded = load(VERSION_1 / f"{name}.npz")
         np.testing.assert_allclose(answers(loaded), expected[name], rtol=1e-5)
-        assert dir(loaded) == dir(model)
+        assert set(dir(model)) - set(dir(loaded)) <= {"input_relevance_"}  # A fit finds that.
     assert load(VERSION_1 / "pruned.npz").set_params(warm_start=True).fit(X, y).mask_.sum() <= 11
 
 
@@ -139,13 +139,14 @@ def test_files_have_the_records_and_fields_that_the_manual_lists(models, tmp_pat
     listed = {record: re.findall(r"`(\w+)`", fields) for record, fields in rows}
     plant = gpu_mlp.NARXRegressor(1, 1).partial_fit(y[:20], y[:20])
     correlated = MLPRegressor(1, **QUICK).fit(np.c_[y, 2 * y], y)
+    wide = MLPRegressor(300, solver="adam", max_iter=1, early_stopping=False).fit(X, y)
     found = {}
 
     def note(entry):
         found.update({tag: list(entry[tag]) for tag in entry if tag in listed})
         return entry
 
-    for model in (*models.values(), plant, correlated):
+    for model in (*models.values(), plant, correlated, wide):
         model.save(tmp_path / "model.npz")
         json.loads(np.load(tmp_path / "model.npz")["header"].tobytes(), object_hook=note)
     assert found == listed

@@ -33,6 +33,8 @@ def assessed(
     if model.columns.classes is None and spec.has_error_bars:
         fit, seed = replace(fit, checks=checks), fitted.continuation.seed
         bars = estimate_error_bars(fit, _typical(slopes), spec.error_bars, seed, warm=warm)
+        if not spec.open_layers and not architecture.activations:  # The user vouches for a line.
+            bars = replace(bars, box=None, slopes=None, levels=None)
         model = replace(model, uncertainty=replace(bars, noise=bars.noise + pooled_noise))
     relevance = _relevance(model, slopes, move(inputs, CPU))
     assessment = Assessment(relevance, *_held_out_errors(spec, model, checks, pooled_noise))

@@ -5,11 +5,17 @@ from math import prod
 from operator import floordiv
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
-from gpu_mlp.data.arrays import namespace
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.streaming.table import rowwise
 from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.selection.splitting import canonical_rows
 
 LEAST_LOG_ROWS, READ_ROWS, READ_ENTRIES = 100, 4000, 2**18
 # An input drifts if it is this correlated with its last value, has this many values, and turns
@@ -17,17 +23,34 @@ LEAST_LOG_ROWS, READ_ROWS, READ_ENTRIES = 100, 4000, 2**18
 LEAST_MEMORY, LEAST_LEVELS, LEAST_TURNS = 0.8, 20, 0.05
 MEMORIES_PER_STRETCH, LEAST_STRETCHES = 20, 14
 
+# Rows are near twins if most have a neighbour within a share of a far one's distance, then a gap.
+LEAST_CLUSTERED, MOST_CLUSTERED, MOST_CLUSTERED_INPUTS, CLUSTER_PROBES = 20, 20_000, 100, 64
+FAR_NEIGHBOUR, CLUSTER_SHARE, CLUSTER_GAP, LEAST_TWINNED = 40, 0.06, 2.5, 0.6
+
 LEAST_REPLICATED = 0.1  # The share of the rows that merging must save.
 FULL_SHARE = 0.25  # Of all the combinations of the inputs' levels: then new rows will repeat them.
 BATCHES, LEAST_BATCHED = 7, 14  # Of such a setting's replicates; and how many it needs for that.
 
 
-def in_stretches(rows: Data) -> Data:
+def grouped_rows(given: Data, seed: int, *, look: bool) -> tuple[Data, bool]:
+    """The canonical rows, and whether their groups join unequal inputs.
+
+    Without groups of the user's, and if it may `look`, it finds those that hold-outs need.
+    """
+    look &= given.groups is None
+    given = _in_stretches(given) if look else given
+    rows = canonical_rows(given, seed)
+    if look and given.groups is None and (clusters := _near_twins(rows)) is not None:
+        return canonical_rows(replace(rows, groups=clusters), seed), True
+    return rows, given.groups is not None
+
+
+def _in_stretches(rows: Data) -> Data:
     """The rows of a log, grouped in stretches of time; or any others as they are.
 
     A held-out row whose neighbours were trained on would be no test, since they share its error.
     """
-    if rows.groups is not None or len(rows) < LEAST_LOG_ROWS:
+    if len(rows) < LEAST_LOG_ROWS:
         return rows
     n_read = max(min(READ_ROWS, READ_ENTRIES // rows.inputs.shape[1]), LEAST_LOG_ROWS)
     head = rows[rows.inputs.positions < n_read if rows.is_streamed else slice(n_read)].on_host()
@@ -59,6 +82,32 @@ def _wanders(values: np.ndarray) -> bool:
     is_irregular = len(np.unique(np.diff(turns))) > 3  # A grid's sweeps all have one length.
     has_levels = len(np.unique(values)) >= LEAST_LEVELS
     return has_levels and is_irregular and len(turns) >= LEAST_TURNS * len(values)
+
+
+def _near_twins(rows: Data) -> Array | None:
+    """For canonical rows that come in tight clusters, each one's cluster; and else None.
+
+    They are replicates whose inputs were measured, and not set.
+    """
+    n_rows, n_inputs = rows.inputs.shape
+    if (
+        rows.is_streamed
+        or not (LEAST_CLUSTERED <= n_rows <= MOST_CLUSTERED)
+        or n_inputs > MOST_CLUSTERED_INPUTS
+    ):
+        return None
+    points = move(rows.inputs, CPU).astype(np.float64)
+    points = (points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1e-300)
+    tree = KDTree(points)
+    distances = tree.query(points[:CLUSTER_PROBES], min(FAR_NEIGHBOUR, n_rows // 2))[0]
+    radius = CLUSTER_SHARE * np.median(distances[:, -1])
+    has_twin = ((distances > 0) & (distances < radius)).any(axis=1)
+    is_apart = ~((distances >= radius) & (distances < CLUSTER_GAP * radius)).any(axis=1)
+    if np.mean(has_twin & is_apart) < LEAST_TWINNED:
+        return None
+    pairs = tree.query_pairs(radius, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs), bool), pairs.T), shape=(n_rows, n_rows))
+    return namespace(rows.inputs).asarray(connected_components(links, directed=False)[1])
 
 
 def pooled(rows: Data, loss: Loss) -> tuple[Data, np.ndarray | float]:

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpu_mlp.data.arrays import namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.assessment import assessed
-from gpu_mlp.fitting.dependence import in_stretches, pooled
+from gpu_mlp.fitting.dependence import grouped_rows, pooled
 from gpu_mlp.fitting.logarithms import choose_logarithms
 from gpu_mlp.fitting.scaling import NO_LOGARITHMS
 from gpu_mlp.fitting.search import search_then_start
@@ -24,7 +24,7 @@ from gpu_mlp.selection.candidates import Starter
 from gpu_mlp.selection.criteria import optimal_validation_share
 from gpu_mlp.selection.guard import GuardedFit
 from gpu_mlp.selection.recipe import Fit, fit_plainly, past_the_start
-from gpu_mlp.selection.splitting import canonical_rows, held_rows
+from gpu_mlp.selection.splitting import held_rows
 from gpu_mlp.selection.task import Task
 from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
 
@@ -46,7 +46,7 @@ def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -
         if isinstance(fraction, str):
             fraction = optimal_validation_share(start.model.architecture.n_weights)
         starter = Starter(networks, start.continuation.seed, warm)
-        guard = GuardedFit(task, starter, freedom_of(spec, task, warm=warm), fraction)
+        guard = GuardedFit(task, starter, freedom_of(spec, task, starter), fraction)
         with task.data.backend.activate():
             try:
                 fit = past_the_start(_train(spec, data, start, task, guard))
@@ -98,8 +98,7 @@ def _prepare(
     seed, placement = choose_seed(spec, earlier, checkpoints), None
     data, discounted = _screened(spec, data)
     holds_out = spec.early_stopping and data.held is None
-    given = in_stretches(data.rows) if holds_out else data.rows
-    rows = canonical_rows(given, seed)
+    rows, is_grouped = grouped_rows(data.rows, seed, look=bool(holds_out))
     if earlier is not None:
         start = carry_on(spec, earlier, rows)
     elif spec.search is not None:
@@ -114,7 +113,7 @@ def _prepare(
     task = new_task(spec, start, rows, spec.solver).with_run(checkpoints=checkpoints)
     scaled = task.data
     noise: np.ndarray | float = 0.0
-    if task.objective.evidence is not None and given.groups is None:
+    if task.objective.evidence is not None and not is_grouped:
         scaled, noise = pooled(scaled, spec.loss)
     elif not spec.shuffle and not rows.is_streamed:
         scaled = _in_given_order(scaled)

@@ -35,6 +35,7 @@ from gpu_mlp.objective.penalties import (
 )
 from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
 from gpu_mlp.selection import policy
+from gpu_mlp.selection.candidates import Starter
 from gpu_mlp.selection.splitting import canonical_rows
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import LM, Solver
@@ -90,17 +91,14 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     return Task(data, objective, run, continuation.solver_states, named)
 
 
-def freedom_of(spec: FitSpec, task: Task, *, warm: bool) -> policy.Freedom:
+def freedom_of(spec: FitSpec, task: Task, starter: Starter) -> policy.Freedom:
     """What a fit may choose. The candidates need LM, its evidence, and standardised data."""
-    is_guarded = spec.early_stopping == "auto" or (spec.early_stopping and spec.open_layers)
-    has_evidence = task.objective.evidence is not None and type(task.run.solver) is LM
-    if (
-        warm
-        or not (is_guarded and has_evidence and spec.scaling)
-        or task.objective.mask is not None
-    ):
+    layers, objective = spec.open_layers, task.objective
+    is_guarded = spec.early_stopping == "auto" or (spec.early_stopping and layers)
+    has_evidence = objective.evidence is not None and type(task.run.solver) is LM
+    is_fixed = starter.warm or objective.mask is not None or not starter.given.hidden
+    if is_fixed or not (is_guarded and has_evidence and spec.scaling):
         return policy.Freedom()
-    layers = spec.open_layers
     committee = layers and spec.open_committee and spec.combine == "mean"
     return policy.Freedom(True, layers, layers and spec.open_activation, committee)
 

@@ -116,8 +116,9 @@ class Starter:
             random_state=rng,
         )
         first = layers_of(network)[0][0]
-        if candidate.is_plain:
+        if candidate.is_plain and candidate != self.given:
             network.weights[:] = 0
+            layers_of(network)[-1][1][:] = 0.1  # Or a constant would have no step to take.
         elif candidate.decay is Decay.LIGHT:
             first /= EVEN_SPAN  # Nguyen and Widrow's weights cover -1 to 1.
         elif candidate.takes_caution:

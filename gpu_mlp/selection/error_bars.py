@@ -64,6 +64,7 @@ def _from_training(
     if curvature == "all":
         curved, per_weight = curvature_of(network, thinned)
         gamma = curved.effective_weights
+        per_weight *= gamma > rows.n_targets / 2
     elif curvature == "last":
         curved = output_curvature_of(network, task, sample_of(rows, CHECKED_ROWS))
     # Fitting shrinks the training errors by about this factor.

@@ -35,11 +35,12 @@ class GuardedFit:
 
     def run(self) -> Fit:
         rows, fit = self._task.data, None
+        least_rows = policy.LEAST_ROWS if rows.classes is None else policy.LEAST_LABELLED
         least_groups = policy.FEW_GROUPS if self._freedom.decay else policy.LEAST_GROUPS
         if len(rows) > policy.RACE_ROWS and rows.n_groups >= least_groups:
             training, held = rows.split(held_rows(rows, self.fraction, 0))
             fit = None if held is None else self._stop_then_polish(training, held)
-        elif rows.n_groups >= policy.LEAST_GROUPS:
+        elif rows.n_groups >= policy.LEAST_GROUPS and len(rows) >= least_rows:
             fit = self._raced() if self._freedom.decay else self._timed()
         if fit is not None:
             return fit

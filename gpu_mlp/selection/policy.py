@@ -19,6 +19,8 @@ MOST_FOLDS = 7
 FEW_GROUPS = 100  # With fewer, one hold-out would be too few, however many rows it had.
 ROWS_PER_GROUP, LEAST_SAMPLE = 40, 600  # Of those, the race takes so many.
 LEAST_GROUPS = 3  # With fewer, none can be held out.
+# Fewer rows, or labels, cannot tell a hard function such as XOR from noise, and are fitted closely.
+LEAST_ROWS, LEAST_LABELLED = 5, 13
 LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
 
 # The work.

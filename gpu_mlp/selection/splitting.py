@@ -20,6 +20,7 @@ from gpu_mlp.data.streaming.table import map_reduce, rowwise, stored
 from gpu_mlp.formulas.hashing import mix
 
 HALF = np.uint64(32)
+FEW_PER_GROUP = 4  # Rows. A sample keeps such groups whole.
 MOST_COUNTED = 2**20  # Streamed groups. From so many of the least hashes, the rest are estimated.
 
 
@@ -127,15 +128,17 @@ def sample_of(data: Data, most: int) -> Data:
 
     Their groups are numbered afresh.
     """
-    step, backend = -(-len(data) // most), data.backend
-    if not data.is_streamed:
-        return data if step == 1 else _renumbered(data[::step])
-    by_group = data.groups is not None and data.n_groups > len(data) / 2
-    numbers: Array = data.groups if by_group else data.inputs.positions
-    some = data[numbers % step == 0].on_host()
-    if some.groups is not None:
-        some = some[np.argsort(some.groups, kind="stable")]
-    return _renumbered(some).to(replace(data.placement, backend=backend, memory_limit=None))
+    if (step := -(-len(data) // most)) == 1 and not data.is_streamed:
+        return data
+    if data.groups is not None and data.n_groups > len(data) / FEW_PER_GROUP:
+        some = data[data.groups % step == 0]
+    else:
+        some = data[data.inputs.positions % step == 0] if data.is_streamed else data[::step]
+    if data.is_streamed:
+        some = some.on_host()
+        some = some if some.groups is None else some[np.argsort(some.groups, kind="stable")]
+        some = some.to(replace(data.placement, memory_limit=None))
+    return _renumbered(some)
 
 
 def _renumbered(data: Data) -> Data:

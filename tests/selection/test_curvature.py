@@ -76,17 +76,17 @@ def test_intervals_cover_each_output_and_widen_away_from_the_data(rng):
     assert model.predict([[4]], return_std=True)[1][0, 0] > 5 * std[:, 0].mean()
 
 
-def test_a_cheap_fit_of_many_weights_builds_the_matrix_only_on_request(line):
+def test_a_cheap_fit_of_many_weights_builds_the_whole_matrix_only_on_request(line):
     model = MLPRegressor(200, solver="adam", max_iter=2, **PLAIN)
+    for wanted, size in ("auto", 200 + 1), (True, 5 * 200 + 1):
+        model.set_params(error_bars=wanted).fit(*line)
+        assert model.model_.uncertainty.curvature.root.shape == (size, size)
+        assert (model.predict(line[0], True)[1] > 0).all()
+
+
+def test_without_a_matrix_a_committee_gives_the_bars(line):
+    model = MLPRegressor(3, alpha=0.01, max_iter=5, scaling=False, error_bars=False, **PLAIN)
     with pytest.raises(ValueError, match="error_bars=True"):
-        model.fit(*line).predict(line[0], return_std=True)
-    assert (model.set_params(error_bars=True).fit(*line).predict(line[0], True)[1] > 0).all()
-
-
-def test_past_the_matrixs_limit_a_committee_gives_the_bars(line, monkeypatch):
-    monkeypatch.setattr(error_bars, "MOST_WEIGHTS", 5)
-    model = MLPRegressor(3, alpha=0.01, max_iter=5, scaling=False, **PLAIN)
-    with pytest.raises(ValueError, match="Fit a committee"):
         model.fit(*line).predict(line[0], return_std=True)
     members = [
         each.predict(line[0])[:, 0] for each in model.set_params(n_networks=4).fit(*line).networks_
@@ -94,10 +94,14 @@ def test_past_the_matrixs_limit_a_committee_gives_the_bars(line, monkeypatch):
     spread = model.predict(line[0], return_std=True, include_noise=False)[1]
     assert_close(spread, np.std(members, axis=0, ddof=1), 1e-12)
     with pytest.raises(ValueError, match="not from partial_fit"):
-        model.partial_fit(*line).predict(line[0], return_std=True)
+        MLPRegressor(3).partial_fit(*line).predict(line[0], return_std=True)
 
 
-def test_error_bars_that_were_asked_for_are_not_dropped_in_silence(line, monkeypatch):
-    monkeypatch.setattr("gpu_mlp.fitting.fit.MOST_WEIGHTS", 5)
-    with pytest.warns(UserWarning, match="up to 5 weights, and this network has"):
-        MLPRegressor(3, max_iter=1, error_bars=True).fit(*line[:2])
+def test_past_the_matrixs_limit_the_last_layer_gives_honest_bars(rng, monkeypatch):
+    monkeypatch.setattr(error_bars, "MOST_WEIGHTS", 5)
+    X = rng.uniform(-2, 2, size=(2080, 2))
+    y = np.sin(2 * X[:, 0]) * X[:, 1] + 0.1 * rng.normal(size=2080)
+    model = MLPRegressor(12, random_state=0).fit(X[:80], y[:80])
+    mean, std = model.predict(X[80:], return_std=True)
+    assert model.model_.uncertainty.curvature.root.shape == (13, 13)
+    assert 0.9 < np.mean(abs(mean - y[80:]) < 1.96 * std) < 0.995

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import make_moons
 
 from gpu_mlp import MLPClassifier, MLPRegressor, diagnose
-from gpu_mlp.selection import guard
+from gpu_mlp.selection import error_bars
 
 GRID = np.linspace(-2, 2, 200)[:, None]
 
@@ -62,13 +62,13 @@ def test_where_evidence_settles_for_a_line_its_rival_takes_over():
     assert MLPClassifier(random_state=0).fit(*data).score(*new) > 0.97
 
 
-def test_groups_expose_what_only_repeats_a_neighbour(rng):
+def test_what_only_repeats_a_neighbour_is_noise_with_or_without_groups(rng):
     groups = np.arange(40).repeat(8)
     X = rng.normal(size=(40, 3))[groups] + 0.01 * rng.normal(size=(320, 3))
     y = rng.normal(size=40)[groups] + 0.01 * rng.normal(size=320)  # Nothing carries over.
-    fooled, wary = (MLPRegressor(random_state=0).fit(X, y, groups=each) for each in (None, groups))
-    assert fooled.noise_std_ < 0.1
-    assert wary.noise_std_ > 0.7
+    for rows, labels in (slice(None), None), (rng.permutation(320), None), (slice(None), groups):
+        model = MLPRegressor(8, random_state=0).fit(X[rows], y[rows], groups=labels)
+        assert model.noise_std_ > 0.7
 
 
 @pytest.mark.parametrize("n_rows", [200, 4000], ids=["rehearsed", "polished"])
@@ -114,7 +114,7 @@ def test_a_sample_of_many_rows_gives_the_same_noise(rng, monkeypatch):
     x = rng.uniform(-2, 2, size=(4000, 1))
     y, model = curve(x) + 0.1 * rng.normal(size=4000), MLPRegressor(3, max_iter=20, random_state=0)
     whole = model.fit(x, y).noise_std_
-    monkeypatch.setattr(guard, "GAIN_ROWS", 500)
+    monkeypatch.setattr(error_bars, "CHECKED_ROWS", 500)
     assert model.fit(x, y).noise_std_ == pytest.approx(whole, rel=0.01)
 
 
