@@ -12,7 +12,7 @@ from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.model.committee import committee_outputs, committee_slopes
 from gpu_mlp.model.fitted import Assessment, Fitted
 from gpu_mlp.model.model import Model
-from gpu_mlp.selection.error_bars import CHECKED_ROWS, estimate_error_bars
+from gpu_mlp.selection.error_bars import checked_sample, estimate_error_bars
 from gpu_mlp.selection.recipe import Check, Fit
 from gpu_mlp.selection.splitting import sample_of
 
@@ -29,7 +29,7 @@ def assessed(
     )
     inputs = sample_of(fit.task.data, int(n_rows)).inputs
     slopes = move(committee_slopes(model.networks, inputs), CPU).astype(np.float64)
-    checks = [replace(each, held=sample_of(each.held, CHECKED_ROWS)) for each in fit.checks]
+    checks = [replace(each, held=checked_sample(each.held)) for each in fit.checks]
     if model.columns.classes is None and spec.has_error_bars:
         fit, seed = replace(fit, checks=checks), fitted.continuation.seed
         bars = estimate_error_bars(fit, _typical(slopes), spec.error_bars, seed, warm=warm)

@@ -17,7 +17,7 @@ from gpu_mlp.data.streaming.table import rowwise
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.selection.splitting import canonical_rows
 
-LEAST_LOG_ROWS, READ_ROWS, READ_ENTRIES = 100, 4000, 2**18
+LEAST_LOG_ROWS, READ_ROWS, READ_ENTRIES = 100, 4000, 2**16
 # An input drifts if it is this correlated with its last value, has this many values, and turns
 # back, unlike a sorted column or a grid's, in at least this share of its steps.
 LEAST_MEMORY, LEAST_LEVELS, LEAST_TURNS = 0.8, 20, 0.05

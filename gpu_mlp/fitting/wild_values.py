@@ -13,19 +13,20 @@ from scipy.spatial.distance import cdist
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.data.arrays import extremes, move, namespace
+from gpu_mlp.data.arrays import distinct, extremes, move, namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.streaming.table import each_block, evenly_spaced, rowwise
 from gpu_mlp.model.columns import Columns
 
 LEAST_ROWS = 12
-SAMPLE_ENTRIES, LEAST_SAMPLE, MOST_SAMPLE = 2**17, 500, 4000  # From which the bulk is judged.
+SAMPLE_ENTRIES, LEAST_SAMPLE, MOST_SAMPLE = 2**16, 500, 4000  # From which the bulk is judged.
 # How many times as far from the median as the next value a wild one is, at least.
 INPUT_GAP, TARGET_GAP = 10, 4
 TAIL_VALUES, TAIL_STEPS = 20, 8  # Its logarithm is also so many times that of the tail's ratios.
 # More than a few are a population of their own, unless they are all one code among measurements.
 FEW, FEW_SHARE, CODE_SHARE, MANY_LEVELS = 3, 0.01, 0.2, 20
 NEAR_SHARE = 0.5  # Of wild targets, with a wild nearest neighbour: then the inputs explain them.
+BEYOND_CHANCE = 0.05
 MOST_COMPARED, MOST_NAMED = 200, 10
 
 
@@ -42,6 +43,8 @@ def without_wild_rows(
     if len(counted) < LEAST_ROWS:
         return rows, ()
     for column, positions, values in _wild_values(counted, counted.inputs, INPUT_GAP):
+        if _mark_a_class(counted, positions):
+            continue
         name = column if columns.input_names is None else repr(str(columns.input_names[column]))
         wild |= {
             row: f"{value:g} in input {name}" for row, value in zip(positions, values, strict=True)
@@ -140,6 +143,15 @@ def _lie_together(rows: Data, positions: list[int]) -> bool:
     to_others = np.min(each_block(nearest, rows.inputs[~is_chosen]), axis=0)
     among = np.sort(cdist(chosen / spans, chosen / spans), axis=1)[:, 1]
     return bool(np.mean(among <= to_others) >= NEAR_SHARE)
+
+
+def _mark_a_class(rows: Data, positions: list[int]) -> bool:
+    """Whether these rows are all of one class, which is too rare for that to be chance."""
+    if rows.classes is None:
+        return False
+    labels = distinct(rows.classes[rowwise(_is_among, rows.positions, np.array(positions))])
+    share = int((rows.classes == labels[0]).sum()) / len(rows)
+    return len(labels) == 1 and share ** len(positions) < BEYOND_CHANCE
 
 
 def _is_among(positions: Array, chosen: np.ndarray) -> Array:

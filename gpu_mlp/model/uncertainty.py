@@ -18,7 +18,7 @@ Rivals: TypeAlias = Sequence[tuple[Network, float]]
 
 LOG_SHAPES = -5.0, 4.0  # The bounds of what `ErrorBars.shape` gives.
 TINY = 1e-300
-MOST_LEVELS = 12
+MOST_LEVELS, MOST_VARIANCE_INPUTS = 12, 24
 GAP_SLOPE = 0.3  # The share of its slope by which a line between two levels may be wrong.
 
 
@@ -99,7 +99,9 @@ class ErrorBars(Storable):
             require_array("the typical slopes", self.slopes, (n_outputs, n_inputs))
             require_array("the inputs' levels", self.levels, (n_inputs, MOST_LEVELS))
         others = [(each, n_inputs) for each in self.rivals]
-        others += [] if self.shape is None else [(self.shape, n_inputs + n_outputs)]
+        others += (
+            [] if self.shape is None else [(self.shape, _n_variance_inputs(n_inputs) + n_outputs)]
+        )
         for other, width in others:
             ends = other.layer_sizes[0], other.layer_sizes[-1]
             require(ends == (width, n_outputs), "a network of the error bars does not fit")
@@ -138,8 +140,13 @@ class ErrorBars(Storable):
 
 
 def variance_inputs(inputs: Array, outputs: Array) -> Array:
-    """What the size of the errors may depend on."""
+    """What the size of the errors may depend on: the outputs, and the inputs if they are few."""
+    inputs = inputs[:, : _n_variance_inputs(inputs.shape[1])]
     return namespace(inputs).concatenate([inputs, outputs], axis=1).astype(np.float64)
+
+
+def _n_variance_inputs(n_inputs: int) -> int:
+    return n_inputs * (n_inputs <= MOST_VARIANCE_INPUTS)
 
 
 def _bands(networks: Sequence[Network], n_rows: int) -> Iterator[slice]:

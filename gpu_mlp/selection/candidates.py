@@ -109,7 +109,7 @@ class Starter:
             [architecture.n_inputs, *candidate.hidden, architecture.n_outputs],
             candidate.activation if candidate.hidden else "tanh",
             architecture.output_activation,
-            shortcut=architecture.shortcut and bool(candidate.hidden),
+            shortcut=architecture.shortcut and (bool(candidate.hidden) or candidate == self.given),
             init="fan_in" if candidate.decay is Decay.SLIGHT else "nguyen_widrow",
             dtype=architecture.dtype,
             device=like.device,

@@ -24,8 +24,11 @@ from gpu_mlp.solvers import LM
 # Past this many rows the curve's variance is far under the noise, and a sample of them gives it.
 ROWS_PER_WEIGHT = 10
 QUICK = 5e7  # Multiply-adds.
-CHECKED_ROWS = 5000
-SHAPE_ROWS = 3000  # Training rows make up this many, to show how the errors vary.
+LEAST_CHECKED, CHECKED_ROWS, CHECKED_ENTRIES = 1000, 5000, 2**16
+SHAPE_ROWS, SHAPE_ENTRIES = (
+    3000,
+    2**15,
+)  # Training rows make up this many, to show how the errors vary.
 
 NOISE_SHARES = np.linspace(0, 1, 41)[:-1] + 1 / 80  # Of the held-out errors' mean square.
 GAIN_SPREAD = 1.5  # Of the prior on the logarithm of the curve's gain.
@@ -51,6 +54,13 @@ def estimate_error_bars(
     return replace(bars, box=box, slopes=slopes, levels=input_levels(fit.task.data))
 
 
+def checked_sample(rows: Data) -> Data:
+    """As many as the bars need."""
+    return sample_of(
+        rows, min(max(CHECKED_ENTRIES // rows.inputs.shape[1], LEAST_CHECKED), CHECKED_ROWS)
+    )
+
+
 def _from_training(
     networks: Sequence[Network], task: Task, rivals: Rivals, curvature: str | None
 ) -> ErrorBars:
@@ -66,7 +76,7 @@ def _from_training(
         gamma = curved.effective_weights
         per_weight *= gamma > rows.n_targets / 2
     elif curvature == "last":
-        curved = output_curvature_of(network, task, sample_of(rows, CHECKED_ROWS))
+        curved = output_curvature_of(network, task, checked_sample(rows))
     # Fitting shrinks the training errors by about this factor.
     spare = max(1 - gamma / rows.n_targets, 1 / rows.n_targets)
     noise = np.nan_to_num(mean_squares(squared_errors(network, thinned.data)) / spare, nan=1)
@@ -92,9 +102,12 @@ def _calibrated(
     for output in np.flatnonzero(weights.any(axis=0)):
         squares, shares = errors.targets[:, output], weights[:, output] / weights[:, output].sum()
         count = min(errors.n_groups, int(np.count_nonzero(shares)))
-        noise[output], gains[output] = _split(squares, curve[:, output], shares, count)
+        noise[output], gains[output] = _split(
+            squares, curve[:, output], shares, count, noise[output]
+        )
     ratios = replace(errors, targets=errors.targets / (noise + gains * curve + TINY))
-    if len(checks) == 1 and (n_more := SHAPE_ROWS - len(ratios)) > len(ratios) / 2:
+    n_more = min(SHAPE_ROWS, SHAPE_ENTRIES // checks[0].held.inputs.shape[1]) - len(ratios)
+    if len(checks) == 1 and n_more > len(ratios) / 2:
         ratios = _joined([ratios, _training_ratios(checks[0], n_more)])
     return replace(bars, noise=noise, gains=gains, shape=fit_log_variance(ratios, seed))
 
@@ -157,11 +170,12 @@ def _joined(parts: Sequence[Data]) -> Data:
 
 
 def _split(
-    squares: np.ndarray, curve: np.ndarray, shares: np.ndarray, count: int
+    squares: np.ndarray, curve: np.ndarray, shares: np.ndarray, count: int, least_noise: float
 ) -> tuple[float, float]:
     """The noise, and the gain on the curve's variance. The errors are worth `count` of their own.
 
-    Each share of noise is weighed by how well its variances follow the errors' sizes.
+    Each share of noise is weighed by how well its variances follow the errors' sizes. The training
+    rows' errors, which a fit can only shrink, give the `least_noise`.
     """
     typical = shares @ curve
     if not 0 < typical < np.inf or not shares @ squares > 0:
@@ -172,6 +186,7 @@ def _split(
     surprise = np.log(levels[:, None] * shapes) + (FREEDOM + 1) * np.log1p(ratios / (FREEDOM - 2))
     log_gains = np.log(levels * (1 - NOISE_SHARES) / typical)
     misfit = count * surprise @ shares + (log_gains / GAIN_SPREAD) ** 2
+    misfit[:-1][(levels * NOISE_SHARES < least_noise)[:-1]] = np.inf
     chances = np.exp((misfit.min() - misfit) / 2)
     share = chances @ NOISE_SHARES / chances.sum()
     level = (

@@ -9,6 +9,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.data import Data
+from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.evaluation import entry_losses
 from gpu_mlp.objective.spec import ObjectiveSpec
@@ -55,7 +56,12 @@ class Folds:
         return type(self)(repeat(self.training), repeat(self.held))
 
     def losses(self, networks: Sequence[Network], objective: ObjectiveSpec) -> np.ndarray:
-        """Each held group's share of the mean loss, (groups, outputs). Overflow is infinite."""
+        """Each held group's share of the mean loss, (groups, outputs). Overflow is infinite.
+
+        Labels are judged by Brier's score, since one sure mistake would decide the cross-entropy.
+        """
+        if objective.loss.link == "logit":
+            objective = replace(objective, loss=SquaredError())
         held = self.repeated(len(networks) // len(self)).held
         by_row = move(entry_losses(networks, held, objective.unpenalised()).sum(axis=0), CPU)
         used = move(held.weights.any(axis=0), CPU)
