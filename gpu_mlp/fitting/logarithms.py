@@ -77,7 +77,7 @@ def _spanning_decades(table: Array, sample: Array) -> np.ndarray:
 
 
 def _score(spec: FitSpec, rows: Data, start: Fitted) -> Score:
-    model, probe = start.model, policy.NETWORKS[0]
+    model, probe = start.model, policy.REGRESSORS[0]
     task = placed(
         new_task(
             replace(spec, batch_size="auto", learning_rate_init="auto", frozen_layers=()),

@@ -90,8 +90,9 @@ class GuardedFit:
 
     def _raced(self) -> Fit | None:
         rows = sample_of(self._task.data, policy.race_rows(self._task.data.n_groups))
-        entrants, cost = self._entrants(len(rows), policy.RACE_BUDGETS[1])
-        if (folds := self._folds(rows, cost)) is None:
+        least_folds = policy.least_folds(max(round(self.fraction * rows.n_groups), 1))
+        entrants, cost = self._entrants(len(rows), policy.RACE_BUDGETS[1] / least_folds)
+        if (folds := self._folds(rows, cost, least_folds)) is None:
             return None
         race = self._run_race(entrants, folds)
         winner, legs = race.winner, list(race.winner.legs)
@@ -269,10 +270,10 @@ class GuardedFit:
         count = policy.affordable(costs, budget) if networks else 0
         return [each for each in everyone if each not in networks[count:]], sum(costs[:count]) + 1
 
-    def _folds(self, rows: Data, cost_of_fold: float) -> Folds | None:
+    def _folds(self, rows: Data, cost_of_fold: float, least: int = 1) -> Folds | None:
         n_held = max(round(self.fraction * rows.n_groups), 1)
-        n_affordable = policy.race_budget(len(self._task.data)) / cost_of_fold
-        return Folds.of(rows, self.fraction, policy.fold_count(n_affordable, n_held))
+        n_affordable = policy.race_budget(self._task.data.n_targets) / cost_of_fold
+        return Folds.of(rows, self.fraction, policy.fold_count(max(n_affordable, least), n_held))
 
     def _run_race(self, candidates: list[Candidate], folds: Folds) -> Race:
         self._race = Race(self._task, folds, self._starter, self._freedom)

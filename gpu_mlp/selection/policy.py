@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from gpu_mlp.backends.architecture import Architecture
-from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.formulas.losses import Loss, gives_probabilities
 from gpu_mlp.selection.candidates import Candidate, Decay, Starter
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import LM
 
 # The rows.
 RACE_ROWS = 2500  # With more, the race is run on a sample, and one hold-out guards the fit.
-WANTED_HELD_OUT = 900  # Independent rows. With fewer, there are more folds.
+LEAST_HELD_OUT, WANTED_HELD_OUT = 110, 900  # Independent rows. With fewer, there are more folds.
 MOST_FOLDS = 7
 FEW_GROUPS = 100  # With fewer, one hold-out would be too few, however many rows it had.
 ROWS_PER_GROUP, LEAST_SAMPLE = 40, 600  # Of those, the race takes so many.
@@ -24,7 +24,7 @@ LEAST_ROWS, LEAST_LABELLED = 5, 13
 LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly chance.
 
 # The work.
-RACE_BUDGET_PER_ROW, RACE_BUDGETS = 1.1e8, (1e10, 1.2e11)
+RACE_BUDGET_PER_TARGET, RACE_BUDGETS = 1.1e8, (1e10, 1.2e11)
 SAMPLED_ROWS, SAMPLED_RACE_BUDGET = 1700, 6e10
 COMMITTEE_BUDGET = 1.2e11
 PASS_COST = 60  # Of all of a step but its matrix, for each row and weight.
@@ -43,8 +43,8 @@ LEAD_OF_NETWORK, LEADS_OF_LINES, CLEAR_FACTOR = 1.0, {Decay.HEAVY: 0.0, Decay.SH
 # Likewise, a second leg stands unless the first leads it, and more caution must lead less.
 LEAD_OF_FIRST_LEG, LEAD_OF_CAUTION = 1.5, 0.5
 # From so many rows, a deep network with one decay is the best bet where the folds cannot tell:
-# another network must lead it by much, and it need only lead a line.
-SHARED_FROM, LEAD_OVER_SHARED, LEAD_OF_SHARED = 400, 2.0, 0.0
+# another network must lead it by much, and it need only lead a line, as any classifier need.
+SHARED_FROM, LEAD_OVER_SHARED, LEAD_OF_TRUSTED = 400, 2.0, 0.0
 N_RIVALS = 2  # Runners-up, whose disagreement widens the error bars.
 RIVAL_STEPS = 20
 
@@ -71,13 +71,20 @@ WIDE_LEGS = (2e-3, 0.7), (5e-4, 0.2), (1e-4, 0.1)  # The rate, and its share of 
 SMOOTHEST, CLOSE = Candidate((12, 12, 12), "silu", Decay.PER_INPUT), 1e-4
 
 # The most useful first, since a budget cuts the list short.
-NETWORKS = (
+REGRESSORS = (
     Candidate((24,), "silu", Decay.PER_INPUT),
     Candidate((12, 12, 12), "tanh", Decay.SHARED, gentle=True),
     SMOOTHEST,
     Candidate((24,), "sine", Decay.PER_INPUT),
     Candidate((16, 16), "tanh", Decay.SHARED),
     Candidate((32,), "tanh", Decay.LIGHT),
+)
+CLASSIFIERS = (
+    Candidate((24,), "silu", Decay.PER_INPUT),
+    Candidate((32,), "tanh", Decay.SHARED),
+    Candidate((16, 16), "tanh", Decay.SHARED),
+    Candidate((32,), "tanh", Decay.LIGHT),
+    Candidate((24,), "sine", Decay.PER_INPUT),
 )
 MOST_WIDTH = 32  # Layers widen towards it with the outputs, so as to be no bottleneck.
 
@@ -98,18 +105,20 @@ def first_caution(loss: Loss) -> float:
 
 def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
     """The plain ones, and then the networks."""
-    given, n_outputs = starter.given, starter.networks[0].architecture.n_outputs
+    given, architecture = starter.given, starter.networks[0].architecture
     if not freedom.layers:
         decays = Decay.TOTAL, Decay.PER_INPUT, Decay.SHARED, Decay.LIGHT
         return [replace(given, decay=each) for each in decays]
-    least = min(2 * n_outputs, MOST_WIDTH)
+    least = min(2 * architecture.n_outputs, MOST_WIDTH)
     networks = (
         replace(
             each,
             hidden=tuple(max(width, least) for width in each.hidden),
             activation=each.activation if freedom.activation else given.activation[0],  # type: ignore[index]
         )
-        for each in NETWORKS
+        for each in (
+            CLASSIFIERS if gives_probabilities(architecture.output_activation) else REGRESSORS
+        )
     )
     plain = (Candidate((), "tanh", decay) for decay in (Decay.TOTAL, Decay.HEAVY, Decay.SHARED))
     return [*plain, *dict.fromkeys(networks)]
@@ -135,8 +144,13 @@ def affordable(costs: list[float], budget: float) -> int:
     return max(sum(sum(costs[: k + 1]) <= budget for k in range(len(costs))), 1)
 
 
-def race_budget(n_rows: int) -> float:
-    return min(max(RACE_BUDGET_PER_ROW * n_rows, RACE_BUDGETS[0]), RACE_BUDGETS[1])
+def race_budget(n_targets: int) -> float:
+    return min(max(RACE_BUDGET_PER_TARGET * n_targets, RACE_BUDGETS[0]), RACE_BUDGETS[1])
+
+
+def least_folds(n_held: int) -> int:
+    """With so many groups in each. Fewer candidates are better than fewer held rows than this."""
+    return min(ceil(LEAST_HELD_OUT / n_held), MOST_FOLDS)
 
 
 def fold_count(affordable_folds: float, n_held: int) -> int:

@@ -96,7 +96,8 @@ class Race:
         network, best_plain = self.best_network, min(self.plain, key=by_loss)
         if network is None:
             return chosen
-        lead = policy.LEAD_OF_SHARED if self._is_bet(network) else policy.LEAD_OF_NETWORK
+        is_trusted = self._is_bet(network) or self._task.objective.loss.link == "logit"
+        lead = policy.LEAD_OF_TRUSTED if is_trusted else policy.LEAD_OF_NETWORK
         return network if _beats(network, best_plain, lead) else chosen
 
     def rivals(self, winner: Trial) -> list[tuple[Trial, float]]:
@@ -151,6 +152,7 @@ class Race:
 
     def _is_bet(self, trial: Trial) -> bool:
         is_ample = self._freedom.layers and self._task.data.n_groups >= policy.SHARED_FROM
+        is_ample &= self._task.objective.loss.link != "logit"
         return is_ample and trial.candidate.decay is Decay.SHARED
 
     @property
