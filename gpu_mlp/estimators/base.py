@@ -31,7 +31,10 @@ from gpu_mlp.estimators.reading import (
     read_inputs,
     read_rows,
 )
-from gpu_mlp.fitting.fit import fit_model, fit_one_epoch
+from gpu_mlp.fitting.continuing import continue_fit
+from gpu_mlp.fitting.epochs import fit_one_epoch, goes_by_epochs
+from gpu_mlp.fitting.fit import fit_model
+from gpu_mlp.fitting.remembering import without_curvature
 from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import Interrupted
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation, HiddenActivations
@@ -165,8 +168,11 @@ class BaseMLP(BaseEstimator, ABC):
             X, X_val = opened(X, spec), opened(X_val, spec)
             like = earlier and earlier.model.columns
             data = self._read(home, like, X, y, sample_weight, groups, X_val, y_val)
+            spec = replace(spec, progress_bar=bar)
             try:
-                self._fitted = fit_model(replace(spec, progress_bar=bar), data, earlier)
+                self._fitted = (
+                    continue_fit(spec, data, earlier) if earlier else fit_model(spec, data)
+                )
             except Interrupted as interruption:
                 self._fitted = interruption.fitted
                 raise KeyboardInterrupt from None
@@ -205,12 +211,12 @@ class BaseMLP(BaseEstimator, ABC):
     def save(self, path: storage.FilePath, *, error_bars: bool = True) -> None:
         """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole.
 
-        Without `error_bars`, their matrix is left out: it is 8 W^2 bytes for W weights.
+        Without `error_bars`, the curvature is left out: 8 W^2 bytes for W weights, and up to half
+        as much for each further network. A warm start then remembers the earlier rows less exactly.
         """
-        model = self.model_
-        if not error_bars and model.uncertainty is not None:
-            model = replace(model, uncertainty=model.uncertainty.without_curvature())
-        saving.save(self._holding(self._fitted._replace(model=model)), path)
+        check_is_fitted(self)
+        fitted = self._fitted if error_bars else without_curvature(self._fitted)
+        saving.save(self._holding(fitted), path)
 
     def set_params(self, **parameters: Any) -> Self:
         """As in scikit-learn. A new `device` also applies to a fitted model's predictions."""
@@ -312,15 +318,18 @@ class BaseMLP(BaseEstimator, ABC):
         held = None if X_val is None else read(columns, X_val, y_val, suffix="_val")[0]
         return TrainingSet(rows, columns, held)
 
-    def _fit_one_epoch(
+    def _fit_partly(
         self, X: UserData, y: UserData, sample_weight: UserData, read_targets: TargetReader
     ) -> Self:
         spec, earlier = self._spec(), getattr(self, "_fitted", None)
         with self._beside(X, y) as home, ProgressBar(type(self).__name__, self.verbose) as bar:
             like = earlier and earlier.model.columns
             read = read_rows(type(self).__name__, read_targets, home, like, X, y, sample_weight)
-            spec = replace(spec, progress_bar=bar)
-            self._fitted = fit_one_epoch(spec, TrainingSet(*read), earlier)
+            spec, data = replace(spec, progress_bar=bar), TrainingSet(*read)
+            if earlier is None or goes_by_epochs(spec, earlier):
+                self._fitted = fit_one_epoch(spec, data, earlier)
+            else:
+                self._fitted = continue_fit(spec, data, earlier, partial=True)
         return self
 
     def _rows_to_predict(self, X: UserData) -> Array:

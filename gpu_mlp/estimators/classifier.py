@@ -50,7 +50,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def partial_fit(
         self, X: UserData, y: UserData, classes: UserData = None, sample_weight: UserData = None
     ) -> Self:
-        """Train for one epoch on these rows. The first call fixes the scaling.
+        """After `fit`, add these rows to those that it had; or else train on them for one epoch.
 
         `classes` lists every label that will ever come. The first call needs it.
         """
@@ -64,7 +64,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if self.class_weight == "balanced":
             raise ValueError("One batch cannot balance the classes. Pass class_weight as a dict.")
         reader = partial(self._read_targets, declared=None if fitted else np.unique(classes))
-        return self._fit_one_epoch(X, y, sample_weight, reader)
+        return self._fit_partly(X, y, sample_weight, reader)
 
     @by_blocks
     def predict_proba(self, X: UserData) -> Array:

@@ -9,7 +9,7 @@ PARAMETERS = """
     solver : str or Solver, default="auto"
         A name in `gpu_mlp.solvers.SOLVERS`, or an object such as ``LM(geodesic=False)``. "auto" is
         LM while its step is affordable, and else "hessian_free" for a classifier of middling size,
-        or Adam; under `partial_fit` it is Adam.
+        or Adam; under `partial_fit` with no `fit` first, it is Adam.
     loss : str or Loss, default="auto"
         For a regressor "squared_error" (the default), "huber" or "cauchy" against outliers,
         "poisson" for counts, "quantile" for the median, or an object such as ``Quantile(0.9)``.
@@ -41,8 +41,8 @@ PARAMETERS = """
     shuffle : bool or str, default=True
         The order of an epoch, as for `train`.
     warm_start : bool, default=False
-        Make `fit` carry on from the fitted weights, scaling and solver state. The settings that
-        made the networks and the scaling must then stay as they were.
+        Make `fit` add its rows to those that the model has had, or resume if they are the same.
+        The settings that made the networks and the scaling must then stay as they were.
     frozen_layers : sequence of int, default=()
         Layers whose weights stay as they are, from 0 for the first hidden layer to -1 for the
         outputs.

@@ -47,8 +47,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     n_outputs_ = FittedAttribute("model.columns.n_outputs")
 
     def partial_fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
-        """Train for one epoch on these rows. The first call fixes the scaling."""
-        return self._fit_one_epoch(X, y, sample_weight, self._read_targets)
+        """After `fit`, add these rows to those that it had; or else train on them for one epoch."""
+        return self._fit_partly(X, y, sample_weight, self._read_targets)
 
     def predict(
         self,

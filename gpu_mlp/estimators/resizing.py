@@ -187,8 +187,9 @@ def _resized(
     elif result.activation == "auto" and network.activations:
         result.activation = network.activations[0].name
     spec, (model, continuation, history) = result._spec(), estimator._fitted
+    memory = continuation.memory and continuation.memory.without_curvature()
     continuation = replace(
-        continuation, settings=fixed_settings(spec), solver_states=None, mask=mask
+        continuation, settings=fixed_settings(spec), solver_states=None, mask=mask, memory=memory
     )
     fitted = Fitted(
         replace(model, networks=(network,), uncertainty=None),

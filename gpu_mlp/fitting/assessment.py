@@ -37,7 +37,7 @@ def assessed(
             bars = replace(bars, box=None, slopes=None, levels=None)
         model = replace(model, uncertainty=replace(bars, noise=bars.noise + pooled_noise))
     relevance = _relevance(model, slopes, move(inputs, CPU))
-    assessment = Assessment(relevance, *_held_out_errors(spec, model, checks, pooled_noise))
+    assessment = Assessment(relevance, *held_out_errors(spec, model, checks, pooled_noise))
     return Fitted(model, fitted.continuation, replace(fitted.history, assessment=assessment))
 
 
@@ -51,7 +51,7 @@ def _relevance(model: Model, slopes: np.ndarray, inputs: np.ndarray) -> np.ndarr
     return _typical(_typical(slopes)) * inputs.std(axis=0, dtype=np.float64)
 
 
-def _held_out_errors(
+def held_out_errors(
     spec: FitSpec, model: Model, checks: Sequence[Check], pooled_noise: np.ndarray | float
 ) -> tuple[int, np.ndarray | None, np.ndarray | None]:
     """The rows; and each output's RMSE and worst error, or the share of mistakes."""

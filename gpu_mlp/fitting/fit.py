@@ -12,6 +12,7 @@ from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.assessment import assessed
 from gpu_mlp.fitting.dependence import grouped_rows, pooled
 from gpu_mlp.fitting.logarithms import choose_logarithms
+from gpu_mlp.fitting.remembering import memory_of, remembered, with_memory
 from gpu_mlp.fitting.scaling import NO_LOGARITHMS
 from gpu_mlp.fitting.search import search_then_start
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet
@@ -23,7 +24,7 @@ from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.selection.candidates import Starter
 from gpu_mlp.selection.criteria import optimal_validation_share
 from gpu_mlp.selection.guard import GuardedFit
-from gpu_mlp.selection.recipe import Fit, fit_plainly, past_the_start
+from gpu_mlp.selection.recipe import Fit, past_the_start
 from gpu_mlp.selection.splitting import held_rows
 from gpu_mlp.selection.task import Task
 from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
@@ -36,7 +37,10 @@ class Prepared(NamedTuple):
 
 
 def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -> Fitted:
-    """Fit afresh, or carry on from an `earlier` fit. The data's backend must be active."""
+    """Fit afresh, or from the weights of an `earlier` fit, whose rows then count no more.
+
+    The data's backend must be active.
+    """
     with checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints:
         start, task, pooled_noise = _prepare(spec, data, earlier, checkpoints)
         networks, warm = start.model.networks, earlier is not None
@@ -51,27 +55,15 @@ def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -
             try:
                 fit = past_the_start(_train(spec, data, start, task, guard))
                 fit = fit.best() if spec.combine == "best" else fit
-                fitted = _after(start, fit)
+                fitted = after_training(start, fit)
                 if spec.has_error_bars and spec.error_bars and start.model.columns.classes is None:
                     fit = guard.checked(fit)
             except KeyboardInterrupt:
                 if not (so_far := guard.so_far):
                     raise
                 raise Interrupted(unfinished(spec, start, task.run.solver, so_far)) from None
-            return assessed(spec, fitted, fit, warm=warm, pooled_noise=pooled_noise)
-
-
-def fit_one_epoch(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -> Fitted:
-    """`partial_fit`: the rows as they come, with no hold-out and no error bars."""
-    rows = data.rows
-    counted = rows if rows.weights.all() else rows[rows.weights > 0]
-    if earlier is None:
-        start = start_afresh(spec, counted, data.columns, choose_seed(spec))
-    else:
-        start = carry_on(spec, earlier, counted)
-    task = new_task(spec, start, rows, "adam" if spec.solver == "auto" else spec.solver)
-    networks = list(start.model.networks)
-    return _after(start, fit_plainly(placed(task.with_run(max_iter=1), networks), networks))
+            fitted = assessed(spec, fitted, fit, warm=warm, pooled_noise=pooled_noise)
+            return remembered(fitted, fit.settled)
 
 
 def _train(spec: FitSpec, data: TrainingSet, start: Fitted, task: Task, guard: GuardedFit) -> Fit:
@@ -96,7 +88,7 @@ def _prepare(
 ) -> Prepared:
     """Only the scaled copy of the rows outlives this."""
     seed, placement = choose_seed(spec, earlier, checkpoints), None
-    data, discounted = _screened(spec, data)
+    data, discounted = screened(spec, data)
     holds_out = spec.early_stopping and data.held is None
     rows, is_grouped = grouped_rows(data.rows, seed, look=bool(holds_out))
     if earlier is not None:
@@ -109,6 +101,7 @@ def _prepare(
             NO_LOGARITHMS if is_handed_down else choose_logarithms(spec, rows, data.columns, seed)
         )
         start = start_afresh(spec, rows, data.columns, seed, logged)
+    start = with_memory(start, memory_of(rows, earlier))
     start = start._replace(history=replace(start.history, discounted_rows=discounted))
     task = new_task(spec, start, rows, spec.solver).with_run(checkpoints=checkpoints)
     scaled = task.data
@@ -122,7 +115,7 @@ def _prepare(
     )
 
 
-def _screened(spec: FitSpec, data: TrainingSet) -> tuple[TrainingSet, tuple[int, ...]]:
+def screened(spec: FitSpec, data: TrainingSet) -> tuple[TrainingSet, tuple[int, ...]]:
     if spec.wild_values == "keep":
         return data, ()
     is_measured = spec.has_error_bars and data.columns.classes is None
@@ -134,7 +127,7 @@ def _in_given_order(rows: Data) -> Data:
     return rows[namespace(rows.positions).argsort(rows.positions)]
 
 
-def _after(start: Fitted, fit: Fit) -> Fitted:
+def after_training(start: Fitted, fit: Fit) -> Fitted:
     """The model, its continuation and its history once the networks are trained."""
     reasons, first = {each.stop_reason for each in fit.results}, fit.results[0]
     if "non_finite" in reasons:

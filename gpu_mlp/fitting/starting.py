@@ -82,6 +82,11 @@ def carry_on(spec: FitSpec, earlier: Fitted, rows: Data) -> Fitted:
     return earlier._replace(model=model.having_seen(rows.inputs))
 
 
+def is_free(spec: FitSpec, earlier: Fitted) -> bool:
+    """Whether new networks may take the model's place: none of its weights is frozen or pruned."""
+    return not len(spec.frozen_layers) and earlier.continuation.mask is None
+
+
 def fixed_settings(spec: FitSpec) -> dict[str, object]:
     """The parameters that only a fresh fit reads."""
     search = spec.search

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.domain import Domain
+from gpu_mlp.model.memory import Memory
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.network.network import Network
@@ -31,9 +32,12 @@ class Continuation(Storable):
     output_weight: np.ndarray | None = None  # (M,)
     decay_shares: np.ndarray | None = None  # Of `alpha`, for each group of weights.
     searched_alpha: float | str | None = None  # The candidate that cross-validation chose.
+    memory: Memory | None = None  # Imports, format 1 and training by epochs leave none.
 
     def check_sizes(self, model: Model) -> None:
         architecture, states = model.architecture, self.solver_states
+        if self.memory is not None:
+            self.memory.check_sizes(model)
         if self.mask is not None:
             require_array("the mask", self.mask, (architecture.n_weights,), np.bool_)
         if self.decay_shares is not None:

@@ -157,9 +157,9 @@ class Model(Storable):
     def _error_bars(self) -> ErrorBars:
         if self.uncertainty is None:
             raise ValueError(
-                "Error bars come from fit, not from partial_fit, an import or an interrupted fit. "
-                "Call fit, with warm_start=True to keep the weights. A Poisson or quantile loss "
-                "gives none: fit two quantiles for a band."
+                "Error bars come from fit, not from partial_fit by epochs, an import or an "
+                "interrupted fit. Call fit, with warm_start=True to keep the weights. A Poisson or "
+                "quantile loss gives none: fit two quantiles for a band."
             )
         return self.uncertainty
 

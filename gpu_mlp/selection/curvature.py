@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.data import Data
@@ -23,15 +24,20 @@ def curvature_of(network: Network, task: Task) -> tuple[Curvature, float]:
     That stands in for the noise where a fit has left no errors to measure.
     """
     matrix, free = penalised_matrix(network, task)
-    objective, architecture = task.full_objective, network.architecture
-    shares = architecture.penalised_groups(biases=objective.decay_biases)
-    shares = shares if objective.decay_shares is None else shares * objective.decay_shares
     triangle, jitter = inverse_root(matrix)
-    ridge = objective.alpha * shares[architecture.groups][free] + jitter
+    ridge = decays_of(network.architecture, task)[free] + jitter
     root = np.zeros((len(triangle), network.n_weights))
     root[:, free] = triangle
     gamma = float(np.sum(1 - ridge * np.einsum("ki,ki->i", triangle, triangle)))
     return Curvature(root, gamma), float(ridge @ network.weights[free] ** 2) / max(gamma, 1)
+
+
+def decays_of(architecture: Architecture, task: Task) -> np.ndarray:
+    """What the decay adds to the curvature of each weight."""
+    objective = task.full_objective
+    shares = architecture.penalised_groups(biases=objective.decay_biases)
+    shares = shares if objective.decay_shares is None else shares * objective.decay_shares
+    return objective.alpha * shares[architecture.groups]
 
 
 def output_curvature_of(network: Network, task: Task, rows: Data) -> OutputCurvature:

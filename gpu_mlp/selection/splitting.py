@@ -37,8 +37,8 @@ def canonical_rows(data: Data, seed: int) -> Data:
         targets = xp.concatenate([targets, data.target_weights], axis=1)
     input_hashes = _hash_rows(inputs, seed)
     group_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
-    row_hashes = mix(input_hashes + _hash_rows(targets, seed + 1))
-    keys = (group_hashes >> HALF << HALF) | (row_hashes >> HALF)
+    whole_hashes = mix(input_hashes + _hash_rows(targets, seed + 1))
+    keys = (group_hashes >> HALF << HALF) | (whole_hashes >> HALF)
     order, keys = _sorted(keys)
     weights = weights[order].astype(np.float64, copy=False)
     if not weights.all():
@@ -60,6 +60,11 @@ def canonical_rows(data: Data, seed: int) -> Data:
         name: _take(each, order) for name in names if (each := getattr(data, name)) is not None
     }
     return replace(data, **columns, row_weights=weights, groups=groups)
+
+
+def row_hashes(data: Data, seed: int) -> Array:
+    """Of the inputs and the targets of each row in memory."""
+    return mix(_hash_rows(data.inputs, seed) + _hash_rows(data.targets, seed + 1))
 
 
 def _sorted(keys: Array) -> tuple[Array, Array]:

@@ -102,10 +102,13 @@ def test_a_warm_start_refuses_candidates_that_it_would_not_try(data):
 def test_max_time_covers_a_whole_search(data, monkeypatch):
     monkeypatch.setattr(task, "optimise", spy := Mock(wraps=task.optimise))
     MLPRegressorCV([1, 2], alphas=["auto", 1], cv=2, max_iter=1, max_time=6e6).fit(*data)
-    runs = [call.args[3] for call in spy.call_args_list]
+    calls = [call.args for call in spy.call_args_list]
+    # The error bars fit a small network of their own afterwards, by another loss.
+    runs = [run for _, _, objective, run in calls if objective.loss.name == "squared_error"]
     # Each takes an even share of what is left, and next to nothing has been spent.
     shares = [(run.deadline - runs[0].started) / 6e6 for run in runs]
-    assert shares == pytest.approx([1 / 5, 1 / 4, 1 / 3, 1 / 2, 1], rel=1e-3)
+    assert shares[:4] == pytest.approx([1 / 5, 1 / 4, 1 / 3, 1 / 2], rel=1e-3)
+    assert max(shares[4:]) == shares[-1] == pytest.approx(1)  # The last fit may take several runs.
 
 
 def test_a_fitted_model_moves_to_a_new_device(data, machine):
@@ -176,8 +179,9 @@ def test_delta_bar_delta_refuses_evidence_on_any_number_of_rows(data):
 def test_outliers_too_gross_for_huber_are_announced(data, device):
     X, y = data[0][:30], np.append(data[1][:29], -9999)
     arrays = map(select_backend(device).xp.asarray, (X, y))
+    model = MLPRegressor(1, loss="huber", alpha=0, max_iter=1, early_stopping=False)
     with pytest.warns(UserWarning, match="use loss='cauchy'"):
-        MLPRegressor(1, loss="huber", alpha=0, max_iter=1, early_stopping=False).fit(*arrays)
+        model.set_params(wild_values="keep").fit(*arrays)
 
 
 @pytest.mark.parametrize("code", [-9999, 1e20])
@@ -185,7 +189,7 @@ def test_cauchy_ignores_codes_for_missing_values(rng, code):
     X = rng.uniform(-2, 2, (300, 1))
     y = np.sin(2 * X[:, 0]) + 0.05 * rng.normal(size=300)
     y[:15] = code
-    model = MLPRegressor(5, loss="cauchy", random_state=0).fit(X, y)
+    model = MLPRegressor(5, loss="cauchy", wild_values="keep", random_state=0).fit(X, y)
     assert np.abs(model.predict(X) - np.sin(2 * X[:, 0])).mean() < 0.03
 
 

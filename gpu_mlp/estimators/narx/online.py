@@ -1,21 +1,22 @@
 """Identification from a stream of samples, one step ahead."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpu_mlp.data.data import Data
 from gpu_mlp.estimators.narx.lags import Lags
 from gpu_mlp.estimators.narx.series import Experiment, series_array
 from gpu_mlp.estimators.narx.template import scaled_record
 from gpu_mlp.estimators.reading import UserData
-from gpu_mlp.fitting.spec import FitSpec
+from gpu_mlp.fitting.spec import FitSpec, is_auto
+from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.model.model import Model
 from gpu_mlp.solvers import LRLS
 from gpu_mlp.solvers.base import ONLINE
 from gpu_mlp.storage import Storable
+from gpu_mlp.training.checkpoints import checkpointing
 from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.optimise import choose_device, optimise
 from gpu_mlp.training.resuming import SolverState
-from gpu_mlp.training.spec import RunSpec
 
 # A few samples say little of a signal's scale, so until there are this many, each call starts anew.
 SETTLING_SAMPLES = 100
@@ -63,6 +64,15 @@ def refuse_ambiguous_start(**series: UserData) -> None:
             )
 
 
+def refuse_decay(spec: FitSpec) -> None:
+    """For a model that starts from a stream, on which `alpha` would never act."""
+    if not is_auto(spec.alpha) and spec.alpha:
+        raise ValueError(
+            "partial_fit applies no weight decay, so it cannot use its estimator's alpha. Leave "
+            "alpha out, and lower the solver's variance for smaller steps; or start with fit."
+        )
+
+
 def as_samples(name: str, values: UserData, n_channels: int) -> UserData:
     """Where there are several channels, a flat array is one sample of them."""
     if values is None or n_channels < 2 or series_array(name, values).ndim != 1:
@@ -71,13 +81,13 @@ def as_samples(name: str, values: UserData, n_channels: int) -> UserData:
 
 
 def learn(
-    spec: FitSpec, model: Model, lags: Lags, experiments: list[Experiment], states: States
+    spec: FitSpec, start: Fitted, lags: Lags, experiments: list[Experiment], states: States
 ) -> tuple[Model, States]:
     """The model once it has met each sample, in order; and its solver's states."""
     usable = [each for each in experiments if len(each) > lags.longest]
     if not usable:
-        return model, states
-    model = model.with_own_networks(spec.device).having_seen(lags.rows(usable)[0])
+        return start.model, states
+    model = start.model.with_own_networks(spec.device).having_seen(lags.rows(usable)[0])
     networks, solver = model.networks, spec.solver
     record, objective = scaled_record(spec, model, lags, usable)
     if solver == "auto":
@@ -88,9 +98,17 @@ def learn(
             f"The {solver.name!r} solver cannot learn a sample at a time. Give the estimator "
             "solver='auto', 'lrls' or 'igls', or call fit."
         )
-    run = RunSpec(solver, max_iter=1, batch_size=1, shuffle=False, memory_limit=spec.memory_limit)
+    run = spec.run_spec(
+        solver,
+        0,
+        lambda ranked: spec.publish(start._replace(model=replace(model, networks=tuple(ranked)))),
+    )
+    run = replace(run, max_iter=1, batch_size=1, shuffle=False)
     data = Data(record.X, record.Y).to(choose_device(networks, record.X, run))
-    results = optimise(networks, data, objective, run, resume=states)
+    with checkpointing(spec.checkpoint, spec.checkpoint_interval) as checkpoints:
+        results = optimise(
+            networks, data, objective, replace(run, checkpoints=checkpoints), resume=states
+        )
     if any(result.stop_reason in ("diverged", "non_finite") for result in results):
         raise ValueError(
             f"{solver.name!r} diverged on these samples, so the model is left as it was. "

@@ -22,6 +22,7 @@ from gpu_mlp.estimators.narx.online import (
     as_samples,
     learn,
     refuse_ambiguous_start,
+    refuse_decay,
 )
 from gpu_mlp.estimators.narx.series import (
     Channels,
@@ -199,11 +200,13 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         unlearnt, following = stream.extended(samples, lags.longest, new_experiment=new_experiment)
         if system is None or stream.settling is not None:
             template = new_template(self.estimator, self.random_state)
-            seed = choose_seed(template._spec())
+            refuse_decay(spec := template._spec())
+            seed = choose_seed(spec)
             system = _untrained(template, seed, inputs, outputs, lags, unlearnt)
-        model, states = learn(
-            system.estimator._spec(), system.model, lags, unlearnt, following.states
+        spec = replace(
+            system.estimator._spec(), publish=lambda fitted: self._holding(system.holding(fitted))
         )
+        model, states = learn(spec, system.fitted, lags, unlearnt, following.states)
         self._fitted = replace(
             system.holding(system.fitted._replace(model=model)),
             output_range=value_range(np.concatenate([system.output_range, samples.y])),

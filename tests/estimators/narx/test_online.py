@@ -86,3 +86,16 @@ def test_settings_that_change_between_calls_are_taken_up_or_refused():
         model.set_params(estimator__n_networks=2).partial_fit(u, y)
     with pytest.raises(ValueError, match="lags changed"):
         model.set_params(output_lags=3).partial_fit(u, y)
+
+
+def test_a_stream_honours_its_callback_and_checkpoint_and_refuses_a_decay(tmp_path):
+    path, seen = tmp_path / "progress", []
+
+    def watch(step):
+        seen.append((type(step.get_model()), path.exists()))
+
+    model = quick(callback=watch, checkpoint=path, max_time=60).partial_fit(*simple_plant(20))
+    assert set(seen) == {(type(model), True)}
+    assert not path.exists()
+    with pytest.raises(ValueError, match="cannot use its estimator's alpha"):
+        quick(alpha=0.1).partial_fit(*simple_plant(20))
