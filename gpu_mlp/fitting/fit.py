@@ -23,8 +23,11 @@ from gpu_mlp.fitting.wild_values import without_wild_rows
 from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.selection.candidates import Starter
 from gpu_mlp.selection.criteria import optimal_validation_share
-from gpu_mlp.selection.guard import GuardedFit
-from gpu_mlp.selection.recipe import Fit, past_the_start
+from gpu_mlp.selection.default_fit import fit_guarded
+from gpu_mlp.selection.guard import Guard
+from gpu_mlp.selection.on_folds import with_checks
+from gpu_mlp.selection.on_hold_out import fit_until_stopped
+from gpu_mlp.selection.recipe import Fit, fit_plainly, past_the_start
 from gpu_mlp.selection.splitting import held_rows
 from gpu_mlp.selection.task import Task
 from gpu_mlp.training.checkpoints import Checkpoints, checkpointing
@@ -50,14 +53,14 @@ def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -
         if isinstance(fraction, str):
             fraction = optimal_validation_share(start.model.architecture.n_weights)
         starter = Starter(networks, start.continuation.seed, warm)
-        guard = GuardedFit(task, starter, freedom_of(spec, task, starter), fraction)
+        guard = Guard(task, starter, freedom_of(spec, task, starter), fraction)
         with task.data.backend.activate():
             try:
                 fit = past_the_start(_train(spec, data, start, task, guard))
                 fit = fit.best() if spec.combine == "best" else fit
                 fitted = after_training(start, fit)
                 if spec.has_error_bars and spec.error_bars and start.model.columns.classes is None:
-                    fit = guard.checked(fit)
+                    fit = with_checks(guard, fit)
             except KeyboardInterrupt:
                 if not (so_far := guard.so_far):
                     raise
@@ -66,21 +69,23 @@ def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -
             return remembered(fitted, fit.settled)
 
 
-def _train(spec: FitSpec, data: TrainingSet, start: Fitted, task: Task, guard: GuardedFit) -> Fit:
+def _train(spec: FitSpec, data: TrainingSet, start: Fitted, task: Task, guard: Guard) -> Fit:
     if data.held is not None:
-        return guard.run_with_stop(task.data, scaled_rows(spec, start.model, data.held))
+        return fit_until_stopped(
+            guard, task.data, scaled_rows(spec, start.model, data.held), task.most_steps
+        )
     # The folds of a search had no stop, so only a decay that it left open is guarded.
     if not spec.early_stopping or (spec.search is not None and task.objective.evidence is None):
-        return guard.run_plainly()
+        return fit_plainly(task, guard.members(guard.starter.given))
     if spec.early_stopping == "auto":
-        return guard.run()
+        return fit_guarded(guard)
     training, held = task.data.split(held_rows(task.data, guard.fraction, 0))
     if held is None:
         raise ValueError(
             "early_stopping=True found no rows or groups that it could hold out. "
             "Pass more data, X_val and y_val, or early_stopping=False."
         )
-    return guard.run_with_stop(training, held)
+    return fit_until_stopped(guard, training, held, task.most_steps)
 
 
 def _prepare(

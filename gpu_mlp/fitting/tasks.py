@@ -18,7 +18,7 @@ from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import MOST_SHARE, Placement
 from gpu_mlp.data.streaming.table import rowwise
 from gpu_mlp.fitting.scaling import transforms_for_loss
-from gpu_mlp.fitting.spec import FitSpec, TrainingSet
+from gpu_mlp.fitting.spec import FitSpec, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import model_so_far
 from gpu_mlp.model.fitted import Continuation, Fitted
 from gpu_mlp.model.model import Model
@@ -100,7 +100,9 @@ def freedom_of(spec: FitSpec, task: Task, starter: Starter) -> policy.Freedom:
     if is_fixed or not (is_guarded and has_evidence and spec.scaling):
         return policy.Freedom()
     committee = layers and spec.open_committee and spec.combine == "mean"
-    return policy.Freedom(True, layers, layers and spec.open_activation, committee)
+    activation = layers and spec.open_activation
+    solver = activation and all(map(is_auto, (spec.solver, spec.max_iter, spec.batch_size)))
+    return policy.Freedom(True, layers, activation, committee, solver)
 
 
 def placed(task: Task, networks: Sequence[Network], placement: Placement | None = None) -> Task:

@@ -52,6 +52,7 @@ RIVAL_STEPS = 20
 MOST_MEMBERS = 8
 LEAST_COMMITTEE_GAIN = 0.005
 LEAST_MEMBER_STEPS = 70
+FAILED_FACTOR = 2  # A network whose loss is so many times the folds' takes their weights.
 LONG_FIT = 150  # Steps, where no hold-out can tell when to stop.
 POLISH_SHARE = 0.1  # Of the steps, taken on all the rows after a hold-out.
 AS_GOOD = 0.005  # A held-out loss within this share of the least. Longer training wins a tie.
@@ -97,6 +98,7 @@ class Freedom:
     layers: bool = False
     activation: bool = False
     committee: bool = False
+    solver: bool = False  # With its limits.
 
 
 def first_caution(loss: Loss) -> float:

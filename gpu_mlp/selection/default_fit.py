@@ -1,0 +1,34 @@
+"""The default fit: held-out rows choose how to train, and are then trained on too."""
+
+from dataclasses import replace
+
+from gpu_mlp.selection import policy
+from gpu_mlp.selection.candidates import Decay
+from gpu_mlp.selection.guard import Guard
+from gpu_mlp.selection.on_folds import fit_by_race, fit_for_best_steps
+from gpu_mlp.selection.on_hold_out import stop_then_polish
+from gpu_mlp.selection.recipe import Fit, fit_plainly
+from gpu_mlp.selection.splitting import held_rows
+
+
+def fit_guarded(guard: Guard) -> Fit:
+    return _with_held_rows(guard) or _fit_closely(guard)
+
+
+def _with_held_rows(guard: Guard) -> Fit | None:
+    """None, if no rows can be spared."""
+    rows, may_choose = guard.task.data, guard.freedom.decay
+    least_rows = policy.LEAST_ROWS if rows.classes is None else policy.LEAST_LABELLED
+    if len(rows) < least_rows or rows.n_groups < policy.LEAST_GROUPS:
+        return None
+    if len(rows) <= policy.RACE_ROWS or (may_choose and rows.n_groups < policy.FEW_GROUPS):
+        return fit_by_race(guard) if may_choose else fit_for_best_steps(guard)
+    training, held = rows.split(held_rows(rows, guard.fraction, 0))
+    return None if held is None else stop_then_polish(guard, training, held)
+
+
+def _fit_closely(guard: Guard) -> Fit:
+    candidate = guard.starter.given
+    candidate = replace(candidate, decay=Decay.LIGHT) if guard.freedom.decay else candidate
+    fit = fit_plainly(candidate.task(guard.task, 1), guard.members(candidate))
+    return replace(fit, decay=candidate.decay)
