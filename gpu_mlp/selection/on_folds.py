@@ -89,13 +89,14 @@ def with_checks(guard: Guard, fit: Fit) -> Fit:
 
 
 def _legs_for_all(task: Task, winner: Trial, *, is_converging: bool) -> list[Leg]:
-    legs, first_caution = list(winner.legs), winner.legs[0].caution
-    if legs[-1].caution > first_caution:  # Any rows that the race left out are more of the same.
-        ratio = len(task.data) / len(winner.folds.training)
-        return [Leg(steps, caution * ratio) for steps, caution in legs]
+    if winner.legs[-1].caution > winner.legs[0].caution:
+        more = len(task.data) / len(winner.folds.training)  # The rows left out add nothing.
+        return [Leg(steps, caution * more) for steps, caution in winner.legs]
+    more = policy.likeness(task.data) / policy.likeness(winner.folds.training)
+    legs = [Leg(steps, caution * more) for steps, caution in winner.legs]
     longest = policy.LONG_FIT if task.run.max_iter == "auto" else task.most_steps
     if is_converging and longest > winner.n_steps:
-        legs.append(Leg(longest - winner.n_steps, first_caution))
+        legs.append(Leg(longest - winner.n_steps, legs[0].caution))
     return legs
 
 

@@ -4,9 +4,11 @@ Costs are in multiply-adds, and never in seconds, so a seed gives the same model
 """
 
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, sqrt
 
 from gpu_mlp.backends.architecture import Architecture
+from gpu_mlp.data.arrays import distinct
+from gpu_mlp.data.data import Data
 from gpu_mlp.formulas.losses import Loss, gives_probabilities
 from gpu_mlp.selection.candidates import Candidate, Decay, Starter
 from gpu_mlp.selection.task import Task
@@ -36,6 +38,7 @@ CAUTION_GROWTH, MOST_CAUTION = 2.5, 300  # Rows that repeat one another can need
 # After each leg, so many go on, if their loss is within so many times the leader's.
 FIRST_CUT, SECOND_CUT, CAUTION_CUT = (4, 5.0), (3, 1.6), (2, 1.6)
 STEPS_PER_ENTRANT = 90  # Which that comes to.
+LARGE_GROUP = 4  # Rows. Such groups call for more from the start.
 EXACT = 2e-3  # A loss this share of a constant's has no noise to be cautious of.
 CONVERGING = 1.3  # A second leg that gains this factor calls for a long fit.
 # A model beats a plainer one by this many standard errors, or by this factor in any case.
@@ -103,6 +106,12 @@ class Freedom:
 
 def first_caution(loss: Loss) -> float:
     return CAUTION if loss.has_noise else 1
+
+
+def likeness(rows: Data) -> float:
+    """A first guess at how many of the rows are worth one: half way, on a log scale, to a group."""
+    size = len(rows) / len(distinct(rows.groups))
+    return sqrt(size) if size >= LARGE_GROUP else 1.0
 
 
 def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:

@@ -34,7 +34,9 @@ class Race:
         if self._is_design and not self._freedom.layers:
             self._witness = policy.SMOOTHEST
             candidates = [*candidates, self._witness]
-        caution = policy.first_caution(self._task.objective.loss)
+        caution = policy.first_caution(self._task.objective.loss) * policy.likeness(
+            self._folds.training
+        )
         for candidate in candidates:
             steps = policy.LINE_STEPS if candidate.is_plain else policy.LEG_STEPS
             self._advanced(
@@ -108,7 +110,11 @@ class Race:
         others = [each for each in self.networks if each is not winner and each.loss < inf]
         others.sort(key=lambda each: each.candidate.activation == winner.candidate.activation)
         others = others[: policy.N_RIVALS]
-        return [(each, min(winner.loss / each.loss, 1) ** 2 / len(others)) for each in others]
+        return [(each, self._credit(each, winner) / len(others)) for each in others]
+
+    def _credit(self, rival: Trial, winner: Trial) -> float:
+        is_sound_witness = rival.candidate == self._witness and self._is_favourite(rival, winner)
+        return 1.0 if is_sound_witness else min(winner.loss / (rival.loss + 1e-300), 1) ** 2
 
     def _advanced(self, trial: Trial, steps: int, caution: float) -> Trial:
         steps = min(steps, self._most_steps - trial.n_steps)
