@@ -1,4 +1,4 @@
-"""Test errors of the defaults on public tables, beside scikit-learn's and the published ones.
+"""Test errors of the defaults on public tables, beside other learners' and the published ones.
 
 Run as `python -m bench.accuracy uci`, `proben1` or `monks`, with GPU_MLP_DATA set.
 """
@@ -10,8 +10,10 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import norm
 from sklearn import neural_network
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
@@ -37,33 +39,31 @@ MONKS = {
 }
 
 
-def regressor(recipe, name, seed):
+def regressor(recipe, seed):
     if recipe == "scikit-learn":
         model = make_pipeline(StandardScaler(), neural_network.MLPRegressor(random_state=seed))
         return TransformedTargetRegressor(model, transformer=StandardScaler())
-    if recipe == "published-width":
-        return MLPRegressor(100 if name == "protein" else 50, random_state=seed)
-    return MLPRegressor(n_networks=5 if recipe == "committee" else 1, random_state=seed)
+    if recipe == "boosting":
+        return HistGradientBoostingRegressor(max_iter=500, early_stopping=False, random_state=seed)
+    return MLPRegressor(random_state=seed)
 
 
 def uci(names, recipe, n_splits):
-    print("| Set | RMSE | MC dropout | 95% coverage | Seconds a fit |\n|---|---|---|---|---|")
+    print("| Set | RMSE | MC dropout | 95% coverage | Log-likelihood | Longest fit, s |")
     for name in names or MC_DROPOUT:
         table = np.loadtxt(DATA / f"uci/{name}.csv", delimiter=",", skiprows=1)
         rows = []
         for seed, test in enumerate(np.loadtxt(DATA / f"uci/{name}.splits.txt", int)[:n_splits]):
             training, (X, y) = np.delete(table, test, axis=0), (table[test, :-1], table[test, -1])
             started = time.perf_counter()
-            model = regressor(recipe, name, seed).fit(training[:, :-1], training[:, -1])
-            seconds, errors, covered = time.perf_counter() - started, model.predict(X) - y, np.nan
-            if recipe != "scikit-learn":
-                covered = np.mean(abs(errors) <= 1.96 * model.predict(X, return_std=True)[1])
-            rows.append((np.sqrt(np.mean(errors**2)), covered, seconds))
-        rmse, covered, seconds = np.mean(rows, axis=0)
-        print(
-            f"| {name} | {rmse:.4g} | {MC_DROPOUT[name]} | {covered:.1%} | {seconds:.1f} |",
-            flush=True,
-        )
+            model = regressor(recipe, seed).fit(training[:, :-1], training[:, -1])
+            seconds, errors = time.perf_counter() - started, model.predict(X) - y
+            std = model.predict(X, return_std=True)[1] if recipe == "default" else np.nan
+            covered, likelihood = np.mean(abs(errors) <= 1.96 * std), norm.logpdf(errors, 0, std)
+            rows.append((np.sqrt(np.mean(errors**2)), covered, likelihood.mean(), seconds))
+        (rmse, covered, likelihood, _), seconds = np.mean(rows, axis=0), np.max(rows, axis=0)[3]
+        figures = f"{rmse:.4g} | {MC_DROPOUT[name]} | {covered:.1%} | {likelihood:.2f}"
+        print(f"| {name} | {figures} | {seconds:.1f} |", flush=True)
 
 
 def proben1(names, recipe, n_splits):
@@ -124,7 +124,7 @@ def monks(names, recipe, n_splits):
 
 if __name__ == "__main__":
     suites = {suite.__name__: suite for suite in (uci, proben1, monks)}
-    recipes = "default", "published-width", "committee", "scikit-learn"
+    recipes = "default", "boosting", "scikit-learn"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("names", nargs="*", help="only these sets")

@@ -5,7 +5,6 @@ import pytest
 from sklearn.datasets import make_moons
 
 from gpu_mlp import MLPClassifier, MLPRegressor, diagnose
-from gpu_mlp.selection import error_bars
 
 GRID = np.linspace(-2, 2, 200)[:, None]
 
@@ -110,12 +109,11 @@ def test_ctrl_c_leaves_the_best_model_so_far(rng, n_rows):
     assert model.score(GRID, curve(GRID)) > 0.99
 
 
-def test_a_sample_of_many_rows_gives_the_same_noise(rng, monkeypatch):
-    x = rng.uniform(-2, 2, size=(4000, 1))
-    y, model = curve(x) + 0.1 * rng.normal(size=4000), MLPRegressor(3, max_iter=20, random_state=0)
-    whole = model.fit(x, y).noise_std_
-    monkeypatch.setattr(error_bars, "CHECKED_ROWS", 500)
-    assert model.fit(x, y).noise_std_ == pytest.approx(whole, rel=0.01)
+def test_many_rows_give_the_noise(rng):
+    x = rng.uniform(-2, 2, size=(40_000, 1))
+    y = curve(x) + 0.1 * rng.normal(size=len(x))
+    model = MLPRegressor(3, max_iter=20, random_state=0).fit(x, y)
+    assert model.noise_std_ == pytest.approx(0.1, rel=0.03)
 
 
 def test_a_warm_start_on_the_same_rows_does_not_shrink_the_noise(rng):
