@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.fit import after_training, fit_model
-from gpu_mlp.fitting.novelty import News, can_take, is_inside, news_of, screened_beside
+from gpu_mlp.fitting.novelty import News, can_take, falls_short, is_inside, news_of, screened_beside
 from gpu_mlp.fitting.reassessment import reassessed
 from gpu_mlp.fitting.rehearsal import imagined_rows, together
 from gpu_mlp.fitting.remembering import factors_of, with_memory
@@ -18,11 +18,13 @@ from gpu_mlp.formulas.losses import Quantile
 from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.model.model import Model
 from gpu_mlp.objective.penalties import input_range
+from gpu_mlp.selection.legs import FINAL_REASONS
 from gpu_mlp.selection.recipe import Check
 from gpu_mlp.selection.splitting import held_rows, sample_of
 from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.checkpoints import checkpointing
+from gpu_mlp.training.choice import find_solver
 
 GROWTH = 1.5  # With so many times the rows, a fit may well choose otherwise.
 LEAST_CONTEST_GROUPS, CONTEST_FRACTION, N_FOLDS = 20, 0.2, 5
@@ -43,13 +45,21 @@ def continue_fit(
 
 def _continued(spec: FitSpec, data: TrainingSet, earlier: Fitted, partial: bool) -> Fitted:
     news = news_of(spec, earlier, data.rows)
-    if is_free(spec, earlier):
-        may_gain = _may_choose_better(spec, earlier, news)
-        if not can_take(spec, earlier.model, news.rows) or (may_gain and news.overlap.is_whole):
-            return _afresh(spec, data, earlier, news)
-        if may_gain and news.rows.n_groups >= LEAST_CONTEST_GROUPS and not news.rows.is_streamed:
-            return _contest(spec, data, earlier, news, partial)
-    return _carried_on(spec, data, earlier, news, partial)
+    if not is_free(spec, earlier):
+        return _carried_on(spec, data, earlier, news, partial)
+    may_gain = _may_choose_better(spec, earlier, news)
+    if not can_take(spec, earlier.model, news.rows) or (may_gain and news.overlap.is_whole):
+        return _afresh(spec, data, earlier, news)
+    if may_gain and news.rows.n_groups >= LEAST_CONTEST_GROUPS and not news.rows.is_streamed:
+        return _contest(spec, data, earlier, news, partial)
+    fitted = _carried_on(spec, data, earlier, news, partial)
+    if fitted.history.stop_reason in FINAL_REASONS or not falls_short(
+        earlier.model, fitted.model, news
+    ):
+        return fitted
+    fresh = _afresh(replace(spec, checkpoint=None), data, earlier, news)
+    losses = (_losses(spec, each.model, news.unseen) for each in (fresh, fitted))
+    return fresh if is_clearly_less(*losses) else fitted
 
 
 def _may_choose_better(spec: FitSpec, earlier: Fitted, news: News) -> bool:
@@ -92,7 +102,15 @@ def _carried_on(
 
 def _update(spec: FitSpec, earlier: Fitted, news: News, partial: bool) -> Update:
     start = carry_on(spec, earlier, news.rows)
-    task = new_task(spec, start, news.rows, spec.solver)
+    n_rows = len(news.rows) + int(news.memory.n_rows)  # "auto" goes by all that are stood in for.
+    solver = find_solver(
+        spec.solver,
+        start.model.architecture,
+        n_rows,
+        spec.batch_size,
+        streamed=news.rows.is_streamed,
+    )
+    task = new_task(spec, start, news.rows, solver)
     if task.objective.evidence is not None:  # It would take the new rows for all that there are.
         if not start.continuation.alpha:
             start = _with_surmised_decay(start, task)

@@ -31,6 +31,8 @@ MARGIN = 0.1  # Of the old range: rows within it count as inside.
 WIDER = 1.5  # A range so many times the old one is well outside it.
 # Errors are a surprise at this ratio to those expected, plus so many standard errors.
 SURPRISE, STANDARD_ERRORS = 1.15, 3
+# So many rows are missed if their typical squared error is so many times the noise, and not close.
+LEAST_MISSED, MISSED, CLOSE = 3, 3, 1e-4
 MOST_RATIO = 25  # No one row is to decide.
 LEAST_SURPRISAL = 0.1  # Twice the cross-entropy that even a sure classifier is allowed.
 
@@ -97,6 +99,16 @@ def can_take(spec: FitSpec, model: Model, rows: Data) -> bool:
     )
 
 
+def falls_short(old: Model, new: Model, news: News) -> bool:
+    """Whether training has left the model far from the new rows that lie outside its old range."""
+    rows = news.unseen[~is_inside(old, news.unseen, margin=0)]
+    if old.uncertainty is None or not news.memory.is_learnt or len(rows) < LEAST_MISSED:
+        return False
+    misses = old.outputs.apply(new.predict(rows.inputs)) - old.outputs.apply(rows.targets)
+    squares = misses**2 * (1 if rows.target_weights is None else rows.target_weights)
+    return bool((np.median(squares, axis=0) > MISSED * old.uncertainty.noise + CLOSE).any())
+
+
 def _is_wider(model: Model, rows: Data) -> bool:
     """Whether the raw rows reach well outside the model's range."""
     if model.input_range is None:
@@ -106,12 +118,12 @@ def _is_wider(model: Model, rows: Data) -> bool:
     return bool((np.ptp(both, axis=0) > WIDER * np.ptp(old, axis=0)).any())
 
 
-def is_inside(model: Model, rows: Data) -> np.ndarray:
+def is_inside(model: Model, rows: Data, margin: float = MARGIN) -> np.ndarray:
     """For each raw row on the host."""
     if model.input_range is None:
         return np.ones(len(rows), bool)
     (low, high), inputs = _levelled(model, model.input_range), _levelled(model, rows.inputs)
-    return (abs(inputs - (low + high) / 2) <= (0.5 + MARGIN) * (high - low) * (1 + 1e-9)).all(
+    return (abs(inputs - (low + high) / 2) <= (0.5 + margin) * (high - low) * (1 + 1e-9)).all(
         axis=1
     )
 

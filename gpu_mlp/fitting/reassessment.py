@@ -15,6 +15,7 @@ from gpu_mlp.model.curvature import Curvature
 from gpu_mlp.model.fitted import Assessment, Fitted
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.uncertainty import ErrorBars
+from gpu_mlp.network.network import Network
 from gpu_mlp.objective.penalties import input_range
 from gpu_mlp.selection.curvature import curvature_of, output_curvature_of
 from gpu_mlp.selection.error_bars import CHECKED_ROWS
@@ -22,7 +23,10 @@ from gpu_mlp.selection.recipe import Check
 from gpu_mlp.selection.splitting import sample_of
 from gpu_mlp.selection.task import Task
 
-RIVAL_STEPS = 8
+RIVAL_STEPS = 15
+MOST_LAG = 3  # The factor by which a rival's squared distance may grow.
+# For how many new errors the old size of the bars counts. Older errors are those of a worse model.
+PAST_SHARE, MOST_PAST = 0.25, 300
 SLIGHT_MOVE = 0.1  # Of the variance of a new reading. The rivals need not follow one.
 
 
@@ -76,8 +80,27 @@ def _with_moved_rivals(update: Update, model: Model) -> Model:
     inputs = sample_of(update.task.data, TRIAL_ROWS).on_host().inputs
     if np.mean(_moves(old, model, inputs) / expected_squares(old, inputs)) < SLIGHT_MOVE:
         return model
-    rivals = tuple(update.followed_by(each, RIVAL_STEPS) for each in bars.rivals)
-    return replace(model, uncertainty=replace(bars, rivals=rivals))
+    rivals, drawn = (
+        [update.followed_by(each, RIVAL_STEPS) for each in bars.rivals],
+        update.rehearsed,
+    )
+
+    def distance(rival: Network, leader: Model, points: np.ndarray) -> float:
+        return float(
+            np.mean((rival.predict(points) - committee_outputs(leader.networks, points)) ** 2)
+        )
+
+    # One that could not follow no longer fits about as well.
+    kept = [
+        k
+        for k, rival in enumerate(rivals)
+        if max(distance(rival, model, each) for each in (inputs, drawn.inputs))
+        <= MOST_LAG * max(distance(bars.rivals[k], old, drawn.inputs), bars.noise.mean() / 4)
+    ]
+    bars = replace(
+        bars, rivals=tuple(rivals[k] for k in kept), rival_weights=bars.rival_weights[kept]
+    )
+    return replace(model, uncertainty=bars)
 
 
 def _with_revised_bars(update: Update, model: Model, checks: Sequence[Check]) -> Model:
@@ -85,19 +108,24 @@ def _with_revised_bars(update: Update, model: Model, checks: Sequence[Check]) ->
     old, bars = update.start.model, model.uncertainty
     assert bars is not None
     assert old.uncertainty is not None
-    sums = counts = np.full(len(bars.noise), min(update.memory.n_rows, CHECKED_ROWS), float)
+    sums = counts = np.full(
+        (2, len(bars.noise)), min(PAST_SHARE * update.memory.n_rows + 1, MOST_PAST), float
+    )
     for check in checks:
         held, like = check.held.on_host(), old if check.networks is old.networks else model
         known = np.ones(held.targets.shape) if held.target_weights is None else held.target_weights
         squares = (committee_outputs(check.networks, held.inputs) - held.targets) ** 2
-        ratios = known * squares / expected_squares(like, held.inputs)
+        expected = expected_squares(like, held.inputs)
+        ratios, of_noise = known * squares / expected, np.minimum(bars.noise / expected, 1)
         usual = np.median(ratios, axis=0) if len(ratios) > 2 else 1
-        sums = sums + np.minimum(ratios, MOST_RATIO * np.maximum(usual, 1)).sum(axis=0)
-        counts = counts + known.sum(axis=0)
-    drawn, factors = update.rehearsed, sums / counts
+        # An error speaks of the noise, and of the curve, by their shares of its variance.
+        shares = known * np.stack([of_noise, 1 - of_noise])
+        sums = sums + (shares * np.minimum(ratios, MOST_RATIO * np.maximum(usual, 1))).sum(axis=1)
+        counts = counts + shares.sum(axis=1)
+    drawn, (on_noise, on_gains) = update.rehearsed, sums / counts
     unforeseen = _moves(old, model, drawn.inputs) - expected_squares(old, drawn.inputs)
-    noise = factors * bars.noise + np.average(unforeseen, axis=0, weights=drawn.weights).clip(0)
-    gains = factors * (1 if bars.gains is None else bars.gains)
+    noise = on_noise * bars.noise + np.average(unforeseen, axis=0, weights=drawn.weights).clip(0)
+    gains = on_gains * (1 if bars.gains is None else bars.gains)
     return replace(model, uncertainty=replace(bars, noise=noise, gains=gains))
 
 

@@ -194,6 +194,18 @@ def test_a_far_wider_range_is_learnt_with_the_named_layers(rng):
     assert_honest(model, X, np.cos(X[:, 0]) + 0.05 * rng.normal(size=400))
 
 
+def test_small_batches_may_creep_far_out_of_the_first_range(rng):
+    def batch(count, low, high):
+        X = rng.uniform(low, high, (count, 1))
+        return X, np.cos(2 * X[:, 0]) + 0.05 * rng.normal(size=count)
+
+    model = MLPRegressor(8, **WARM).fit(*batch(60, 0, 1))
+    for low in np.arange(1, 7, 0.4):
+        model.partial_fit(*batch(12, low, low + 0.4))
+    assert rmse(model, *(fresh := batch(1000, 0, 7))) < 0.08
+    assert_honest(model, *fresh)
+
+
 def test_a_far_wider_range_leaves_frozen_layers_frozen(rng):
     model = MLPRegressor(4, **WARM).fit(*rows(rng, 60, 0, 0.3))
     hidden = model.coefs_[0]
@@ -307,7 +319,7 @@ def test_streamed_rows_are_added_as_those_in_memory_are(line, tmp_path, solver):
     X, y = np.tile(line[0], (40, 1)) + np.linspace(0, 0.1, 3600)[:, None], np.tile(line[1], 40)
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
-    model = MLPRegressor(solver=solver, memory_limit=100_000, **LINE)
+    model = MLPRegressor(solver=solver, memory_limit=40_000, **LINE)
     for part in slice(1800), slice(1800, None), slice(1800, None):
         model.fit(mapped[part], y[part])
     assert_close(model.predict(X), Ridge(3.0).fit(X, y).predict(X), 1e-2)
