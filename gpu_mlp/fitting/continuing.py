@@ -6,7 +6,15 @@ import numpy as np
 
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.fit import after_training, fit_model
-from gpu_mlp.fitting.novelty import News, can_take, falls_short, is_inside, news_of, screened_beside
+from gpu_mlp.fitting.novelty import (
+    News,
+    can_take,
+    falls_short,
+    is_inside,
+    may_overrule,
+    news_of,
+    screened_beside,
+)
 from gpu_mlp.fitting.reassessment import reassessed
 from gpu_mlp.fitting.rehearsal import imagined_rows, together
 from gpu_mlp.fitting.remembering import factors_of, with_memory
@@ -136,7 +144,7 @@ def _weighed(update: Update, earlier: Fitted, news: News) -> tuple[float, list[C
     """How much the earlier rows are to count; and errors on new rows that were not trained on."""
     is_in_doubt = news.is_contradicted is not False or not news.memory.is_learnt
     if is_in_doubt and update.has_folds and not news.overlap.is_whole:
-        inside = is_inside(earlier.model, trial_rows(news.rows).on_host())
+        inside = may_overrule(earlier.model, trial_rows(news.rows).on_host())
         strength, checks = update.choose_strength(inside)
         return strength, checks if len(news.unseen) else []
     if not len(news.unseen):

@@ -27,7 +27,8 @@ SCREENED_ROWS, FAR = (
     100,
     8,
 )  # Fewer, with a value so many deviations out, need company to be screened.
-MARGIN = 0.1  # Of the old range: rows within it count as inside.
+MARGIN, MOST_OUTSIDE = 0.1, 0.2  # Of an input's range; and of the inputs.
+LEAST_SPREAD = 0.25  # Of some input's range.
 WIDER = 1.5  # A range so many times the old one is well outside it.
 # Errors are a surprise at this ratio to those expected, plus so many standard errors.
 SURPRISE, STANDARD_ERRORS = 1.15, 3
@@ -61,7 +62,7 @@ def news_of(spec: FitSpec, earlier: Fitted, given: Data) -> News:
     sample = sample_of(chosen, JUDGED_ROWS).on_host()
     unseen, is_contradicted = sample if is_unseen.any() else sample[:0], None
     if can_take(spec, model, sample):
-        inside = unseen[is_inside(model, unseen)]
+        inside = unseen[may_overrule(model, unseen)]
         is_contradicted = _is_surprised(spec, model, inside) if len(inside) else False
     memory = earlier.continuation.memory or surmised_memory(model, sample)
     return News(rows, overlap, memory, unseen, _is_wider(model, rows), is_contradicted)
@@ -79,7 +80,8 @@ def screened_beside(
             model.inputs, transforms_for_loss(model.outputs, spec.loss), np.dtype(float)
         )
         if max(abs(scaled.inputs).max(), abs(scaled.targets).max()) < FAR:
-            return screened(spec, data)
+            # They may be the same rows again, and must then lose the same ones.
+            return screened(spec, data) if earlier.history.discounted_rows else (data, ())
     memory = earlier.continuation.memory or surmised_memory(model, rows.on_host())
     both = together(rows, imagined_rows(earlier, memory, min(memory.n_rows, JUDGED_ROWS)))
     wild = [row for row in screened(spec, replace(data, rows=both))[1] if row < len(rows)]
@@ -101,7 +103,7 @@ def can_take(spec: FitSpec, model: Model, rows: Data) -> bool:
 
 def falls_short(old: Model, new: Model, news: News) -> bool:
     """Whether training has left the model far from the new rows that lie outside its old range."""
-    rows = news.unseen[~is_inside(old, news.unseen, margin=0)]
+    rows = news.unseen[~is_inside(old, news.unseen)]
     if old.uncertainty is None or not news.memory.is_learnt or len(rows) < LEAST_MISSED:
         return False
     misses = old.outputs.apply(new.predict(rows.inputs)) - old.outputs.apply(rows.targets)
@@ -118,14 +120,25 @@ def _is_wider(model: Model, rows: Data) -> bool:
     return bool((np.ptp(both, axis=0) > WIDER * np.ptp(old, axis=0)).any())
 
 
-def is_inside(model: Model, rows: Data, margin: float = MARGIN) -> np.ndarray:
-    """For each raw row on the host."""
+def is_inside(model: Model, rows: Data) -> np.ndarray:
+    """For each raw row on the host. Of many inputs, a few may be just outside their range."""
     if model.input_range is None:
         return np.ones(len(rows), bool)
     (low, high), inputs = _levelled(model, model.input_range), _levelled(model, rows.inputs)
-    return (abs(inputs - (low + high) / 2) <= (0.5 + margin) * (high - low) * (1 + 1e-9)).all(
-        axis=1
+    beyond = np.maximum(low - inputs, inputs - high)
+    is_near = (beyond <= MARGIN * (high - low)).all(axis=1)
+    return is_near & ((beyond > 0).mean(axis=1) <= MOST_OUTSIDE)
+
+
+def may_overrule(model: Model, rows: Data) -> np.ndarray:
+    """Those inside; but none if they all lie in one corner, which says nothing of the rest."""
+    inside = is_inside(model, rows)
+    if model.input_range is None or not inside.any():
+        return inside
+    new, old = (
+        np.ptp(_levelled(model, each), axis=0) for each in (rows.inputs[inside], model.input_range)
     )
+    return inside & (new > LEAST_SPREAD * old).any()
 
 
 def _is_surprised(spec: FitSpec, model: Model, rows: Data) -> bool | None:

@@ -199,10 +199,11 @@ def test_small_batches_may_creep_far_out_of_the_first_range(rng):
         X = rng.uniform(low, high, (count, 1))
         return X, np.cos(2 * X[:, 0]) + 0.05 * rng.normal(size=count)
 
-    model = MLPRegressor(8, **WARM).fit(*batch(60, 0, 1))
+    model = MLPRegressor(24, **WARM).fit(*batch(60, 0, 1))
     for low in np.arange(1, 7, 0.4):
         model.partial_fit(*batch(12, low, low + 0.4))
-    assert rmse(model, *(fresh := batch(1000, 0, 7))) < 0.08
+    fresh = batch(1000, 0, 7)
+    assert rmse(model, *fresh) < 0.08
     assert_honest(model, *fresh)
 
 
@@ -245,6 +246,15 @@ def test_rows_of_a_changed_system_overrule_the_earlier_ones(rng, method, count, 
     (X, y), (fresh, answers) = rows(rng, count), rows(rng, 1000)
     assert getattr(model, method)(X, 1.5 * y + 1).score(fresh, 1.5 * answers + 1) > 0.93
     assert_honest(model, fresh, 1.5 * answers + 1)
+
+
+@pytest.mark.parametrize("count", [1, 6])
+def test_a_wild_value_among_a_few_new_rows_is_left_out(rng, count):
+    model, (X, y) = MLPRegressor(8, **WARM).fit(*rows(rng, 200)), rows(rng, count)
+    y[-1] = -9999
+    with pytest.warns(UserWarning, match="-9999 in y"):
+        assert model.partial_fit(X, y).discounted_rows_.tolist() == [count - 1]
+    assert rmse(model, *rows(rng, 1000)) < 0.125
 
 
 def test_one_stray_row_overrules_nothing(rng):
