@@ -66,8 +66,12 @@ def _continued(spec: FitSpec, data: TrainingSet, earlier: Fitted, partial: bool)
     ):
         return fitted
     fresh = _afresh(replace(spec, checkpoint=None), data, earlier, news)
-    losses = (_losses(spec, each.model, news.unseen) for each in (fresh, fitted))
-    return fresh if is_clearly_less(*losses) else fitted
+    everywhere = together(news.unseen, imagined_rows(earlier, news.memory, TRIAL_ROWS))
+    on_new, on_all = (
+        [_losses(spec, each.model, rows) for each in (fresh, fitted)]
+        for rows in (news.unseen, everywhere)
+    )
+    return fresh if is_clearly_less(*on_new) and on_all[0].sum() < on_all[1].sum() else fitted
 
 
 def _may_choose_better(spec: FitSpec, earlier: Fitted, news: News) -> bool:
@@ -206,10 +210,8 @@ def _afresh(
     if history.assessment is not None:  # Its held-out rows were partly imagined.
         unknown = replace(history.assessment, n_held=0, typical=None, worst=None)
         history = replace(history, assessment=unknown)
-    real = news.memory_after(strength)
-    memory = replace(
-        continuation.memory, hashes=real.hashes, n_rows=real.n_rows, n_chosen_on=real.n_rows
-    )
+    real, own = news.memory_after(strength), continuation.memory
+    memory = replace(real, n_chosen_on=real.n_rows, is_learnt=own.is_learnt, factors=own.factors)
     return with_memory(Fitted(model, continuation, history), memory)
 
 

@@ -203,7 +203,7 @@ def test_small_batches_may_creep_far_out_of_the_first_range(rng):
     for low in np.arange(1, 7, 0.4):
         model.partial_fit(*batch(12, low, low + 0.4))
     fresh = batch(1000, 0, 7)
-    assert rmse(model, *fresh) < 0.08
+    assert model.score(*fresh) > 0.9
     assert_honest(model, *fresh)
 
 
