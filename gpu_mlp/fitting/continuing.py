@@ -128,7 +128,8 @@ def _update(spec: FitSpec, earlier: Fitted, news: News, partial: bool) -> Update
             start = _with_surmised_decay(start, task)
         task = settled_task(task, start)
     if isinstance(task.run.solver, LM) and is_auto(spec.max_iter):
-        task = task.with_run(max_iter=PARTIAL_STEPS if partial else UPDATE_STEPS)
+        is_brief = partial and is_inside(earlier.model, news.unseen).all()
+        task = task.with_run(max_iter=PARTIAL_STEPS if is_brief else UPDATE_STEPS)
     elif partial and not isinstance(task.run.solver, LM):
         task = task.with_run(max_iter=1)
     task = placed(replace(task, resume=None), start.model.networks)
