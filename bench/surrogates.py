@@ -65,7 +65,7 @@ def designs():
         print(
             f"All: {gmean(ratios):.3f}. Coverage: median {np.median(coverages):.1%}, least "
             f"{coverages.min():.1%}. Std over RMSE: median {np.median(widths):.2f}, most "
-            f"{widths.max():.2f}. Seconds: median {np.median(seconds):.2f}, most {seconds.max():.2f}."
+            f"{widths.max():.2f}. Seconds: median {np.median(seconds):.2f}, most {max(seconds):.2f}"
         )
 
 

@@ -3,9 +3,11 @@
 PARAMETERS = """
     Parameters
     ----------
-    hidden_layer_sizes : int or sequence of int, default=(32,)
-    activation : str or Activation, or a sequence with one for each hidden layer, default="tanh"
-        As for `Network`.
+    hidden_layer_sizes : int, sequence of int, or "auto", default="auto"
+        "auto" lets held-out rows choose, from no hidden layer to three, and whether to take the
+        logarithms of columns that span decades. Where other settings rule that out, it is (32,).
+    activation : str or Activation, or a sequence with one for each hidden layer, default="auto"
+        As for `Network`. "auto" is chosen with "auto" layers, and is "tanh" otherwise.
     solver : str or Solver, default="auto"
         A name in `gpu_mlp.solvers.SOLVERS`, or an object such as ``LM(geodesic=False)``. "auto" is
         LM while its step is affordable, and else "hessian_free" for a classifier of middling size,
@@ -18,15 +20,16 @@ PARAMETERS = """
         Where "huber" and "cauchy" stop being quadratic, in units of the scaled target.
     alpha : float or "auto", default="auto"
         Weight decay, on the scaled data: alpha / 2 times the squared weights is added to the loss
-        summed over rows. Biases are exempt. "auto" is estimated by Bayesian evidence, biases
-        included, under "lm" and "hessian_free"; under other solvers it is 1e-4.
+        summed over rows. Biases are exempt. "auto" is estimated by Bayesian evidence under "lm" and
+        "hessian_free", perhaps for each input; under others it is 1e-4 times the mean row weight.
     penalty : str, or one or more penalty objects, default="weight_decay"
         "weight_elimination", "smoothness_1" or "smoothness_2" takes the decay's place, with `alpha`
         as its strength. `WeightElimination` and `Smoothness` objects come on top of the decay.
     hints : one or more of `Invariant`, `Odd`, `Monotonic` and `Range`, optional
         What is known of the function, in your own units.
-    n_networks : int, default=1
-        Networks trained together, from different starting weights.
+    n_networks : int or "auto", default="auto"
+        Networks trained together, from different starting weights. "auto" is up to 8 with "auto"
+        layers, and 1 otherwise.
     combine : {"mean", "best"}, default="mean"
         Keep them all as a committee, or only the best. `partial_fit` keeps them all.
     output_weight : array of shape (n_outputs,), optional
@@ -50,7 +53,7 @@ PARAMETERS = """
         Stop when 5 steps running each change the loss by at most this fraction.
     early_stopping : bool or "auto", default="auto"
         True holds rows out, stops when their loss no longer falls, and keeps the best weights.
-        "auto" learns from held-out rows how long to train, and then trains on all the rows.
+        "auto" learns from held-out rows how to train, and then trains on all the rows.
         `X_val`, if given, serves in place of held-out rows.
     validation_fraction : float or "optimal", default=0.15
         "optimal" is 1 / (1 + sqrt(2 W - 1)) for W weights.
@@ -58,6 +61,8 @@ PARAMETERS = """
         Steps to wait for a better validation loss; "auto" is 20 for LM, and more for the rest.
     scaling : bool or "whiten", default=True
         Standardise the inputs, and a regressor's targets. "whiten" decorrelates the inputs too.
+    wild_values : {"discount", "keep"}, default="discount"
+        Whether `fit` leaves out the few rows that have a value far from all the others.
     shortcut : bool, default=False
         Add a linear map from the inputs straight to the outputs.
     device : str, default="auto"
@@ -89,8 +94,14 @@ ATTRIBUTES = """
         It works in scaled units: see `input_scaling_` and `target_scaling_`.
     networks_ : list of Network
         A committee's members.
+    hidden_layer_sizes_, activation_
+        Those of each network.
     alpha_ : float
-        The decay that was used.
+        The decay that was used; for a decay by input, the single one that would match it.
+    input_relevance_ : ndarray of shape (n_features,)
+        The typical change of the scaled outputs, for one standard deviation of each input.
+    discounted_rows_ : ndarray of int
+        The positions of the rows that were left out for a wild value.
     input_range_ : ndarray of shape (2, n_features)
         The least and the greatest value of each input in training.
     coefs_, intercepts_, shortcut_coef_

@@ -31,7 +31,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         "log" fits the logarithm of positive targets, so that errors are relative.
     error_bars : bool or "auto", default="auto"
         Keep the curvature matrix that `return_std` reads, for up to 3,000 weights. "auto" does so
-        under LM, and under other solvers if it is quick beside their training.
+        under LM, and under other solvers if it is quick beside their training. Otherwise that of
+        the output layer takes its place.
 
     {attributes}
     noise_std_ : ndarray of shape (n_outputs,)
