@@ -45,7 +45,7 @@ def benchmarks(device, folder, publish, seconds, *selection):
 
 def cpu_steps(folder, publish):
     return {
-        "tests": Step(tests("tests/solvers", "-k", "not emulator")),
+        "tests": Step(tests("tests/solvers", "-m", "slow or not slow", "-k", "not emulator")),
         "benchmarks": benchmarks("cpu", folder, publish, None, "bench"),
     }
 

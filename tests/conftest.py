@@ -25,7 +25,12 @@ if PTX_ARCHITECTURE := os.environ.get("GPU_MLP_TEST_PTX"):
     impersonate(PTX_ARCHITECTURE)
 HAS_GPU = not isinstance(dispatch.probe_cuda(0), str)  # A faulty one must fail, and not be skipped.
 ON_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
-KERNEL_TESTS = Path(__file__).parent / "backends"
+TESTS = Path(__file__).parent
+KERNEL_TESTS = TESTS / "backends"
+ENGINE_TESTS = {
+    TESTS / name
+    for name in ("data", "formulas", "network", "objective", "solvers", "steps", "training")
+}
 
 
 @cache
@@ -44,11 +49,18 @@ def is_of_kernels(test):
     return KERNEL_TESTS in test.path.parents or test.get_closest_marker("kernels") is not None
 
 
+def emulators_for(test):
+    """Kernels run in both of its orders. The quick tier has one order, and stops at the engine."""
+    if is_of_kernels(test):
+        return ["emulator", pytest.param("emulator_reversed", marks=pytest.mark.slow)]
+    if test.path.parent in ENGINE_TESTS:
+        return ["emulator"]
+    return [pytest.param("emulator", marks=pytest.mark.slow)]
+
+
 def pytest_generate_tests(metafunc):
-    """With no GPU the emulator serves; for tests of kernels, in both of its orders."""
-    test, gpus = metafunc.definition, [ON_GPU if HAS_GPU else "emulator"]
-    if not HAS_GPU and is_of_kernels(test):
-        gpus.append("emulator_reversed")
+    test = metafunc.definition
+    gpus = [ON_GPU] if HAS_GPU else emulators_for(test)
     named = {name for mark in test.iter_markers("parametrize") for name in _names(mark.args[0])}
     for fixture, kinds in (("device", ["cpu", *gpus]), ("cuda", gpus)):
         if fixture in metafunc.fixturenames and fixture not in named:

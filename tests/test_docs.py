@@ -58,6 +58,7 @@ def test_every_path_on_the_error_surface_ends_at_the_minimum():
         assert panel.lines[0].get_xydata()[-1] == pytest.approx([0.8, 1.5], abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "holds"),
     [

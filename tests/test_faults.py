@@ -94,6 +94,7 @@ def test_blas_is_given_back_when_a_later_fit_on_another_thread_ends_last():
         assert blas_threads() == before
 
 
+@pytest.mark.slow
 def test_a_thousand_fits_leak_nothing():
     def fit_many(count):
         for seed in range(count):
@@ -108,6 +109,7 @@ def test_a_thousand_fits_leak_nothing():
     assert after[1] == before[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "n_outputs", "message"),
     [
@@ -139,6 +141,7 @@ def test_a_column_of_ids_taken_for_classes_is_refused_before_it_takes_memory():
         MLPClassifier().fit(rows, np.arange(300_000))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX paths")
 def test_an_install_with_nowhere_to_cache_still_runs(tmp_path):
     package = tmp_path / "gpu_mlp"

@@ -28,6 +28,7 @@ from gpu_mlp import (
     train,
 )
 from gpu_mlp.solvers import LM, SOLVERS
+from tests.tiers import slow_except
 
 VERSION_1 = Path(__file__).parent / "saved" / "version_1"
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=['a"', "é"])
@@ -276,7 +277,7 @@ def crash_at(n_iter):
     return callback
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", slow_except(["lm", "adam", "lbfgs"], SOLVERS))
 def test_every_solver_resumes_from_a_checkpoint(tmp_path, solver):
     options = {"max_iter": 8, "X_val": X[:9], "Y_val": y[:9], "random_state": 0, "tol": 0}
     unbroken, broken, resumed = (Network([2, 3, 1], random_state=seed) for seed in (0, 0, 1))
@@ -370,6 +371,7 @@ MLPRegressor(4, checkpoint=sys.argv[1], checkpoint_interval=0, max_iter=20, call
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_killed_fit_ends_as_an_unbroken_one(tmp_path):
     file, steps = tmp_path / "fit.npz", []

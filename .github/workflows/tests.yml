@@ -46,4 +46,4 @@ jobs:
           cache: pip
           cache-dependency-path: pyproject.toml
       - run: python -m pip install ".[test]"
-      - run: python -m pytest -q -n auto -k "not emulator" --ignore tests/backends/cuda
+      - run: python -m pytest -q -n auto -m "slow or not slow" -k "not emulator" --ignore tests/backends/cuda

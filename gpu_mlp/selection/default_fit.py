@@ -28,7 +28,9 @@ def _with_held_rows(guard: Guard) -> Fit | None:
 
 
 def _fit_closely(guard: Guard) -> Fit:
-    candidate = guard.starter.given
-    candidate = replace(candidate, decay=Decay.LIGHT) if guard.freedom.decay else candidate
+    """Under any solver, evidence would take a handful of rows for noise, so its decay is capped."""
+    candidate, has_evidence = guard.starter.given, guard.task.objective.evidence is not None
+    if has_evidence and not candidate.is_plain and not guard.starter.warm:
+        candidate = replace(candidate, decay=Decay.LIGHT)
     fit = fit_plainly(candidate.task(guard.task, 1), guard.members(candidate))
     return replace(fit, decay=candidate.decay)

@@ -5,6 +5,7 @@ from gpu_mlp.backends.cpu.cholesky import LARGEST_SMALL, LONG_FROM
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.cuda import cholesky as cuda_cholesky
 from tests.reference import assert_close
+from tests.tiers import slow_except
 
 
 @pytest.fixture(params=["ours", "cusolver"])
@@ -30,7 +31,7 @@ def solve(request, backend, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("size", [1, 31, 32, 33, 100, 261])
+@pytest.mark.parametrize("size", slow_except([1, 32, 33], [1, 31, 32, 33, 100, 261]))
 def test_solutions_match_lapack(solve, rng, size):
     roots, sides = rng.normal(size=(2, size, size)), rng.normal(size=(2, size))
     matrices, dampings = roots @ roots.mT, [0.1, 2]

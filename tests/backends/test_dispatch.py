@@ -67,6 +67,7 @@ def test_a_model_pickled_on_a_gpu_predicts_without_one(cuda, monkeypatch, rng):
     np.testing.assert_allclose(pickle.loads(pickled).predict(X), expected, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_the_command_reports_the_devices():
     report = subprocess.run(
         [sys.executable, "-m", "gpu_mlp"], capture_output=True, text=True, check=True
@@ -75,6 +76,7 @@ def test_the_command_reports_the_devices():
     assert "cuda:0" in report.stdout
 
 
+@pytest.mark.slow
 def test_the_command_checks_the_gpu_against_the_cpu(cuda, capsys):
     from gpu_mlp.__main__ import check_against_cpu
 

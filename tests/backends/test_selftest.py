@@ -105,6 +105,7 @@ def test_the_command_checks_afresh(new_process, monkeypatch, capsys):
     assert main() == 0
 
 
+@pytest.mark.slow
 def test_a_fault_in_float32_alone_is_caught_before_a_mixed_fit(new_process, monkeypatch):
     product = "+= left[m] * right;"
     plant(
@@ -132,6 +133,7 @@ def root(v):
     return y, 0.5 / y, -0.25 / (y * v)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(
     ("activation", "output", "loss"),
@@ -158,6 +160,7 @@ def test_no_formula_raises_a_false_alarm(activation, output, loss, dtype):
             assert checks.find_fault(check, dispatch.CPU) is None
 
 
+@pytest.mark.slow
 def test_no_solver_raises_a_false_alarm(monkeypatch, tmp_path, rng):
     monkeypatch.setenv("GPU_MLP_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(dispatch, "CPU", checked.CheckedBackend(dispatch.CPU, "the CPU"))

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#define __global__
+#define __global__ static  // So that only the kernel that is asked for is compiled.
 #define __device__
 #define __launch_bounds__(...)
 #define __syncthreads() emulator::wait_for_block(__LINE__)

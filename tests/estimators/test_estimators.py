@@ -20,6 +20,7 @@ def data(rng):
     return X, np.sin(X[:, 0]) * X[:, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "dataset", "least_score"),
     [

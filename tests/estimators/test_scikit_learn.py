@@ -17,6 +17,12 @@ from gpu_mlp import MLPClassifier, MLPClassifierCV, MLPRegressor, MLPRegressorCV
 from gpu_mlp.solvers import LM
 
 
+@parametrize_with_checks([MLPRegressor(2, alpha=0.01, max_iter=15, early_stopping=False)])
+def test_scikit_learns_own_checks_of_a_plain_fit(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         MLPRegressor(),
@@ -29,6 +35,7 @@ def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "load", "least_score"),
     [(MLPRegressor, load_diabetes, 0.35), (MLPClassifier, load_iris, 0.9)],

@@ -77,6 +77,7 @@ def test_a_weight_beyond_float32_is_refused_and_the_earlier_file_stays(tmp_path)
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_importing_the_package_needs_no_extra():
     code = "import sys, gpu_mlp.io, gpu_mlp.plot; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()

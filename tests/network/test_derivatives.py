@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from gpu_mlp import Activation, Network, solvers, train
 from tests import reference
 from tests.reference import assert_close, make_data
+from tests.tiers import slow_except
 
 pytestmark = pytest.mark.kernels
 
@@ -38,13 +39,13 @@ def check_derivatives(network, X, Y, **options):
 
 
 @pytest.mark.parametrize(("output", "loss"), HEADS)
-@pytest.mark.parametrize("activation", HIDDEN)
+@pytest.mark.parametrize("activation", slow_except(["tanh"], HIDDEN))
 def test_every_activation_under_every_loss(device, rng, activation, output, loss):
     network = Network([3, 5, 4, 3], activation, output, device=device, random_state=0)
     check_derivatives(network, *make_data(network, 13, rng), loss=loss)
 
 
-@pytest.mark.parametrize("activation", HIDDEN)
+@pytest.mark.parametrize("activation", slow_except(["tanh"], HIDDEN))
 def test_every_activation_in_float32_and_on_the_outputs(device, rng, activation):
     network = Network(
         [3, 5, 2], activation, activation, dtype="float32", device=device, random_state=0

@@ -71,6 +71,7 @@ def test_uneven_empty_and_mismatched_chunks(client, data, rng, settings):
     assert_close(spread.weights, whole.weights, 1e-9)
 
 
+@pytest.mark.slow
 def test_the_default_fit_of_a_dataframe(client, data):
     frame = pd.DataFrame(data[0], columns=["a", "b", "c"]).assign(y=data[1], row=range(N_ROWS))
     frame["c"] = (10 * frame["c"]).round().astype("Int64")
@@ -148,6 +149,7 @@ def test_sums_climb_a_tree_of_threads_and_workers(data, monkeypatch):
         assert_close(*pair, 1e-13)
 
 
+@pytest.mark.slow
 def test_a_worker_takes_its_gpu_and_keeps_its_rows_there(machine, data):
     spread, whole, uploads = Network([3, 4, 1], device="cuda", random_state=0), network(), []
 
@@ -202,6 +204,7 @@ def test_training_needs_a_client(data):
         train(network(), *chunked(*data))
 
 
+@pytest.mark.slow
 def test_killing_a_worker_changes_no_bit(client, data):
     first, second = (MLPRegressor(4, max_iter=4, early_stopping=True, random_state=0) for _ in "ab")
     victim, killed = min(client.run(os.getpid).values()), []

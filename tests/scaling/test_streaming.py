@@ -138,6 +138,7 @@ def test_host_data_over_the_limit_passes_through_the_gpu_in_blocks(machine, rng,
     assert_close(streamed.weights, whole.weights, 1e-10)
 
 
+@pytest.mark.slow
 def test_rows_that_fit_the_gpu_are_uploaded_once(machine, mapped, rng):
     X, Y = curve(rng, 500)
 
@@ -239,6 +240,7 @@ def test_past_the_counted_units_the_split_is_estimated(rng, monkeypatch):
     assert_array_equal(held[:20_000], held[20_000:])
 
 
+@pytest.mark.slow
 def test_the_default_fit_makes_no_copy(mapped, rng, monkeypatch):
     monkeypatch.setattr(layout, "BLOCK_BYTES", 2**19)
     X = rng.normal(size=(120_000, 40))
@@ -287,6 +289,7 @@ def test_rows_of_another_length_are_refused(mapped, rng):
         train(network(), mapped(X), Y[1:])
 
 
+@pytest.mark.slow
 def test_the_package_works_without_dask(tmp_path):
     script = f"""
 import sys

@@ -23,8 +23,12 @@ def test_published_values():
     assert information_criteria(10, 100, 5) == pytest.approx((-220.2585, -207.2327), abs=1e-4)
     assert information_criteria(10, 100, 5, cross_entropy=True) == (20, 10 + 5 * np.log(100))
     assert rows_needed(50, 0.1) == 500
-    shares = [1 - optimal_validation_share(n_weights) for n_weights in (10, 100, 1000)]
-    assert shares == pytest.approx([0.813395, 0.933804, 0.978123], abs=1e-6)
+
+
+@pytest.mark.parametrize("n_weights", [10, 100, 1000])
+def test_the_optimal_share_to_hold_out_is_amaris(n_weights):
+    published_formula = (np.sqrt(2 * n_weights - 1) - 1) / (2 * (n_weights - 1))
+    assert optimal_validation_share(n_weights) == pytest.approx(published_formula)
 
 
 def test_a_linear_models_error_bars_are_the_textbooks(device, line, rng):

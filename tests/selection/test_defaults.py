@@ -17,6 +17,7 @@ def rmse(actual, expected):
     return np.sqrt(np.mean((actual - expected) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(40, 10), (150, 4), (3000, 2)])
 def test_pure_noise_gives_the_mean(rng, shape):
     X, y = rng.normal(size=shape), rng.normal(size=shape[0])
@@ -41,6 +42,7 @@ def test_awkward_designs_give_a_sound_fit(rng, x, copies, most_error):
     assert rmse(model.predict(GRID), curve(GRID)) < most_error
 
 
+@pytest.mark.slow
 def test_no_seed_is_far_worse_than_the_rest_on_twenty_rows(rng):
     x = rng.uniform(-2, 2, size=(20, 1))
     y = curve(x) + 0.25 * rng.normal(size=20)
@@ -61,6 +63,7 @@ def test_where_evidence_settles_for_a_line_its_rival_takes_over():
     assert MLPClassifier(random_state=0).fit(*data).score(*new) > 0.97
 
 
+@pytest.mark.slow
 def test_what_only_repeats_a_neighbour_is_noise_with_or_without_groups(rng):
     groups = np.arange(40).repeat(8)
     X = rng.normal(size=(40, 3))[groups] + 0.01 * rng.normal(size=(320, 3))

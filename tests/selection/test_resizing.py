@@ -116,6 +116,7 @@ def test_pruning_is_alike_on_a_gpu(cuda, two_units):
     assert_close(gpu.predict_proba(X), cpu.predict_proba(X), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", MONKS)
 def test_the_monks_networks_shrink_to_the_published_sizes(reference_data, number):
     folder = reference_data(f"monks/monks-{number}.train.csv").parent

@@ -10,6 +10,7 @@ from gpu_mlp import MLPClassifier, MLPRegressor, Network, solvers, train, train_
 from gpu_mlp.solvers import SOLVERS
 from tests import reference
 from tests.reference import assert_close, make_data
+from tests.tiers import slow_except
 
 IN_BATCHES = [name for name, kind in SOLVERS.items() if "online" in kind().modes]
 IN_EACH_MODE = [(name, 21) for name in SOLVERS] + [
@@ -110,7 +111,7 @@ def test_networks_trained_together_match_each_trained_alone(device, rng, name, b
         assert_close(together[k].weights, alone.weights, 1e-12)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("dtype", slow_except(["float64"], ["float64", "float32"]))
 @pytest.mark.parametrize("name", SOLVERS)
 def test_a_warm_start_carries_on_bit_for_bit(real_device, rng, name, dtype):
     X = rng.uniform(-2, 2, size=(70, 2))
@@ -148,6 +149,7 @@ def test_a_run_resumes_on_another_device(cuda, rng, name, batch_size):
     assert_close(halves.weights, whole.weights, 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOLVERS)
 def test_by_name_alone_it_beats_a_linear_fit_on_raw_yacht(reference_data, name):
     table = np.loadtxt(reference_data("uci/yacht.csv"), delimiter=",", skiprows=1)
@@ -158,7 +160,7 @@ def test_by_name_alone_it_beats_a_linear_fit_on_raw_yacht(reference_data, name):
     assert model.score(*held) > LinearRegression().fit(*training).score(*held) + 0.1
 
 
-@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("name", slow_except(["lm", "adam", "hessian_free"], SOLVERS))
 def test_by_name_alone_it_learns_xor(name):
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     loss = "squared_error" if name in ("lrls", "igls") else "auto"

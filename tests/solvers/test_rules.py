@@ -247,6 +247,7 @@ def test_a_users_rule_runs_on_every_backend(device):
     assert bias_path(device, SignDescent(), 2).tolist() == [0, -0.5, -1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "hidden", "published", "spread"),
     [

@@ -167,6 +167,7 @@ print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
 def test_a_million_rows_need_under_300_mb(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")  # Each thread has its own sums.
@@ -174,6 +175,7 @@ def test_a_million_rows_need_under_300_mb(monkeypatch):
     assert float(output.stdout) < 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "n_rows"), [("lm", 1030), ("adam", 100)])
 def test_each_of_many_restarts_trains_as_it_would_alone(real_device, rng, solver, n_rows):
     def start(seed):

@@ -35,6 +35,7 @@ ctypes.c_double.from_address(array.ctypes.data + 24).value
     assert (ended.stdout, ended.returncode) == (b"1.0\n", -11)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     st.lists(WIDTHS, min_size=2, max_size=4), ROWS, DTYPES, THREADS, st.sampled_from([1, 2, 7]),
@@ -63,6 +64,7 @@ def test_training_reports_its_true_loss(sizes, n_rows, dtype, n_threads, count, 
         assert least == pytest.approx(last, rel=TOLERANCES[dtype], abs=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(WIDTHS | st.just(9001), WIDTHS, WIDTHS, ROWS, DTYPES, THREADS)
 def test_an_estimator_predicts_by_its_weights(n_inputs, width, n_outputs, n_rows, dtype, n_threads):

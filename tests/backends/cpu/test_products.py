@@ -51,6 +51,7 @@ def test_a_corner_is_transposed_and_the_rest_is_left(n_rows, n_columns, dtype):
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vector_bytes", [16, 64])
 def test_other_processors_vector_widths(monkeypatch, rng, vector_bytes):
     monkeypatch.setattr(instructions, "VECTOR_BYTES", vector_bytes)

@@ -9,6 +9,8 @@ from tests.conftest import emulate
 from tests.emulator.cards import CARDS, H100
 from tests.reference import assert_close
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(60, 2))
 Y = np.sin(X[:, 0]) + X[:, 1] + 0.1 * np.random.default_rng(1).normal(size=60)
 
@@ -32,5 +34,6 @@ def test_managed_memory_counts_as_the_gpus(machine, monkeypatch):
     managed = [select_backend("cuda").xp.asarray(each) for each in (X, Y)]
 
     assert np.array_equal(fitted("cuda").predict(X), expected)
-    assert fitted("auto", *managed).device_ == "cuda:0"
-    assert_close(fitted("auto", *managed).predict(managed[0]).get(), expected, 1e-6)
+    model = fitted("auto", *managed)
+    assert model.device_ == "cuda:0"
+    assert_close(model.predict(managed[0]).get(), expected, 1e-6)

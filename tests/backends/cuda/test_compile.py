@@ -21,6 +21,7 @@ from tests.conftest import emulate
 from tests.emulator.cards import CARDS
 from tests.emulator.kernels import SAFE_THREADS
 from tests.formulas.test_parsing import everything
+from tests.tiers import slow_except
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC, from the `test` extra")
 
@@ -141,7 +142,7 @@ def test_no_kernel_escapes_this_gate(programs):
     assert written == {program.kernel.partition("<")[0] for program in programs}
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize("architecture", slow_except([86], [75, 80, 86, 89, 90, 100, 120]))
 def test_every_kernel_compiles_and_keeps_to_registers(units, architecture):
     with ThreadPoolExecutor() as pool:
         reports = list(pool.map(lambda program: compile_program(program, architecture)[0], units))
@@ -155,7 +156,7 @@ def test_every_kernel_compiles_and_keeps_to_registers(units, architecture):
                 check_inner_loops(compile_program(program, architecture)[1])
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("name", slow_except(["tanh"], ACTIVATIONS))
 def test_every_formula_compiles_and_float32_stays_float32(name):
     program = sweep_program("float", name, name, CROSS_ENTROPIES.get(name, squared_error))
     ptx = compile_program(program, 86)[1]

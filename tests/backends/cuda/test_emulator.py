@@ -35,6 +35,7 @@ def test_the_kernels_pass_as_they_are(machine):
     assert agrees_in_both_orders(machine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [

@@ -25,6 +25,7 @@ def slice_finely(monkeypatch):
     monkeypatch.setattr(pacing, "SLICE_SECONDS", 1e-12)
 
 
+@pytest.mark.slow
 def test_the_finest_slices_give_the_same_bits(cuda, monkeypatch):
     whole = dict(exercise(cuda, "float64"))
     slice_finely(monkeypatch)

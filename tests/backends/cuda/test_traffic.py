@@ -126,6 +126,7 @@ def test_cusolver_adds_no_wait_and_estimates_only_when_due(later_ticks, monkeypa
     assert ticks[0]["library calls"] == plain["library calls"] < estimate["library calls"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"evidence": True, "n_outputs": 2, "penalties": PENALTIES}], ids=len
 )
@@ -150,27 +151,46 @@ def test_the_data_is_uploaded_once(machine):
     assert bytes_uploaded_per_row(machine, lambda n_rows: fit(n_rows, max_iter=3)) == 4 * 8
 
 
+@pytest.mark.slow
 def test_the_default_fit_uploads_the_data_once(machine, rng):
-    def fit_estimator(n_rows):
-        X = rng.normal(size=(n_rows, 9))
-        model = MLPRegressor(1, max_iter=1, validation_fraction=0.4, device="cuda", random_state=0)
-        model.fit(X, X[:, 0])
-
-    # The inputs and the target; and each row's weight, unit and position.
-    assert bytes_uploaded_per_row(machine, fit_estimator) == 13 * 8
-
-
-@pytest.mark.parametrize("interface", ["engine", "estimator"])
-def test_data_on_the_gpu_never_visits_the_host(machine, rng, interface):
-    xp = select_backend("cuda").xp
-    X, y = xp.asarray(rng.normal(size=(4000, 2))), xp.asarray(rng.normal(size=4000))
-    model = Network([2, 2, 1]) if interface == "engine" else MLPRegressor(2, max_iter=1)
+    X = rng.normal(size=(3000, 24))
+    model = MLPRegressor(1, max_iter=1, validation_fraction=0.4, device="cuda", random_state=0)
     machine.counts.clear()
 
-    train(model, X, y, max_iter=1) if interface == "engine" else model.fit(X, y)
+    model.fit(X, X[:, 0])
 
-    assert isinstance(model.predict(X), xp.ndarray)
+    # The inputs and the target; and each row's weight, group and position.
+    table_bytes = X.nbytes + 4 * 8 * len(X)
+    # The rest is weights, plans and a sample's groups. The held rows again would add 40%.
+    assert table_bytes <= machine.counts["bytes uploaded"] < 1.15 * table_bytes
+
+
+def test_data_on_the_gpu_never_visits_the_host(machine, rng):
+    xp = select_backend("cuda").xp
+    X, y = xp.asarray(rng.normal(size=(4000, 2))), xp.asarray(rng.normal(size=4000))
+    network = Network([2, 2, 1])
+    machine.counts.clear()
+
+    train(network, X, y, max_iter=1)
+
+    assert isinstance(network.predict(X), xp.ndarray)
     assert machine.counts["bytes downloaded"] < len(X)
+
+
+@pytest.mark.slow
+def test_an_estimator_downloads_only_samples_of_large_data_and_a_hash_of_each_row(machine, rng):
+    xp = select_backend("cuda").xp
+
+    def bytes_downloaded(n_rows):
+        X = xp.asarray(rng.uniform(size=(n_rows, 4)))
+        model = MLPRegressor(1, max_iter=1, validation_fraction=0.4, random_state=0)
+        machine.counts.clear()
+        assert isinstance(model.fit(X, X[:, 0]).predict(X), xp.ndarray)
+        return machine.counts["bytes downloaded"]
+
+    # Both are past the size of every sample.
+    per_row = (bytes_downloaded(48_000) - bytes_downloaded(24_000)) / 24_000
+    assert per_row == pytest.approx(8, abs=1)
 
 
 @pytest.mark.parametrize("kind", [MLPRegressor, MLPClassifier])

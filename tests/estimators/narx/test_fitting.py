@@ -73,6 +73,7 @@ def test_a_fit_on_the_gpu_matches_the_cpus(cuda, dtype, tolerance):
     assert_allclose(ours.simulate(u, y[:2]), theirs.simulate(u, y[:2]), atol=tolerance)
 
 
+@pytest.mark.slow
 def test_a_series_with_no_inputs():
     y = [0.3, 0.2]
     for _ in range(800):  # The Henon map.
@@ -100,6 +101,7 @@ def test_under_output_noise_the_default_halves_the_open_loops_error():
     assert errors[0] <= errors[1] / 2
 
 
+@pytest.mark.slow
 def test_the_cascaded_tanks(reference_data):
     path = reference_data("series/cascaded_tanks.csv")
     u, y, *test = np.loadtxt(path, delimiter=",", skiprows=1).T
@@ -173,6 +175,7 @@ def test_constant_channels():
     assert_allclose(run, y, atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"solver": "lrls"}, {"solver": "bfgs"}, {"loss": "huber"}])
 def test_other_solvers_and_losses(settings):
     model = quick(max_iter=30, hidden_layer_sizes=10, **settings).fit(*simple_plant(200))
