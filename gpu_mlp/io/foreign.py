@@ -1,12 +1,17 @@
 """Another library's network, and how it becomes a fitted estimator. Every import ends here."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
 from gpu_mlp.estimators.classifier import MLPClassifier
+from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp.estimators.narx.lags import LagChoice, Lags
+from gpu_mlp.estimators.narx.series import Channels
+from gpu_mlp.estimators.narx.system import System
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.fitting.starting import fixed_settings
 from gpu_mlp.model.columns import Classes, Columns
@@ -66,20 +71,36 @@ def as_estimator(foreign: Foreign, classes: ArrayLike | None = None) -> Estimato
             "The network's outputs are not probabilities, since they are scaled or come from "
             "neither softmax nor logistic units. Drop `classes` to import it as a regressor."
         )
-    if foreign.layers[-1].activation != "identity":
-        foreign = _with_linear_outputs(foreign)
-    return _fitted(foreign, None)
+    return _fitted(_with_linear_outputs(foreign), None)
+
+
+def as_dynamic(foreign: Foreign, lags: Lags, output_range: np.ndarray) -> NARXRegressor:
+    """A model whose network reads those lags. The outputs' lags must be scaled as they are."""
+    regressor = cast(MLPRegressor, _fitted(_with_linear_outputs(foreign), None))
+    regressor.set_params(warm_start=False)
+    n_inputs, n_outputs = int(lags.inputs[:, 0].max(initial=-1)) + 1, foreign.n_outputs
+    model = NARXRegressor(
+        _as_choice(lags.outputs, n_outputs), _as_choice(lags.inputs, n_inputs), clone(regressor)
+    )
+    inputs, outputs = (Channels(count, flat=count == 1) for count in (n_inputs, n_outputs))
+    return model._holding(System(regressor, lags, inputs, outputs, output_range))
+
+
+def _as_choice(table: np.ndarray, n_channels: int) -> LagChoice:
+    """The shortest way to ask for a table of lags."""
+    lists = [table[table[:, 0] == channel, 1].tolist() for channel in range(n_channels)] or [[]]
+    if any(each != lists[0] for each in lists):
+        return lists
+    return len(lists[0]) if lists[0] == list(range(1, len(lists[0]) + 1)) else lists[0]
 
 
 def _with_linear_outputs(foreign: Foreign) -> Foreign:
-    """Make the outputs one more hidden layer, which a new output layer passes on unchanged."""
-    last = foreign.layers[-1].activation
-    if last == "softmax" or foreign.shortcut is not None:
-        raise ValueError(
-            f"The output activation {last!r} cannot be represented: a regressor's outputs are "
-            "linear, or have no shortcut and no softmax, and a classifier's are unscaled "
-            "probabilities. Train the network with a linear output layer."
-        )
+    """Make curved outputs one more hidden layer, which a new output layer passes on unchanged.
+
+    A hidden layer can be neither a softmax nor fed by the shortcut, so such outputs stay.
+    """
+    if foreign.layers[-1].activation in ("identity", "softmax") or foreign.shortcut is not None:
+        return foreign
     passing = Dense(np.eye(foreign.n_outputs), np.zeros(foreign.n_outputs))
     return replace(foreign, layers=[*foreign.layers, passing])
 

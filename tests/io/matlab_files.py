@@ -67,7 +67,7 @@ def network(x, t, transfers=("tansig", "purelin"), inputs=("mapminmax",), output
             cascade=False):  # fmt: skip
     rng, n = np.random.default_rng(0), len(transfers)
     (input_port, n_in), (output_port, n_out) = port(inputs, x), port(outputs, t)
-    sizes, dot = [*range(4, 3 + n), n_out], {"weightFcn": "dotprod"}
+    sizes, dot = [*range(4, 3 + n), n_out], {"weightFcn": "dotprod", "delays": 0}
     fed = [i == 0 or (cascade and i == n - 1) for i in range(n)]
 
     def below_diagonal(make):
@@ -90,7 +90,7 @@ def network(x, t, transfers=("tansig", "purelin"), inputs=("mapminmax",), output
         "inputs": cells([input_port]),
         "layers": cells(layers).T,
         "outputs": cells([*[None] * (n - 1), output_port]),
-        "inputWeights": cells([dot if each else None for each in fed]).T,
+        "inputWeights": cells([{**dot} if each else None for each in fed]).T,
         "layerWeights": below_diagonal(lambda i, j: dot),
         "IW": cells([rng.normal(size=(sizes[i], n_in)) if fed[i] else None for i in range(n)]).T,
         "LW": below_diagonal(lambda i, j: rng.normal(size=(sizes[i], sizes[j]))),
@@ -107,5 +107,73 @@ def simulate(net, x):
         v = v + (net["IW"][i, 0] @ x if net["inputConnect"][i, 0] else 0)
         a = TRANSFER[layer["transferFcn"]](v + (net["LW"][i, i - 1] @ a if i else 0))
     for settings in net["outputs"][0, -1]["processSettings"][0, ::-1]:
+        a = a if settings["no_change"] else reverse(settings, a)
+    return a
+
+
+def with_delays(u, y, input_delays, feedback_delays, closed=False, lead=0, **options):
+    """A narxnet; with no `u` a narnet; or with no `feedback_delays` a timedelaynet."""
+    rng, net = np.random.default_rng(1), network(y, y, **options)
+    n_hidden, output = len(net["b"][0, 0]), net["outputs"][0, -1]
+    n_fed_back = len(net["b"][-1, 0])
+
+    def link(delays, size):
+        matrix = rng.normal(size=(n_hidden, size * len(delays))) / 4
+        return {"weightFcn": "dotprod", "delays": np.array(delays)}, matrix
+
+    fed = []
+    if u is not None:
+        input_port, size = port(("removeconstantrows", "mapminmax"), u)
+        fed.append((input_port, *link(input_delays, size)))
+    if feedback_delays and closed:
+        net["layerConnect"][0, -1] = True
+        net["layerWeights"][0, -1], net["LW"][0, -1] = link(feedback_delays, n_fed_back)
+    elif feedback_delays:
+        fed.append((net["inputs"][0, 0], *link(feedback_delays, n_fed_back)))
+        output |= {"feedbackMode": "open", "feedbackInput": len(fed), "feedbackDelay": lead}
+    ports, settings, matrices = zip(*fed, strict=True) if fed else ((), (), ())
+    idle = [[None] * len(fed)] * (len(net["b"]) - 1)
+    return net | {
+        "inputs": cells(ports).T,
+        "inputConnect": np.array([[True] * len(fed), *idle], bool),
+        "inputWeights": cells(settings, *idle),
+        "IW": cells(matrices, *idle),
+    }
+
+
+def as_saved(value):
+    """What SciPy has read of a real file, in the form that `network` gives."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.names:
+        return {name: as_saved(value[name].item()) for name in value.dtype.names}
+    if value.dtype == object:
+        return np.vectorize(as_saved, [object])(value) if value.size else value
+    return "".join(value) if value.dtype.kind == "U" else value.astype(float)
+
+
+def run_in_time(net, inputs, y, start):
+    """Step through any network, as MATLAB does. `y[:, :start]` is a closed loop's initial state."""
+
+    def processed(port, x):
+        for settings in port["processSettings"].flat:
+            x = x if settings["no_change"] else apply(settings, x)
+        return x
+
+    output = net["outputs"][0, -1]
+    sources = {"input": list(map(processed, net["inputs"].flat, inputs))}
+    sources["layer"] = [np.zeros((len(b), y.shape[1])) for b in net["b"].flat]
+    sources["layer"][-1][:, :start] = processed(output, y[:, :start])
+    for now in range(start, y.shape[1]):
+        for i, layer in enumerate(net["layers"].flat):
+            v = net["b"][i, 0].ravel()
+            for kind, field in (("input", "IW"), ("layer", "LW")):
+                for j in np.flatnonzero(net[f"{kind}Connect"][i]):
+                    delays = np.ravel(net[f"{kind}Weights"][i, j]["delays"]).astype(int)
+                    taps = np.concatenate([sources[kind][j][:, now - d] for d in delays])
+                    v = v + net[field][i, j] @ taps
+            sources["layer"][i][:, now] = TRANSFER[layer["transferFcn"]](v)
+    a = sources["layer"][-1][:, start:]
+    for settings in output["processSettings"].ravel()[::-1]:
         a = a if settings["no_change"] else reverse(settings, a)
     return a

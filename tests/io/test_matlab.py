@@ -1,4 +1,5 @@
 import struct
+import warnings
 import zlib
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from gpu_mlp import load
 from gpu_mlp.io import from_matlab, to_c
 from tests.io.compiled import Compiled
-from tests.io.matlab_files import network, simulate
+from tests.io.matlab_files import as_saved, cells, network, port, run_in_time, simulate
 
 # As in MATLAB, each column is an example.
 x = np.random.default_rng(0).normal(size=(3, 40)) * [[1], [50], [1e-3]] + [[0], [1e4], [1]]
@@ -52,6 +54,8 @@ def test_matlabs_own_outputs_are_reproduced(compressed, reference_data, tmp_path
         (x, t, {"transfers": ["logsig", "logsig"]}),
         (x, t, {"transfers": ["tansig", "logsig"]}),
         (x, t, {"transfers": ["tansig", "logsig", "purelin"]}),
+        (x, t, {"transfers": ["tansig", "logsig"], "cascade": True}),
+        (x, t, {"transfers": ["tansig", "softmax"]}),
         (x, t_with_constant, {"transfers": ["tansig", "tansig"], "outputs": CHAIN}),
         (x_with_constant, t_with_constant, {"inputs": CHAIN, "outputs": CHAIN, "cascade": True}),
     ],
@@ -61,6 +65,56 @@ def test_a_regressor_predicts_as_matlab_does(inputs, targets, options, save):
     model, moved = from_matlab(save(net=net)), inputs * 1.0001  # A removed row is ignored.
     assert_allclose(model.predict(moved.T), simulate(net, moved).T.squeeze(), rtol=1e-11)
     assert_array_equal(model.input_range_, [inputs.min(axis=1), inputs.max(axis=1)])
+
+
+@pytest.mark.parametrize("name", ["mixed_layers", "scaled_softmax", "plasma"])
+def test_real_networks_agree_with_their_fields(name, reference_data, rng):
+    path = reference_data(f"networks/matlab_{name}.mat")
+    net, model = as_saved(scipy.io.loadmat(path)["net"]), from_matlab(path)
+    X = rng.uniform(*model.input_range_, (50, model.n_features_in_))
+    expected = run_in_time(net, [X.T], np.zeros((model.n_outputs_, 50)), 0)
+    assert_allclose(model.predict(X), expected.T.squeeze(), rtol=1e-12, atol=1e-12)
+
+
+def test_several_inputs_are_stacked(save):
+    net = network(x, t)
+    expected, dot, matrix = simulate(net, x), net["inputWeights"][0, 0], net["IW"][0, 0]
+    net["inputs"] = cells([port(["mapminmax"], part)[0] for part in (x[:1], x[1:])]).T
+    net["inputConnect"] = np.array([[True, True], [False, False]])
+    net["inputWeights"] = cells([dot, dot], [None, None])
+    net["IW"] = cells([matrix[:, :1], matrix[:, 1:]], [None, None])
+    assert_allclose(from_matlab(save(net=net)).predict(x.T), expected.T, rtol=1e-11)
+
+
+def test_a_scaled_softmax_is_a_classifier_on_request(save):
+    net = network(x, np.eye(3), ["tansig", "softmax"])  # Its outputs run from 0.5 to 1.
+    model, outputs = from_matlab(save(net=net), classes=[1, 2, 3]), simulate(net, x).T
+    assert_allclose(model.predict_proba(x.T), 2 * outputs - 1, atol=1e-12)
+    with pytest.raises(ValueError, match="not probabilities"):
+        from_matlab(save(net=network(x, t, ["tansig", "softmax"])), classes=[1, 2, 3])
+
+
+@pytest.mark.parametrize("output", ["softmax", "logsig"])
+def test_curved_outputs_are_saved_exported_and_trained_on(output, save, tmp_path):
+    net = network(x, t, ["tansig", output], cascade=True)
+    model, expected = from_matlab(save(net=net)), simulate(net, x).T
+    model.save(tmp_path / "net.npz")
+    assert_allclose(load(tmp_path / "net.npz").predict(x.T), expected, rtol=1e-11)
+    assert_allclose(Compiled(to_c(model, tmp_path)).predict(x.T), expected, rtol=1e-10)
+    net["b"][1, 0] += [[0.3], [0], [-0.3]]
+    moved = simulate(net, x).T
+    model.set_params(max_iter=20, early_stopping=False, alpha=0).fit(x.T, moved)
+    assert abs(model.predict(x.T) - moved).max() < abs(expected - moved).max() / 20
+
+
+def test_scipys_warnings_do_not_leak(save):
+    other = save(False, note="text").read_bytes()[128:]
+    path = save(False, net=network(x, t))
+    path.write_bytes(path.read_bytes() + 2 * other)  # To SciPy, all strings have one name.
+    with pytest.warns(UserWarning, match="Duplicate"):
+        scipy.io.loadmat(path)
+    with warnings.catch_warnings(action="error"):
+        assert from_matlab(path).n_outputs_ == 3
 
 
 def test_a_layer_without_biases(save):
@@ -116,21 +170,21 @@ def changed(field, value, *within, **options):
     [
         (network(x, t, ["radbas", "purelin"]), r"net.layers\{1\}.transferFcn is 'radbas'"),
         (network(x, t, ["tansig", "softmax", "purelin"]), "hidden layer of 'softmax'"),
-        (network(x, t, ["tansig", "logsig"], cascade=True), "output activation 'logistic'"),
         (network(x, t, inputs=["processpca"]), r"'processpca', in net.inputs\{1\}"),
         (
             network(x, t_with_constant, ["tansig", "softmax"], outputs=CHAIN[:1]),
             "removeconstantrows after 'softmax'",
         ),
-        (changed("numInputDelays", 2), "delays"),
-        (changed("numInputs", 2), "numInputs is 2"),
+        (changed("delays", -1, "inputWeights"), "delays is"),
+        (changed("layerConnect", np.zeros((2, 2))), "that nothing feeds"),
         (changed("version", "7"), "save it again"),
-        (changed("layerConnect", np.ones((2, 2))), "layerConnect"),
+        (changed("layerConnect", np.ones((2, 2))), r"layerWeights\{1,1\}"),
         (changed("outputConnect", np.ones(2)), "outputConnect"),
         (changed("weightFcn", "dist", "inputWeights"), "'dist'"),
         (changed("netInputFcn", "netprod", "layers"), "'netprod'"),
         (changed("size", 0, "layers"), "Train the network"),
-        (changed("size", 5, "layers"), r"net.IW\{1,1\} should hold .* \(5, 3\)"),
+        (changed("size", 5, "layers"), r"net.b\{1\} should hold .* \(5,\)"),
+        (changed("delays", [0, 1], "inputWeights"), r"net.IW\{1,1\} should hold .* \(4, 6\)"),
         (changed("gain", np.zeros(3), "inputs", "processSettings"), "must be finite"),
     ],
 )

@@ -28,6 +28,11 @@ def evaluate(module, inputs=X):
     return module.eval()(torch.tensor(inputs)).detach().numpy()
 
 
+def test_a_scaled_softmax_is_a_regressor():
+    module = ending_in(2, nn.Softmax(1))
+    assert_allclose(from_torch(module, target_std=2).predict(X), 2 * evaluate(module), atol=1e-13)
+
+
 @pytest.mark.parametrize("kind", [nn.Tanh, nn.Sigmoid, nn.ReLU, nn.Softplus, nn.GELU, nn.SiLU])
 def test_every_activation(kind):
     shared = kind()
@@ -119,7 +124,6 @@ def diverged():
         (ending_in(2, nn.Softmax(0)), {}, "dim=0"),
         (ending_in(2, nn.LayerNorm(2)), {}, "LayerNorm"),
         (ending_in(2, nn.BatchNorm1d(2, track_running_stats=False)), {}, "running_stats=False"),
-        (ending_in(2, nn.Softmax(1)), {"target_std": 2}, "output activation 'softmax'"),
         (ending_in(2, nn.Softmax(1), nn.Linear(2, 1)), {}, "hidden layer of 'softmax'"),
         (ending_in(2, nn.Tanh(), nn.Tanh()), {}, "where it stands"),
         (ending_in(2, nn.Linear(3, 1)), {}, "sizes agree"),

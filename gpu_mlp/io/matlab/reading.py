@@ -1,5 +1,7 @@
 """Finding a `network` object in a .mat file."""
 
+import warnings
+from collections.abc import Mapping
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -21,6 +23,10 @@ class Struct:
         if not _is_struct(value):
             raise ValueError(f"{path} is not a struct. {SAVE_AGAIN}")
 
+    @classmethod
+    def of(cls, fields: Mapping[str, np.ndarray], path: str) -> "Struct":
+        return cls(np.array([tuple(fields.values())], [(name, object) for name in fields]), path)
+
     def __contains__(self, field: str) -> bool:
         return field in self.value.dtype.names
 
@@ -38,15 +44,23 @@ class Struct:
             if shape in ((-1,), value.shape):
                 return value.astype(np.float64)
         raise ValueError(
-            f"{self._path(field, *cell)} should hold real numbers in the shape {shape}, not "
+            f"{self.path_to(field, *cell)} should hold real numbers in the shape {shape}, not "
             f"{value.dtype} in {value.shape}. Train the network before saving it. {SAVE_AGAIN}"
         )
+
+    def matrix(self, field: str, *cell: int) -> np.ndarray:
+        return self.numbers(field, *cell, shape=self._field(field, *cell).shape)
 
     def number(self, field: str) -> float:
         return float(self.numbers(field, shape=(1,))[0])
 
     def struct(self, field: str, *cell: int) -> "Struct":
-        return Struct(self._field(field, *cell), self._path(field, *cell))
+        return Struct(self._field(field, *cell), self.path_to(field, *cell))
+
+    def path_to(self, field: str, *cell: int) -> str:
+        """As MATLAB writes it."""
+        indices = f"{{{','.join(str(index + 1) for index in cell)}}}" if cell else ""
+        return f"{self.path}.{field}{indices}"
 
     def _field(self, field: str, *cell: int) -> np.ndarray:
         value = self.value[field].item() if field in self else None
@@ -55,13 +69,8 @@ class Struct:
             inside = cells.ndim == len(cell) and np.less(cell, cells.shape).all()
             value = cells[cell] if inside else None
         if not isinstance(value, np.ndarray):
-            raise ValueError(f"{self._path(field, *cell)} is missing. {SAVE_AGAIN}")
+            raise ValueError(f"{self.path_to(field, *cell)} is missing. {SAVE_AGAIN}")
         return value
-
-    def _path(self, field: str, *cell: int) -> str:
-        """As MATLAB writes it."""
-        indices = f"{{{','.join(str(index + 1) for index in cell)}}}" if cell else ""
-        return f"{self.path}.{field}{indices}"
 
 
 def read_network(path: str | PathLike[str], variable: str | None) -> Struct:
@@ -88,7 +97,9 @@ def _read_variables(path: Path) -> dict[str, Value]:
     content = path.read_bytes()
     check_container(content, path)
     try:
-        variables = loadmat(BytesIO(content))
+        # It warns of other variables, such as strings and tables. A network's fields are checked.
+        with warnings.catch_warnings(action="ignore"):
+            variables = loadmat(BytesIO(content))
     except Exception as error:  # SciPy raises a dozen types, according to where the damage lies.
         raise ValueError(f"{path} is damaged ({error}). {SAVE_AGAIN}") from error
     return {name: value for name, value in variables.items() if not name.startswith("__")}
