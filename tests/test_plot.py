@@ -68,6 +68,49 @@ def test_history_after_a_warm_start_puts_the_validation_curve_beside_its_fit():
     assert labelled(plot.history(model), "Validation").get_xdata().tolist() == [4, 5, 6]
 
 
+def test_history_says_whose_each_curve_is():
+    def legend(model):
+        return [text.get_text() for text in plot.history(model).get_legend().get_texts()]
+
+    model = MLPRegressor(3, max_iter=5, n_networks=2, warm_start=True, random_state=0).fit(X, Y)
+    assert legend(model)[:2] == [
+        "Training: the first of 2 networks",
+        "Validation: other networks, trained on folds",
+    ]
+    first = model.loss_curve_
+    model.set_params(early_stopping=True).fit(X, Y)
+    assert_array_equal(labelled(plot.history(model), "Earlier fits").get_ydata(), first)
+    assert "Validation: the first of 2 networks" in legend(model)
+
+
+def test_a_logarithmic_target_has_logarithmic_axes_and_keeps_its_name():
+    y = pd.Series(np.exp(4 * X[:, 0] + Y[:, 1]), name="life")
+    model = MLPRegressor((), target_transform="log", early_stopping=False).fit(X, y)
+    parity, predicted = plot.predicted_against_measured(model, X, y.to_numpy()), model.predict(X)
+    assert (parity.get_xscale(), parity.get_yscale()) == ("log", "log")
+    assert parity.get_xlabel() == "Measured life"
+    assert "life" in rendered_lines(plot.network(model))
+    assert labelled(
+        plot.residual_histogram(model, X, y), f"Mean {100 * (y / predicted - 1).mean():.2g}"
+    )
+
+    ax = plot.error_bars(model, X[:2])
+    low, high = np.array(ax.containers[0].lines[2][0].get_segments())[..., 1].T
+    assert ax.get_yscale() == "log"
+    assert_allclose(np.sqrt(low * high), predicted[:2])
+
+
+def test_error_bars_of_categories_stand_at_their_names():
+    class ByLength(BaseEstimator):
+        def predict(self, X, return_std=False, include_noise=True):
+            mean = X["kind"].str.len().to_numpy(float)
+            return (mean, 0 * mean + 1 + include_noise) if return_std else mean
+
+    ax = plot.error_bars(ByLength(), pd.DataFrame({"gap": np.nan, "kind": ["$a$", "b"]}))
+    assert {"$a$", "b"} <= set(rendered_lines(ax))
+    assert_array_equal(labelled(ax, "Curve").get_segments(), [[[0, 1], [0, 5]], [[1, -1], [1, 3]]])
+
+
 def test_solvers_are_compared_by_the_median_of_their_least_losses(result):
     def run(times, losses):
         return replace(result, initial_loss=9, times=np.array(times), loss_curve=np.array(losses))

@@ -148,6 +148,7 @@ def after_training(start: Fitted, fit: Fit) -> Fitted:
         start.history,
         loss_curve=np.concatenate([start.history.loss_curve, first.loss_curve]),
         validation_curve=first.validation_curve,
+        validated_on_folds=fit.validated_on_folds,
         n_iter=first.n_iter,
         stop_reason=first.stop_reason,
         solver=first.solver,

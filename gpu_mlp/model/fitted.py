@@ -88,6 +88,7 @@ class History(Storable):
     cv_results: dict[str, list[object]] | None = None
     pruning_path: list[tuple[int, float]] | None = None
     growth_path: list[tuple[Layers, float]] | None = None
+    validated_on_folds: bool = False  # The validation curve is then of other networks.
 
     def check_loaded(self) -> None:
         require_array("the loss curve", self.loss_curve, (None,))

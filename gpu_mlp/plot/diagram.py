@@ -113,6 +113,8 @@ def _network_input_names(model: BaseMLP | Network, n_inputs: int) -> list[str]:
 
 
 def _output_names(model: BaseMLP | Network, n_outputs: int) -> list[str]:
+    if isinstance(model, BaseMLP) and (given := model.model_.columns.output_names) is not None:
+        return list(map(str, given))
     # Two classes have one output, which is the second's.
     names = getattr(model, "classes_", [f"y{i}" for i in range(n_outputs)])
     return list(map(str, names[-n_outputs:]))

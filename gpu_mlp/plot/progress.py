@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpu_mlp.checks import check_choice
+from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.plot.canvas import VERBATIM, axes_or_new
 from gpu_mlp.training.history import TrainingResult
 
@@ -17,20 +18,26 @@ if TYPE_CHECKING:
 def history(fit: BaseEstimator | TrainingResult, *, ax: "Axes | None" = None) -> "Axes":
     """The loss after each iteration, and the validation loss with its least value marked.
 
-    `fit` is a fitted estimator or a `TrainingResult`.
+    `fit` is a fitted estimator or a `TrainingResult`. The legend says whose each curve is.
     """
     losses, validation = _curves(fit)
+    training_label, validation_label = _labels(fit)
+    start = len(losses) - getattr(fit, "n_iter_", len(losses))  # Of the last fit.
+    # One iteration is an epoch of `partial_fit`, which goes on with the same network.
+    apart, steps = start if len(losses) - start > 1 else 0, _iterations(losses)
     ax = axes_or_new(ax)
-    ax.plot(_iterations(losses), losses, label="Training", marker="." if len(losses) == 1 else "")
+    if apart:
+        label = "Earlier fits, whose rows or networks may differ"
+        ax.plot(steps[:apart], losses[:apart], color="0.6", label=label)
+    marker = "." if len(losses) == 1 else ""
+    ax.plot(steps[apart:], losses[apart:], label=training_label, marker=marker)
     if validation is not None and len(validation):
-        # After a warm start, the validation curve begins with the last fit.
-        iterations = _iterations(validation) + len(losses) - getattr(fit, "n_iter_", len(losses))
-        best = np.nanargmin(validation)
-        (line,) = ax.plot(iterations, validation, label="Validation")
+        iterations, best = start + _iterations(validation), np.nanargmin(validation)
+        (line,) = ax.plot(iterations, validation, label=validation_label)
         ax.plot(iterations[best], validation[best], "o", color=line.get_color(), label="Least")
     ax.set(xlabel="Iteration", ylabel="Loss", yscale="log")
     ax.locator_params("x", integer=True)
-    ax.legend()
+    ax.legend(fontsize="small")
     return ax
 
 
@@ -66,6 +73,16 @@ def _curves(fit: BaseEstimator | TrainingResult) -> tuple[np.ndarray, np.ndarray
             "pass what `train` returned."
         )
     return fit.loss_curve_, getattr(fit, "validation_curve_", None)
+
+
+def _labels(fit: BaseEstimator | TrainingResult) -> tuple[str, str]:
+    if not isinstance(fit, BaseMLP):
+        return "Training", "Validation"
+    n_networks = len(fit.networks_)
+    whose = f": the first of {n_networks} networks" * (n_networks > 1)
+    if fit._fitted.history.validated_on_folds:
+        return f"Training{whose}", "Validation: other networks, trained on folds"
+    return f"Training{whose}", f"Validation{whose}"
 
 
 def _iterations(curve: np.ndarray) -> np.ndarray:

@@ -46,6 +46,7 @@ def fit_by_race(guard: Guard) -> Fit | None:
         checks=winner.checks(rivals),
         rivals=[(_on_all_rows(guard.task, each), weight) for each, weight in rivals],
         decay=winner.candidate.decay,
+        validated_on_folds=True,
     )
 
 
@@ -66,7 +67,7 @@ def fit_for_best_steps(guard: Guard) -> Fit | None:
     networks = guard.members(given)
     results = for_stopping(task).with_run(max_iter=n_steps).train(networks)
     results = _reported(results, trial, is_cut_short=n_steps < task.most_steps)
-    return Fit(task, networks, results, checks=trial.checks([]))
+    return Fit(task, networks, results, checks=trial.checks([]), validated_on_folds=True)
 
 
 def with_checks(guard: Guard, fit: Fit) -> Fit:

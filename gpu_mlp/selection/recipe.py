@@ -49,6 +49,7 @@ class Fit:
     checks: Sequence[Check] = ()  # Of this model, or of others that were made as it was.
     rivals: Rivals = ()
     decay: Decay = Decay.GIVEN
+    validated_on_folds: bool = False  # The results then hold the curve of the folds' networks.
 
     def best(self) -> "Fit":
         """The one network with the least validation loss, or else the least AIC or loss."""
