@@ -60,7 +60,7 @@ def test_default_fit(benchmark, report, name, device):
     their_seconds = their_error = math.nan
     if len(X) <= MOST_SCIKIT_LEARN_ROWS:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            their_seconds, theirs = timed(lambda: regressor("scikit-learn", name, 0).fit(X, y))
+            their_seconds, theirs = timed(lambda: regressor("scikit-learn", 0).fit(X, y))
         their_error = rmse(theirs.predict(X_test), y_test)
     sizes = model.network_.layer_sizes
     report(

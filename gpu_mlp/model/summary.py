@@ -13,7 +13,7 @@ def summary(fitted: Fitted) -> str:
     model, _, history = fitted
     columns = model.columns
     inputs = _names(columns.input_names, "x", columns.n_inputs)
-    outputs = _names(getattr(columns, "output_names", None), "y", columns.n_outputs)
+    outputs = _names(columns.output_names, "y", columns.n_outputs)
     logged = [*inputs[model.inputs.logged], *outputs[model.outputs.logged]]
     lines = {"Model": _networks(model), "Logarithms": _listed(logged)}
     if history.stop_reason is not None:

@@ -79,7 +79,9 @@ class Candidate:
                 alpha = SLIGHT_ALPHA * mean_weight * len(task.data)
                 return task.with_objective(evidence=None, alpha=alpha)
             case Decay.HEAVY:
-                alpha = mean_weight * max(task.data.inputs.shape) / (1 if has_noise else 4)
+                # With far more inputs than rows a line is already shy, and loses a quarter.
+                n_rows, n_inputs = task.data.inputs.shape
+                alpha = mean_weight * max(n_rows, n_inputs / 3) / (1 if has_noise else 4)
                 return task.with_objective(evidence=None, alpha=alpha)
             case Decay.TOTAL:
                 alpha = TOTAL_ALPHA * mean_weight * len(task.data)

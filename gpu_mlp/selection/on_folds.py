@@ -37,6 +37,9 @@ def fit_by_race(guard: Guard) -> Fit | None:
         winner.hand_over(networks)
         steps = min(policy.RIVAL_STEPS, guard.task.most_steps - results[0].n_iter)
         results = train_leg(task.with_run(max_iter=steps), networks, results) if steps else results
+    if guard.freedom.committee:
+        kept = _keeping_up(task, networks, race.constant.loss)
+        networks, results = [networks[k] for k in kept], [results[k] for k in kept]
 
     rivals = race.rivals(winner) if task.objective.loss.has_noise else []
     return Fit(
@@ -112,6 +115,13 @@ def _has_failed(
         for group in (networks, trial.networks[:1])
     )
     return not worst <= policy.FAILED_FACTOR * max(trial.curve[-1], expected)
+
+
+def _keeping_up(task: Task, networks: list[Network], constant_loss: float) -> np.ndarray:
+    """The members' numbers, less any that stuck far behind the rest and would spoil the mean."""
+    losses = np.array([task.data_loss(each, task.data) for each in networks])
+    most = max(policy.STRAGGLER * np.quantile(losses, 0.25), policy.CLOSE * constant_loss)
+    return np.flatnonzero(~(losses > most))
 
 
 def _on_all_rows(task: Task, rival: Trial) -> Network:

@@ -56,6 +56,7 @@ MOST_MEMBERS = 8
 LEAST_COMMITTEE_GAIN = 0.005
 LEAST_MEMBER_STEPS = 70
 FAILED_FACTOR = 2  # A network whose loss is so many times the folds' takes their weights.
+STRAGGLER = 10  # A member whose loss is so many times the better ones' is left out.
 LONG_FIT = 150  # Steps, where no hold-out can tell when to stop.
 POLISH_SHARE = 0.1  # Of the steps, taken on all the rows after a hold-out.
 AS_GOOD = 0.005  # A held-out loss within this share of the least. Longer training wins a tie.
@@ -73,6 +74,7 @@ WIDE_LEGS = (2e-3, 0.7), (5e-4, 0.2), (1e-4, 0.1)  # The rate, and its share of 
 # No held-out row lies between a design's levels. This one is the soundest there, so it wins if its
 # loss is this share of a constant's.
 SMOOTHEST, CLOSE = Candidate((12, 12, 12), "silu", Decay.PER_INPUT), 1e-4
+SOUND = 1e-2  # Beside named layers it is a witness, whom the error bars believe at this share.
 
 # The most useful first, since a budget cuts the list short.
 REGRESSORS = (

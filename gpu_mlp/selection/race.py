@@ -48,7 +48,7 @@ class Race:
         self.converging = {
             now.candidate
             for before, now in zip(first, second, strict=True)
-            if policy.CONVERGING * now.loss < before.loss
+            if policy.CONVERGING * now.loss < min(before.loss, self.constant.loss)
         }
         trials = self._leading([self._best[each.candidate] for each in second], *policy.SECOND_CUT)
         if self._freedom.committee or len(self._starter.networks) > 1:
@@ -98,7 +98,7 @@ class Race:
         network, best_plain = self.best_network, min(self.plain, key=by_loss)
         if network is None:
             return chosen
-        is_trusted = self._is_bet(network) or self._task.objective.loss.link == "logit"
+        is_trusted = self._is_sound_bet(network) or self._task.objective.loss.link == "logit"
         lead = policy.LEAD_OF_TRUSTED if is_trusted else policy.LEAD_OF_NETWORK
         return network if _beats(network, best_plain, lead) else chosen
 
@@ -109,12 +109,14 @@ class Race:
         """
         others = [each for each in self.networks if each is not winner and each.loss < inf]
         others.sort(key=lambda each: each.candidate.activation == winner.candidate.activation)
+        others.sort(key=lambda each: each.candidate != self._witness)
         others = others[: policy.N_RIVALS]
         return [(each, self._credit(each, winner) / len(others)) for each in others]
 
     def _credit(self, rival: Trial, winner: Trial) -> float:
-        is_sound_witness = rival.candidate == self._witness and self._is_favourite(rival, winner)
-        return 1.0 if is_sound_witness else min(winner.loss / (rival.loss + 1e-300), 1) ** 2
+        if rival.candidate == self._witness and rival.loss < policy.SOUND * self.constant.loss:
+            return 1.0
+        return min(winner.loss / (rival.loss + 1e-300), 1) ** 2
 
     def _advanced(self, trial: Trial, steps: int, caution: float) -> Trial:
         steps = min(steps, self._most_steps - trial.n_steps)
@@ -154,7 +156,11 @@ class Race:
             return trial.loss < policy.CLOSE * self.constant.loss
         if self._is_design and leader.loss < policy.CLOSE * self.constant.loss:
             return False
-        return self._is_bet(trial) and not _beats(leader, trial, policy.LEAD_OVER_SHARED)
+        return self._is_sound_bet(trial) and not _beats(leader, trial, policy.LEAD_OVER_SHARED)
+
+    def _is_sound_bet(self, trial: Trial) -> bool:
+        """One that has found something."""
+        return self._is_bet(trial) and _beats(trial, self.constant, policy.LEAD_OF_NETWORK)
 
     def _is_bet(self, trial: Trial) -> bool:
         is_ample = self._freedom.layers and self._task.data.n_groups >= policy.SHARED_FROM

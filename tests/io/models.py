@@ -90,7 +90,7 @@ def committee(model):
     for seed, member in enumerate(members):
         member.weights = np.random.default_rng(seed).normal(size=member.n_weights)
     model = with_parts(model, networks=tuple(members))
-    continuation = replace(model._fitted.continuation, solver_states=None)
+    continuation = replace(model._fitted.continuation, solver_states=None, memory=None)
     return model._holding(model._fitted._replace(continuation=continuation))
 
 
