@@ -36,6 +36,7 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     yield "deltas and gradient", network.loss_and_gradient(X, Y)[1]
     yield "sensitivities and Jacobian", network.jacobian(X)
     yield "input Jacobian", network.input_jacobian(X)
+    yield "input Hessian", network.input_hessian(X[:9])
     yield "normal equations", network.normal_equations(X, Y)[0]
     for form, n_rows in (("primal", 45), ("dual", 15)):
         result = train(network, X[:n_rows], Y[:n_rows], FULL, max_iter=2, weight_decay=0.01)

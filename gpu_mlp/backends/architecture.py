@@ -48,6 +48,7 @@ class Architecture:
     output_activation: Activation
     shortcut: bool
     dtype: np.dtype
+    n_extra: int = 0  # Parameters after the links' weights, which only a residual block reads.
 
     def __post_init__(self) -> None:
         if len(self.activations) != len(self.sizes) - 2:
@@ -76,6 +77,10 @@ class Architecture:
 
     @cached_property
     def n_weights(self) -> int:
+        return self.n_link_weights + self.n_extra
+
+    @property
+    def n_link_weights(self) -> int:
         last = self.links[-1]
         return last.weights + last.n_out * last.fan_in
 

@@ -18,6 +18,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.array import Array
 from gpu_mlp.backends.feedback import Feedback
+from gpu_mlp.backends.jets import Jets, JetSetup
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.formulas.losses import Loss, formula_of
 from gpu_mlp.formulas.parsing import Formula
@@ -187,6 +188,8 @@ class Backend(Protocol):
     def trainer(self, setup: SweepSetup, optimiser: Optimiser) -> Trainer: ...
 
     def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence: ...
+
+    def jets(self, setup: JetSetup) -> Jets: ...
 
     def carry(self, feedback: Feedback, slopes: Array, derivatives: Array) -> None:
         """Make one network's `derivatives`, (N, M, any), total ones through the fed-back outputs.

@@ -42,6 +42,16 @@ class TapeLayout(NamedTuple):
         """The planes after DELTA exist only with `curvature`."""
         n_planes = Plane.SENSITIVITY + architecture.n_outputs if curvature else Plane.DELTA + 1
         n_features = architecture.n_inputs + n_planes * architecture.n_units + 1
+        return cls._checked(architecture, architecture.n_units, n_features)
+
+    @classmethod
+    def of_jets(cls, architecture: Architecture, n_channels: int) -> "TapeLayout":
+        """The planes are those of kernels/jets.cu, in which the inputs count as units."""
+        n_units = architecture.n_inputs + architecture.n_units
+        return cls._checked(architecture, n_units, 3 * (n_channels + 1) * n_units)
+
+    @classmethod
+    def _checked(cls, architecture: Architecture, n_units: int, n_features: int) -> "TapeLayout":
         if n_features > MOST_FEATURES:
             raise ValueError(
                 f"This network keeps {n_features:,} values for each row, over the limit of "
@@ -50,7 +60,7 @@ class TapeLayout(NamedTuple):
         return cls(
             n_inputs=architecture.n_inputs,
             n_outputs=architecture.n_outputs,
-            n_units=architecture.n_units,
+            n_units=n_units,
             n_features=n_features,
             n_weights=architecture.n_weights,
             n_layers=len(architecture.layers),

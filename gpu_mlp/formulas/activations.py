@@ -1,4 +1,4 @@
-"""Activations. Each formula maps v to f(v), f'(v) and f''(v)."""
+"""Activations. Each formula maps v to f(v), f'(v) and f''(v), and another gives the third."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from math import cos, erfc, exp, log1p, pi, sin, sqrt, tanh
 from typing import Any
 
 from gpu_mlp.checks import check_choice
-from gpu_mlp.formulas.parsing import n_results
+from gpu_mlp.formulas.parsing import Formula, n_results
 from gpu_mlp.storage import FormatError, Storable
 
 Derivatives = tuple[float, float, float]
@@ -31,12 +31,15 @@ class Activation(Storable):
         False where the derivative is zero almost everywhere.
     normalised : bool, default=False
         True for softmax: the kernels subtract the row's log-sum-exp from v first.
+    third : callable, optional
+        Maps v to the third derivative. Only training on second derivatives by the inputs needs it.
     """
 
     name: str
     formula: Callable[[float], Derivatives]
     trainable: bool = True
     normalised: bool = False
+    third: Callable[[float], float] | None = None
 
     def _to_record(self) -> dict[str, Any]:
         return {"name": self.name, "own": self != ACTIVATIONS.get(self.name)}
@@ -117,18 +120,53 @@ def step(v: float) -> Derivatives:
     return (1.0 if v >= 0 else 0.0), 0.0, 0.0
 
 
+def no_third(v: float) -> float:
+    return 0.0
+
+
+def logistic_third(v: float) -> float:
+    _y, slope, _bend = logistic(v)
+    return slope * (1 - 6 * slope)
+
+
+def tanh_third(v: float) -> float:
+    _y, slope, _bend = hyperbolic_tangent(v)
+    return slope * (4 - 6 * slope)
+
+
+def lecun_tanh_third(v: float) -> float:
+    return LECUN_HEIGHT * LECUN_RATE * LECUN_RATE * LECUN_RATE * tanh_third(LECUN_RATE * v)
+
+
+def softplus_third(v: float) -> float:
+    _y, _slope, bend = logistic(v)
+    return bend
+
+
+def gelu_third(v: float) -> float:
+    return v * (v * v - 4) * NORMAL_PEAK * exp(-0.5 * v * v)
+
+
+def silu_third(v: float) -> float:
+    return 3 * softplus_third(v) + v * logistic_third(v)
+
+
+def sine_third(v: float) -> float:
+    return -cos(v)
+
+
 ACTIVATIONS = {
     activation.name: activation
     for activation in (
-        Activation("tanh", hyperbolic_tangent),
-        Activation("logistic", logistic),
-        Activation("lecun_tanh", lecun_tanh),
-        Activation("identity", identity),
+        Activation("tanh", hyperbolic_tangent, third=tanh_third),
+        Activation("logistic", logistic, third=logistic_third),
+        Activation("lecun_tanh", lecun_tanh, third=lecun_tanh_third),
+        Activation("identity", identity, third=no_third),
         Activation("relu", relu),
-        Activation("softplus", softplus),
-        Activation("gelu", gelu),
-        Activation("silu", silu),
-        Activation("sine", sine),
+        Activation("softplus", softplus, third=softplus_third),
+        Activation("gelu", gelu, third=gelu_third),
+        Activation("silu", silu, third=silu_third),
+        Activation("sine", sine, third=sine_third),
         Activation("softmax", exponential, normalised=True),
         Activation("sign", sign, trainable=False),
         Activation("step", step, trainable=False),
@@ -139,7 +177,7 @@ ACTIVATIONS = {
 def find_activation(activation: str | Activation) -> Activation:
     """Look a name up; pass an `Activation` through."""
     if isinstance(activation, Activation):
-        _check_formula(activation.formula)
+        _check_formulas(activation.formula, activation.third)
         return activation
     check_choice("activation", activation, ACTIVATIONS)
     return ACTIVATIONS[activation]
@@ -160,10 +198,27 @@ def condensed(activations: tuple[Activation, ...]) -> Activation | tuple[Activat
     return activations[0] if len(set(activations)) == 1 else activations
 
 
+def require_thirds(activations: Sequence[Activation], what: str) -> None:
+    """Refuse those that cannot be trained on second derivatives by the inputs, as `what` asks."""
+    for each in activations:
+        if each.third is None and each == ACTIVATIONS.get(each.name):
+            raise ValueError(
+                f"{what} needs second derivatives by the inputs, and {each.name!r} has none. "
+                "Use a smooth activation, such as 'tanh' or 'softplus'."
+            )
+        if each.third is None:
+            raise ValueError(
+                f"{what} needs the third derivative of the activation {each.name!r}. Pass a "
+                f"formula of v for it: Activation({each.name!r}, ..., third=...)."
+            )
+
+
 @cache
-def _check_formula(formula: Callable[..., Any]) -> None:
+def _check_formulas(formula: Formula, third: Formula | None) -> None:
     if n_results(formula) != 3 or formula.__code__.co_argcount != 1:
         raise TypeError(
             f"The activation {formula.__name__} must take one number, v, and return three: "
-            "f(v), f'(v) and f''(v)."
+            "f(v), f'(v) and f''(v). A third derivative goes in a formula of its own, as `third`."
         )
+    if third is not None and (n_results(third) != 1 or third.__code__.co_argcount != 1):
+        raise TypeError(f"The third derivative {third.__name__} must map one number, v, to one.")

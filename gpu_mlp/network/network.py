@@ -24,6 +24,7 @@ from gpu_mlp.formulas.activations import (
     find_hidden_activations,
 )
 from gpu_mlp.formulas.losses import find_loss
+from gpu_mlp.network.hessians import HessianPass
 from gpu_mlp.network.initial_weights import Seed, initial_weights
 from gpu_mlp.objective.evaluation import (
     mean_loss,
@@ -136,6 +137,15 @@ class Network(Storable):
         """The outputs' derivatives by the inputs, of shape (n_rows, n_outputs, n_inputs)."""
         n_inputs, n_outputs = self.architecture.n_inputs, self.architecture.n_outputs
         return self._sweep_inputs(X, "input_jacobian", n_inputs).reshape(-1, n_outputs, n_inputs)
+
+    @by_blocks
+    def input_hessian(self, X: UserData) -> Array:
+        """Their second derivatives, in float64: (n_rows, n_outputs, n_inputs, n_inputs)."""
+        inputs, placement = self._placed(X, self.n_weights * self.architecture.n_inputs**2 / 2)
+        with (backend := placement.backend).activate():
+            points = place("X", inputs, backend, np.float64)
+            jets = HessianPass(backend, self.architecture, self._weights[None]).at(points)
+            return _beside(X, jets.hessians)
 
     def loss(self, X: UserData, Y: UserData, **keywords: Unpack[LossKeywords]) -> float:
         """The loss E. The keywords are those of `train` that define it."""

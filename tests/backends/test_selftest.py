@@ -57,7 +57,7 @@ def plant(monkeypatch, file, right, wrong):
 def test_sound_kernels_pass_and_are_not_checked_again(new_process):
     ran = new_process()
     list(exercise("cuda", "float64"))
-    kinds = "Cholesky", "ClosedLoop", "Dual", "Epoch", "Sums", "Table"
+    kinds = "Cholesky", "ClosedLoop", "Dual", "Epoch", "Jet", "Sums", "Table"
     assert set(ran) == {f"{kind}Check" for kind in kinds}
 
     ran = new_process()

@@ -39,3 +39,11 @@ def test_compiled_formulas_hold_far_into_the_tails(device, name, dtype):
 def test_which_activations_are_odd(name, odd):
     formula = ACTIVATIONS[name].formula
     assert (formula(-0.7)[0] == -formula(0.7)[0]) is odd
+
+
+@pytest.mark.parametrize("name", [name for name in SMOOTH if name != "relu"])
+def test_the_third_derivative_is_the_central_difference_of_the_second(name):
+    activation, v = ACTIVATIONS[name], np.linspace(-6, 6, 40)
+    bends = [np.vectorize(activation.formula)(v + step)[2] for step in (1e-6, -1e-6)]
+    expected = (bends[0] - bends[1]) / 2e-6
+    np.testing.assert_allclose(np.vectorize(activation.third)(v), expected, atol=1e-8)

@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp.backends.cpu.cholesky import CpuCholesky
+from gpu_mlp.backends.cpu.gram import add_gram
+from gpu_mlp.backends.cpu.jets import CpuJets
 from gpu_mlp.backends.cpu.loops import compile_record_loop
 from gpu_mlp.backends.cpu.recurrence import CpuRecurrence, carry
 from gpu_mlp.backends.cpu.sweeper import CpuSweeper
 from gpu_mlp.backends.cpu.threads import THREADS
 from gpu_mlp.backends.cpu.trainer import CpuTrainer
 from gpu_mlp.backends.feedback import Feedback
+from gpu_mlp.backends.jets import Jets, JetSetup
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.parsing import Formula
@@ -58,6 +61,9 @@ class CpuBackend:
     def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence:
         return CpuRecurrence(setup, feedback)
 
+    def jets(self, setup: JetSetup) -> Jets:
+        return CpuJets(setup)
+
     def carry(self, feedback: Feedback, slopes: Array, derivatives: Array) -> None:
         carry(feedback, slopes, derivatives)
 
@@ -94,8 +100,7 @@ class CpuBackend:
         values.take(groups, axis=1, out=out)
 
     def add_gram(self, tables: Array, factors: Array, matrix: Array) -> None:
-        for network in factors.nonzero()[0]:
-            matrix[network] += factors[network] * (tables[network].T @ tables[network])
+        add_gram(tables, factors, matrix)
 
     def apply(self, formula: Formula, *tables: Array) -> None:
         n_networks = tables[0].shape[1]

@@ -45,6 +45,14 @@ def slope_loop(length: int, v: Pointer, value: Pointer, slope: Pointer, bend: Po
     interleave(write_slope, length, (v, value, slope))
 
 
+def third_loop(length: int, v: Pointer, third: Pointer) -> None:
+    interleave(write_third, length, (v, third))
+
+
+def write_third(i: int, v: Pointer, third: Pointer) -> None:
+    third[i] = formula(v[i])
+
+
 def write_value(i: int, value: Pointer) -> None:
     value[i] = formula(value[i])[0]
 
@@ -116,7 +124,7 @@ def compile_loop(loop: Any, scalar_formula: Formula, dtype: np.dtype) -> Any:
     """Compile `loop` around a formula. The result's `address` is for `native.call_loop`."""
     compiled, source = _specialise(scalar_formula, dtype)
     scope = {**globals(), "formula": compiled, "N_MEMORIES": n_memories(scalar_formula)}
-    for body in (write_value, write_slope, write_derivatives):
+    for body in (write_value, write_slope, write_derivatives, write_third):
         scope[body.__name__] = inlined(FunctionType(body.__code__, scope))
     copy = FunctionType(loop.__code__, scope)
     copy.__qualname__ += f"_{digest(SOURCE_DIGEST, source, dtype.name)}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpu_mlp.backends.cuda.cholesky import make_cholesky
 from gpu_mlp.backends.cuda.device import Device
+from gpu_mlp.backends.cuda.jets import CudaJets
 from gpu_mlp.backends.cuda.programs import source_digest
 from gpu_mlp.backends.cuda.recurrence import CudaRecurrence, carry
 from gpu_mlp.backends.cuda.sweeper import CudaSweeper
@@ -21,6 +22,7 @@ from gpu_mlp.backends.cuda.tables import (
 from gpu_mlp.backends.cuda.trainer import CudaTrainer
 from gpu_mlp.backends.cuda.vectors import apply_to_records, map_vectors, sum_vectors
 from gpu_mlp.backends.feedback import Feedback
+from gpu_mlp.backends.jets import Jets, JetSetup
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Cholesky, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.formulas.arithmetic import unchanged
@@ -72,6 +74,9 @@ class CudaBackend:
 
     def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence:
         return CudaRecurrence(self._device, setup, feedback)
+
+    def jets(self, setup: JetSetup) -> Jets:
+        return CudaJets(self._device, setup)
 
     def carry(self, feedback: Feedback, slopes: Array, derivatives: Array) -> None:
         carry(self._device, feedback, slopes, derivatives)

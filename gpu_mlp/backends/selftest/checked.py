@@ -8,6 +8,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.errors import DeviceError
 from gpu_mlp.backends.feedback import Feedback
+from gpu_mlp.backends.jets import Jets, JetSetup
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Backend, Recurrence, Sweeper, SweepSetup
 from gpu_mlp.backends.selftest.checks import (
@@ -20,6 +21,7 @@ from gpu_mlp.backends.selftest.checks import (
     sweeper_checks,
 )
 from gpu_mlp.backends.selftest.epoch_check import EpochCheck
+from gpu_mlp.backends.selftest.jet_check import JetCheck
 from gpu_mlp.backends.selftest.miniature import shrunk
 from gpu_mlp.backends.selftest.verdicts import Verdicts
 from gpu_mlp.formulas.activations import ACTIVATIONS
@@ -64,6 +66,10 @@ class CheckedBackend:
     def recurrence(self, setup: SweepSetup, feedback: Feedback) -> Recurrence:
         self._require([recurrence_check(setup)])
         return self._backend.recurrence(setup, feedback)
+
+    def jets(self, setup: JetSetup) -> Jets:
+        self._require([JetCheck.of(setup)])
+        return self._backend.jets(setup)
 
     def _check_default_kernels(self) -> str | None:
         """Those of a default fit, which hold all of its code that differs between cards."""
