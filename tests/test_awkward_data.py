@@ -128,9 +128,7 @@ def with_column(values):
     ("table", "message"),
     [
         (sparse.csr_array(X), "toarray"),
-        (with_column(pd.array([None, *range(29)], "Int64")), "NaN|missing"),
-        (pl.DataFrame({"a": [None, *range(29)], "b": y, "flag": y}), "NaN"),
-        (with_column("open"), "open"),
+        (with_column(["open", *range(29)]), "open"),
         (with_column(pd.date_range("2026-01-01", periods=30)), "dates|datetime|Timestamp"),
         (X.astype("datetime64[s]"), "dates|datetime"),
         (pl.DataFrame({"a": np.arange(30).astype("datetime64[ms]"), "b": y, "flag": y}), "dates"),
@@ -141,8 +139,6 @@ def with_column(values):
     ],
     ids=[
         "sparse",
-        "NA",
-        "null",
         "text",
         "dates",
         "datetime64",
@@ -161,6 +157,20 @@ def test_what_is_not_a_table_of_numbers_is_named(table, message):
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             fit(table, y > 0)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (with_column(pd.array([None, *range(29)], "Int64")), "NaN|missing"),
+        (pl.DataFrame({"a": [None, *range(29)], "b": y, "flag": y}), "NaN"),
+        (with_column("open"), "open"),
+    ],
+    ids=["NA", "null", "text"],
+)
+def test_a_bare_network_takes_no_gaps_or_text(table, message):
+    with pytest.raises(ValueError, match=message):
+        train(Network([3, 1]), table, y > 0)
 
 
 @pytest.mark.parametrize("form", ["pandas", "Polars"])

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, host_tables, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.data.labels import column_title
 from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.table import Table, each_block, map_reduce
 
@@ -58,12 +59,14 @@ def unwrapped(name: str, data: UserData) -> UserData:
         raise ValueError(
             f"{name} has masked entries. Drop them, or fill them with {name}.filled()."
         )
-    kinds = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", None)]
-    if any(map(_is_temporal, kinds)):
-        raise ValueError(
-            f"{name} holds dates or durations, whose numbers depend on their resolution. "
-            "Convert them to one unit, such as seconds since a start."
-        )
+    is_frame = hasattr(data, "columns")
+    for place, kind in enumerate(data.dtypes if is_frame else [getattr(data, "dtype", None)]):
+        if _is_temporal(kind):
+            where = f"Column {data.columns[place]!r} of {name}" if is_frame else name
+            raise ValueError(
+                f"{where} holds dates or durations, whose numbers depend on their resolution. "
+                "Convert them to one unit, such as seconds since a start."
+            )
     return data.detach() if hasattr(data, "detach") else data
 
 
@@ -146,7 +149,15 @@ def cast(array: Array | None, dtype: np.dtype) -> Array:
     return namespace(array).ascontiguousarray(array, dtype)
 
 
-def check_finite(name: str, array: Array, backend: Backend, first_row: int = 0) -> None:
+def all_finite(array: Array) -> bool:
+    if host_tables.is_large_table(array):
+        return bool(host_tables.all_finite(array))
+    return all(namespace(array).isfinite(array[band]).all() for band in bands(array))
+
+
+def check_finite(
+    name: str, array: Array, backend: Backend, first_row: int = 0, names: np.ndarray | None = None
+) -> None:
     xp = backend.xp
     if host_tables.is_large_table(array) and host_tables.all_finite(array):
         return
@@ -159,8 +170,11 @@ def check_finite(name: str, array: Array, backend: Backend, first_row: int = 0) 
             found = (
                 "NaN" if np.isnan(value) else f"infinity, or a value too large for {array.dtype},"
             )
+            where = f"at index {first.tolist()}"
+            if names is not None:
+                where = f"in row {first[0]} of column {column_title(names, first[1])}"
             raise ValueError(
-                f"{name} contains {found} at index {first.tolist()}. "
+                f"{name} contains {found} {where}. "
                 "Drop or fill such rows (sklearn.impute can), or rescale the data."
             )
 

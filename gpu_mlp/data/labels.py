@@ -47,6 +47,11 @@ def column_names(table: UserData) -> np.ndarray | None:
     return np.array([name], object) if isinstance(name, str) and name else None
 
 
+def column_title(names: np.ndarray | None, column: int) -> str:
+    """For a message: the column's name in quotes, or else its number."""
+    return str(column) if names is None else repr(str(names[column]))
+
+
 def columns_by_label(name: str, table: UserData, names: np.ndarray | None) -> UserData:
     """A frame with its columns in the order of `names`; anything else as it is."""
     if names is None or not hasattr(table, "columns"):

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp import storage
@@ -109,7 +110,7 @@ class BaseMLP(BaseEstimator, ABC):
     networks_ = FittedAttribute("model.networks", list)
     input_scaling_ = FittedAttribute("model.inputs")
     target_scaling_ = FittedAttribute("model.outputs")
-    input_range_ = FittedAttribute("model.input_range")
+    input_range_ = FittedAttribute("model.column_range")
     hidden_layer_sizes_ = FittedAttribute("model.architecture.sizes", lambda sizes: sizes[1:-1])
     activation_ = FittedAttribute("model.architecture.activations", _activation_names)
     n_layers_ = FittedAttribute("model.architecture.sizes", len)
@@ -196,7 +197,7 @@ class BaseMLP(BaseEstimator, ABC):
         grow in number; or off the span of inputs that were correlated.
         """
         with select_backend("auto", data=X).activate():
-            rows = read_inputs(type(self).__name__, X, self.model_.columns)[0]
+            rows = read_inputs(type(self).__name__, X, self.model_.columns)
             return self.model_.is_extrapolating(rows)
 
     def as_function(self) -> ModelFunction:
@@ -252,6 +253,11 @@ class BaseMLP(BaseEstimator, ABC):
     def loss_(self) -> float:
         """The last of `loss_curve_`."""
         return float(self.loss_curve_[-1]) if len(self.loss_curve_) else np.nan
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -315,7 +321,7 @@ class BaseMLP(BaseEstimator, ABC):
             raise ValueError("Pass X_val and y_val together, or neither.")
         read = partial(read_rows, type(self).__name__, self._read_targets, home)
         rows, columns = read(like, X, y, sample_weight, groups)
-        held = None if X_val is None else read(columns, X_val, y_val, suffix="_val")[0]
+        held = None if X_val is None else read(columns, X_val, y_val, are_held=True)[0]
         return TrainingSet(rows, columns, held)
 
     def _fit_partly(
@@ -334,7 +340,7 @@ class BaseMLP(BaseEstimator, ABC):
 
     def _rows_to_predict(self, X: UserData) -> Array:
         """The model checks that they are finite, as it goes."""
-        return read_inputs(type(self).__name__, X, self.model_.columns, finite=False)[0]
+        return read_inputs(type(self).__name__, X, self.model_.columns, checked=False)
 
     def _holding(self, fitted: Fitted) -> Self:
         """A copy of the estimator, with that fit."""

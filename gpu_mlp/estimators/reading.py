@@ -1,6 +1,6 @@
 """From users' tables to checked arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,12 +11,27 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpu_mlp.backends.dispatch import CPU, gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
-from gpu_mlp.data.arrays import as_array, as_weights, check_finite, distinct, move, unwrapped
+from gpu_mlp.data.arrays import (
+    all_finite,
+    as_array,
+    as_weights,
+    check_finite,
+    distinct,
+    move,
+    unwrapped,
+)
+from gpu_mlp.data.cells import as_rows, boolean_columns, cells_by_column, holds_only_numbers
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.labels import column_names, columns_by_label, rows_by_label
 from gpu_mlp.data.streaming.layout import is_dask
 from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows, refuse_dask
 from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
+from gpu_mlp.fitting.features import (
+    choose_encoding,
+    plain_encoding,
+    refuse_unlearnable,
+    with_features,
+)
 from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.model.columns import Classes, Columns
 from gpu_mlp.training.choice import is_full_batch
@@ -26,6 +41,15 @@ UserData: TypeAlias = Any  # An array, a list, a frame, a tensor or a Dask colle
 MOST_SHARE = 0.25  # Of the free memory, for X. A fit in memory holds several copies of it.
 DTYPES = [np.float64, np.float32]  # Any other becomes the first.
 CONVERSION = {"dtype": DTYPES, "ensure_all_finite": False}  # `check_finite` names the entry.
+
+
+class Inputs(NamedTuple):
+    """X as floats, with an index for a category and NaN for a gap; and what a first look found."""
+
+    table: Array
+    names: np.ndarray | None = None
+    labels: Mapping[int, np.ndarray] = {}  # Of each column of categories.
+    booleans: np.ndarray | bool = False
 
 
 class Targets(NamedTuple):
@@ -61,17 +85,19 @@ def read_rows(
     sample_weight: UserData = None,
     groups: UserData = None,
     *,
-    suffix: str = "",
+    are_held: bool = False,
 ) -> tuple[Data, Columns]:
-    """The rows and their columns, which must be `like` any that are given.
+    """The rows' features, and their columns, which must be `like` any that are given.
 
-    Messages name the estimator as `owner`, and add the `suffix` to X and y.
+    Messages name the estimator as `owner`. Rows that `are_held` out of training are X_val's.
     """
+    suffix = "_val" * are_held
     y = columns_by_label(f"y{suffix}", y, like.output_names if like else None)
     X, y, sample_weight, groups = rows_by_label(
         **{f"X{suffix}": X, f"y{suffix}": y}, sample_weight=sample_weight, groups=groups
     )
-    inputs, names = read_inputs(owner, X, like)
+    inputs, names, labels, booleans = _read(owner, X, like, home)
+    has_gaps = not isinstance(inputs, Table) and _has_gaps(inputs, like, names, home)
     targets = read_targets(alongside(inputs, "y", y), home, like)
     check_consistent_length(inputs, targets.table)
     positions = inputs.positions if isinstance(inputs, Table) else home.xp.arange(len(inputs))
@@ -87,11 +113,21 @@ def read_rows(
         inputs, targets.table, weights, targets.known, positions=positions, classes=targets.codes,
         groups=_read_groups(groups, inputs, home),
     )  # fmt: skip
-    if like is not None:
-        return rows, like
-    sizes, classes = (inputs.shape[1], targets.table.shape[1]), targets.classes
-    output_names = column_names(y) if classes is None or classes.multilabel else None
-    return rows, Columns(*sizes, names, targets.flat, classes, output_names)
+    columns = like
+    if columns is None:
+        encoding = (
+            choose_encoding(rows, labels, booleans)
+            if labels or has_gaps
+            else plain_encoding(inputs, booleans)
+        )
+        sizes, classes = (inputs.shape[1], targets.table.shape[1]), targets.classes
+        output_names = column_names(y) if classes is None or classes.multilabel else None
+        columns = Columns(*sizes, names, targets.flat, classes, output_names, encoding)
+    if columns.is_plain and not has_gaps:
+        return rows, columns
+    if like is not None and not are_held:
+        refuse_unlearnable(rows, like)
+    return with_features(rows, columns, are_held=are_held), columns
 
 
 def matched(
@@ -103,24 +139,64 @@ def matched(
     return y, sample_weight
 
 
-def read_inputs(
-    owner: str, X: UserData, like: Columns | None, *, finite: bool = True
-) -> tuple[Array, np.ndarray | None]:
-    """X as a table of floats, and its columns' names."""
-    home, names = select_backend("auto", data=X), None
-    is_table = is_plain(X) and X.ndim == 2
-    if is_table and (like is None or (like.input_names is None and X.shape[1] == like.n_inputs)):
-        inputs = X
-    else:
-        inputs, names = _converted(owner, X, like, home)
-    if finite and not isinstance(inputs, Table):
-        check_finite("X", inputs, home)
-    return inputs, names
+def read_inputs(owner: str, X: UserData, like: Columns, *, checked: bool = True) -> Array:
+    """X as the rows that a `Model` takes. Unless they are `checked`, it finds any bad entry."""
+    home = select_backend("auto", data=X)
+    inputs = _read(owner, X, like, home).table
+    # The model would give only the entry's position.
+    if (checked or like.input_names is not None) and not isinstance(inputs, Table):
+        _has_gaps(inputs, like, None, home)
+    return inputs
 
 
 def is_plain(data: UserData) -> bool:
     """Whether it needs none of scikit-learn's conversions, which outlast a small prediction."""
     return type(data) is np.ndarray and data.size > 0 and data.dtype in DTYPES
+
+
+def _read(owner: str, X: UserData, like: Columns | None, home: Backend) -> Inputs:
+    has_categories = like is not None and like.has_categories
+    is_table = is_plain(X) and X.ndim == 2 and not has_categories
+    if is_table and (like is None or (like.input_names is None and X.shape[1] == like.n_inputs)):
+        return Inputs(X)
+    keeper = _keeper(owner, like)
+    if isinstance(X, Table) or home is not CPU:
+        if like is not None and (has_categories or (isinstance(X, Table) and not like.is_plain)):
+            raise ValueError(
+                "The model has categories or gaps, which it reads only from a table in the host's "
+                "memory. Pass X as a pandas or Polars frame."
+            )
+        return Inputs(_left_in_place(keeper, X, reset=like is None), _names_on(keeper))
+    refuse_dask(X, f"This use of {owner}")
+    X = unwrapped("X", X)
+    if holds_only_numbers(X) and not has_categories:
+        table = validate_data(keeper, X, reset=like is None, **CONVERSION)
+        return Inputs(table, _names_on(keeper), booleans=like is None and boolean_columns(X))
+    return _read_cells(keeper, X, like)
+
+
+def _read_cells(keeper: BaseEstimator, X: UserData, like: Columns | None) -> Inputs:
+    if not hasattr(X, "columns"):
+        X = check_array(np.asarray(X, object), dtype=None, ensure_all_finite=False, input_name="X")
+    elif not len(X):
+        raise ValueError("X has no rows. Pass at least one.")
+    validate_data(keeper, X, reset=like is None, skip_check_array=True)
+    columns = list(cells_by_column("X", X))
+    if like is not None:
+        return Inputs(like.read(columns))
+    kinds = np.array([each.kind() for each in columns])
+    labels = {k: columns[k].labels() for k in np.flatnonzero(kinds == "category").tolist()}
+    return Inputs(as_rows(columns, labels), _names_on(keeper), labels, kinds == "boolean")
+
+
+def _has_gaps(inputs: Array, like: Columns | None, names: np.ndarray | None, home: Backend) -> bool:
+    """Infinity is refused; and so is a gap, by a model that has nothing to fill it with."""
+    if all_finite(inputs):
+        return False
+    if like is None or like.encoding is not None:
+        inputs = home.xp.where(home.xp.isnan(inputs), 0, inputs)
+    check_finite("X", inputs, home, names=names if like is None else like.input_names)
+    return True
 
 
 def _read_groups(groups: UserData, inputs: Array, home: Backend) -> Array | None:
@@ -135,20 +211,24 @@ def _read_groups(groups: UserData, inputs: Array, home: Backend) -> Array | None
     return move(np.unique(labels, return_inverse=True)[1].reshape(len(labels)), home)
 
 
-def _converted(
-    owner: str, X: UserData, like: Columns | None, home: Backend
-) -> tuple[Array, np.ndarray | None]:
+def _keeper(owner: str, like: Columns | None) -> BaseEstimator:
     """scikit-learn checks the columns, through attributes that it keeps on an estimator."""
-    keeper, reset = _estimator_named(owner)(), like is None
+    keeper = _estimator_named(owner)()
     if like is not None:
         keeper.n_features_in_, keeper.feature_names_in_ = like.n_inputs, like.input_names
+    return keeper
+
+
+def _names_on(keeper: BaseEstimator) -> np.ndarray | None:
+    return getattr(keeper, "feature_names_in_", None)
+
+
+def _left_in_place(keeper: BaseEstimator, X: UserData, *, reset: bool) -> Array:
+    """Numbers that are streamed, or on a GPU."""
     if isinstance(X, Table):
         dtype, *_ = each_block(_check_block, X, X.positions)
         inputs, header = X.astype(dtype), X if X.header is None else X.header
         validate_data(keeper, header, reset=reset, skip_check_array=True)
-    elif home is CPU:
-        refuse_dask(X, f"This use of {owner}")
-        inputs = validate_data(keeper, unwrapped("X", X), reset=reset, **CONVERSION)
     else:
         inputs = as_array("X", X)
         if inputs.ndim != 2 or inputs.size == 0:
@@ -156,7 +236,7 @@ def _converted(
                 f"X has shape {inputs.shape}. Pass at least one row of (n_rows, n_features)."
             )
         validate_data(keeper, inputs, reset=reset, skip_check_array=True)
-    return inputs, getattr(keeper, "feature_names_in_", None)
+    return inputs
 
 
 @cache

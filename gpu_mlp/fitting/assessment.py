@@ -46,9 +46,22 @@ def _typical(slopes: np.ndarray) -> np.ndarray:
 
 
 def _relevance(model: Model, slopes: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    if (rotation := model.inputs.rotation) is not None:
-        return _typical(_typical(slopes @ rotation.T))
-    return _typical(_typical(slopes)) * inputs.std(axis=0, dtype=np.float64)
+    """To first order, the scaled outputs' typical change as each column alone varies."""
+    rotation, encoding = model.inputs.rotation, model.columns.encoding
+    if rotation is None:
+        deviations = inputs - inputs.mean(axis=0, dtype=np.float64)
+        relevance = _typical(_typical(slopes)) * _typical(deviations)
+    else:
+        slopes, deviations = slopes @ rotation.T, inputs @ np.linalg.pinv(rotation)
+        relevance = _typical(_typical(slopes))
+    if encoding is None:
+        return relevance
+    for column in np.unique(encoding.sources[encoding.n_columns :]):
+        own = encoding.sources == column
+        covariance = deviations[:, own].T @ deviations[:, own] / len(deviations)
+        squares = (slopes[..., own] @ covariance * slopes[..., own]).sum(axis=2)
+        relevance[column] = np.sqrt(max(squares.mean(), 0))
+    return relevance[: encoding.n_columns]
 
 
 def held_out_errors(

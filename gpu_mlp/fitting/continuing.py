@@ -219,7 +219,7 @@ def _afresh(
 def _losses(spec: FitSpec, model: Model, rows: Data) -> np.ndarray:
     """Each raw row's, in units that do not depend on the model's transforms."""
     targets = rows.targets.astype(np.float64)
-    misses = targets - model.predict(rows.inputs)[:, -targets.shape[1] :]
+    misses = targets - model.of_features.predict(rows.inputs)[:, -targets.shape[1] :]
     if model.columns.classes is None:
         misses /= np.where((spread := targets.std(axis=0)) > 0, spread, 1)
     pulls = spec.loss.quantile - (misses < 0) if isinstance(spec.loss, Quantile) else misses

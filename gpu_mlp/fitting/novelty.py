@@ -106,7 +106,8 @@ def falls_short(old: Model, new: Model, news: News) -> bool:
     rows = news.unseen[~is_inside(old, news.unseen)]
     if old.uncertainty is None or not news.memory.is_learnt or len(rows) < LEAST_MISSED:
         return False
-    misses = old.outputs.apply(new.predict(rows.inputs)) - old.outputs.apply(rows.targets)
+    predicted = new.of_features.predict(rows.inputs)
+    misses = old.outputs.apply(predicted) - old.outputs.apply(rows.targets)
     squares = misses**2 * (1 if rows.target_weights is None else rows.target_weights)
     return bool((np.median(squares, axis=0) > MISSED * old.uncertainty.noise + CLOSE).any())
 

@@ -26,7 +26,7 @@ MATCHING_ROUNDS, MATCHING_BUDGET = 10, 3e10  # Multiply-adds.
 def surmised_memory(model: Model, sample: Data) -> Memory:
     """For a model that came without one. The `sample` of new rows is on the host."""
     rng = np.random.default_rng(0)
-    shape, scaling = (SURMISED_ROWS, model.columns.n_inputs), model.inputs
+    shape, scaling = (SURMISED_ROWS, model.columns.n_features), model.inputs
     if model.input_range is not None:
         points = rng.uniform(model.input_range[0], model.input_range[1], shape)
     elif scaling.offset.any():  # It was set by the rows.
@@ -62,7 +62,7 @@ def imagined_rows(fitted: Fitted, memory: Memory, count: float) -> Data:
     """Raw rows on the host, with the noise of the earlier ones, so that a fit can take them."""
     model, rng = fitted.model, np.random.default_rng([fitted.continuation.seed, 1])
     points, weights = _points(fitted, memory, int(min(count, MOST_POINTS)) + 1)
-    targets, classes = model.predict(points), model.columns.classes
+    targets, classes = model.of_features.predict(points), model.columns.classes
     if classes is not None and classes.multilabel:
         return Data(points, rng.random(targets.shape) < targets, weights)
     if classes is not None:

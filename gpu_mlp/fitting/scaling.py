@@ -20,6 +20,8 @@ from gpu_mlp.objective.penalties import input_range
 MOST_ROWS = 10**5  # That are read for the deciles.
 MOST_SWELLING = 10
 FLOOR_SHARE = 0.1  # Of its least value in training, at which a logged input is held.
+# An even split's deviation. By its own, a rare category would escape the decay.
+INDICATOR_SCALE = 0.5
 NORMAL_RANGE = 2.563  # From the first decile to the last, in standard deviations.
 
 
@@ -38,9 +40,11 @@ def choose_transforms(
 ) -> tuple[Transforms, Transforms]:
     """Those of the inputs, and those of the outputs."""
     floors = FLOOR_SHARE * input_range(rows.inputs)[0] if np.any(logged.inputs) else None
+    indicators = False if columns.encoding is None else columns.encoding.indicators
     inputs = input_transforms(
-        spec.scaling, rows.inputs, rows.weights, logged=logged.inputs, floors=floors
-    )
+        spec.scaling, rows.inputs, rows.weights,
+        logged=logged.inputs, floors=floors, indicators=indicators,
+    )  # fmt: skip
     if columns.classes is None:
         return inputs, target_transforms(
             spec, rows, logged=spec.target_transform == "log" or logged.targets
@@ -59,11 +63,13 @@ def input_transforms(
     *,
     logged: np.ndarray | bool = False,
     floors: np.ndarray | None = None,
+    indicators: np.ndarray | bool = False,
 ) -> Transforms:
     if not scaling:
         return Transforms.of(Standardisation.identity(table.shape[1]), logged=logged, floors=floors)
     table = _with_logarithms(table, logged)
-    standard = Standardisation(*column_moments(table, weights))
+    means, deviations = column_moments(table, weights)
+    standard = Standardisation(means, np.where(indicators, INDICATOR_SCALE, deviations))
     rotation = _whitening(standard, table, weights) if scaling == "whiten" else None
     return Transforms.of(standard, logged=logged, floors=floors, rotation=rotation)
 

@@ -49,7 +49,8 @@ def start_afresh(
     if spec.scaling is True:  # A constant input is then 0, so its weights keep the value they get.
         for network in networks:
             layers_of(network)[0][0][:, span[0] == span[1]] = 0
-    continuation, domain = Continuation(seed, fixed_settings(spec)), Domain.of(inputs, rows.inputs)
+    continuation = Continuation(seed, fixed_settings(spec))
+    domain = Domain.of(inputs, rows.inputs, columns.measured)
     return assemble(inputs, networks, outputs, columns, span, continuation, domain)
 
 

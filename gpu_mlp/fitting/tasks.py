@@ -22,10 +22,10 @@ from gpu_mlp.fitting.spec import FitSpec, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import model_so_far
 from gpu_mlp.model.fitted import Continuation, Fitted
 from gpu_mlp.model.model import Model
-from gpu_mlp.model.stencils import scaled_stencil
+from gpu_mlp.model.stencils import on_features, scaled_stencil
 from gpu_mlp.model.transforms import Standardisation
 from gpu_mlp.network.network import Network
-from gpu_mlp.objective.hints import Hint, Monotonic, Odd
+from gpu_mlp.objective.hints import Hint, Odd
 from gpu_mlp.objective.penalties import (
     OutputPenalty,
     Penalty,
@@ -227,14 +227,12 @@ def _mask(
 def _in_scaled_units(penalty: Penalty, model: Model, raw_inputs: Array) -> Penalty:
     """Hints, and any penalty's points, are in the user's units."""
     inputs, columns, logged = model.inputs, model.columns, model.outputs.logged
+    if isinstance(penalty, OutputPenalty):
+        penalty = on_features(penalty, columns, raw_inputs)
     if not isinstance(penalty, Hint):
         if isinstance(penalty, OutputPenalty) and penalty.points is not None:
             return replace(penalty, points=inputs.apply(penalty.given_points(raw_inputs)))
         return penalty
-    if isinstance(penalty, Monotonic) and isinstance(penalty.feature, str):
-        names = [] if columns.input_names is None else list(columns.input_names)
-        check_choice("feature", penalty.feature, names or range(columns.n_inputs))
-        penalty = replace(penalty, feature=names.index(penalty.feature))
     stencil = scaled_stencil(penalty, model, raw_inputs)
     targets = model.outputs.standardisation
     bounds, total = stencil.bounds, stencil.coefficients[0].sum()

@@ -43,16 +43,16 @@ def without_wild_rows(
     if len(counted) < LEAST_ROWS:
         return rows, ()
     for column, positions, values in _wild_values(counted, counted.inputs, INPUT_GAP):
-        if _mark_a_class(counted, positions):
+        if not columns.measured[column] or _mark_a_class(counted, positions):
             continue
-        name = column if columns.input_names is None else repr(str(columns.input_names[column]))
+        name = columns.input_title(column)
         wild |= {
             row: f"{value:g} in input {name}" for row, value in zip(positions, values, strict=True)
         }
     in_targets = _wild_values(counted, counted.targets, TARGET_GAP) if targets else []
     for column, positions, values in in_targets:
         if not _lie_together(counted, positions):
-            where = "y" if columns.flat else f"output {column}"
+            where = columns.output_title(column)
             wild |= {
                 row: f"{value:g} in {where}" for row, value in zip(positions, values, strict=True)
             }

@@ -4,7 +4,7 @@ The transforms and a classifier's probabilities describe themselves as layers li
 own, so an exporter needs to know only a matrix, its biases and an activation.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.formulas.activations import exponential
 from gpu_mlp.model.columns import Classes
 from gpu_mlp.model.domain import Region
+from gpu_mlp.model.encoding import Encoding
 from gpu_mlp.model.layers import Layer
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Standardisation, Transforms
@@ -22,11 +23,17 @@ Exportable = BaseMLP | Network
 
 @dataclass(frozen=True)
 class Chain:
-    """(x - offset) / scale, then the layers in turn. Every array is float64."""
+    """Any `encoding`, (x - offset) / scale, then the layers in turn. Every array is float64."""
 
     offset: np.ndarray
     scale: np.ndarray
     layers: tuple[Layer, ...]
+    encoding: Encoding | None = None
+
+    @property
+    def n_inputs(self) -> int:
+        """The user's columns. Source 0 is their features."""
+        return len(self.offset) if self.encoding is None else self.encoding.n_columns
 
     @property
     def sizes(self) -> list[int]:
@@ -47,7 +54,7 @@ class Chain:
             else layer
             for layer in self.layers
         )
-        return Chain(offset, self.scale, tuple(layers))
+        return replace(self, offset=offset, layers=tuple(layers))
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class Interface:
     classes: Classes | None = None
     flat: bool = False  # Whether `predict` drops the axis of its one output.
     region: Region | None = None
+    categories: dict[int, tuple[str, ...]] = field(default_factory=dict)  # By column.
 
 
 def describe(exported: Exportable) -> tuple[Chain, Interface]:
@@ -77,10 +85,11 @@ def describe(exported: Exportable) -> tuple[Chain, Interface]:
     names, classes = model.columns.input_names, model.columns.classes
     interface = Interface(
         None if names is None else list(names),
-        model.input_range,
+        model.column_range,
         classes,
         model.columns.flat,
         model.region,
+        {k: each.categories for k, each in enumerate(model.columns.inputs) if each.categories},
     )
     return chain_of(model), interface
 
@@ -94,7 +103,7 @@ def chain_of(model: Model) -> Chain:
             layers += step.inverse_layers(len(layers))
     if classes is not None:
         layers += classes.layers(len(layers))
-    return Chain(head.offset, head.scale, tuple(layers))
+    return Chain(head.offset, head.scale, tuple(layers), model.columns.encoding)
 
 
 def _input_layers(inputs: Transforms) -> tuple[Standardisation, list[Layer]]:

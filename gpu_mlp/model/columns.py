@@ -1,14 +1,20 @@
 """What a model's inputs and outputs stand for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.data.arrays import namespace
+from gpu_mlp.data.arrays import all_finite, namespace
+from gpu_mlp.data.cells import Cells, Kind, as_rows
+from gpu_mlp.data.labels import column_title
 from gpu_mlp.formulas.activations import Activation, Derivatives
 from gpu_mlp.formulas.arithmetic import clip
+from gpu_mlp.model.encoding import Encoding
 from gpu_mlp.model.layers import SOFTMAX, Layer
 from gpu_mlp.storage import Storable, require, require_array
 
@@ -87,6 +93,16 @@ class Classes(Storable):
         return layers
 
 
+class InputColumn(NamedTuple):
+    """One of the user's columns, as training found it."""
+
+    name: str  # Or x0, x1, ..., where the columns had none.
+    kind: Kind
+    categories: tuple[str, ...]  # In the order of the indices that C and ONNX take.
+    has_gaps: bool
+    typical: float | str | None  # The median, or the commonest category, if it is known.
+
+
 @dataclass(frozen=True, eq=False)
 class Columns(Storable):
     """The names and the form that the training data had."""
@@ -97,19 +113,86 @@ class Columns(Storable):
     flat: bool = False  # The one output came without an axis of its own.
     classes: Classes | None = None
     output_names: np.ndarray | None = None  # y's columns. One column of classes has none.
+    encoding: Encoding | None = None  # Imports, and older files, take only finite numbers.
+
+    @property
+    def inputs(self) -> list[InputColumn]:
+        return [self._input(k, name) for k, name in enumerate(self._names)]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether rows without gaps are their own features."""
+        return self.encoding is None or self.encoding.is_plain
+
+    @cached_property
+    def has_categories(self) -> bool:
+        categories = () if self.encoding is None else self.encoding.categories
+        return any(len(each.labels) for each in categories)
+
+    @property
+    def n_features(self) -> int:
+        return self.n_inputs if self.encoding is None else self.encoding.n_features
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self._names if self.encoding is None else self.encoding.feature_names(self._names)
+
+    @property
+    def measured(self) -> np.ndarray:
+        """Which features are the user's own numbers."""
+        return np.ones(self.n_inputs, bool) if self.encoding is None else self.encoding.measured
+
+    def read(self, cells: Iterable[Cells]) -> np.ndarray:
+        """The user's columns as a model's raw rows."""
+        categories = () if self.encoding is None else self.encoding.categories
+        return as_rows(cells, {each.column: each.labels for each in categories})
+
+    def features(self, rows: Array) -> Array:
+        return rows if (encoding := self.encoding_for(rows)) is None else encoding.apply(rows)
+
+    def encoding_for(self, rows: Array) -> Encoding | None:
+        """None if these raw rows are their own features."""
+        is_idle = self.encoding is None or (self.encoding.is_plain and all_finite(rows))
+        return None if is_idle else self.encoding
+
+    def input_title(self, column: int) -> str:
+        """How a message speaks of it."""
+        return column_title(self.input_names, column)
+
+    def output_title(self, column: int) -> str:
+        return "y" if self.flat else f"output {column_title(self.output_names, column)}"
 
     def shaped(self, outputs: Array) -> Array:
         """A table with a column for each output, in the shape that the targets had."""
         return outputs[:, 0] if self.flat else outputs
 
-    def check_sizes(self, n_inputs: int, n_outputs: int) -> None:
-        fit = (self.n_inputs, self.n_outputs) == (n_inputs, n_outputs)
+    def check_sizes(self, n_features: int, n_outputs: int) -> None:
+        if self.encoding is not None:
+            self.encoding.check_sizes(self.n_inputs)
+        fit = (self.n_features, self.n_outputs) == (n_features, n_outputs)
         require(fit, "the columns do not fit the transforms")
         if self.input_names is not None:
-            require_array("the inputs' names", self.input_names, (n_inputs,), np.generic)
+            require_array("the inputs' names", self.input_names, (self.n_inputs,), np.generic)
         if self.output_names is not None:
             require_array("the outputs' names", self.output_names, (n_outputs,), np.generic)
         if self.classes is not None:
             require_array("the classes", self.classes.labels, (None,), np.generic)
             require(self.classes.n_outputs == n_outputs, "the classes do not fit the network")
         require(n_outputs == 1 or not self.flat, "several outputs cannot be flat")
+
+    @property
+    def _names(self) -> list[str]:
+        if self.input_names is not None:
+            return list(map(str, self.input_names))
+        return [f"x{k}" for k in range(self.n_inputs)]
+
+    def _input(self, column: int, name: str) -> InputColumn:
+        if (encoding := self.encoding) is None:
+            return InputColumn(name, "number", (), False, None)
+        kind = encoding.kind_of(column)
+        if (own := encoding.categories_of(column)) is None:
+            has_gaps = bool(encoding.gap_counts[column])
+            return InputColumn(name, kind, (), has_gaps, float(encoding.fills[column]))
+        labels, counts = tuple(own.labels), own.counts[:-2]
+        commonest = labels[counts.argmax()] if labels else None
+        return InputColumn(name, kind, labels, bool(own.counts[-2]), commonest)

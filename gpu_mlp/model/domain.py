@@ -31,10 +31,11 @@ class Domain(Storable):
     reach: float = 1.0  # The greatest distance of a row, by those.
 
     @classmethod
-    def of(cls, inputs: Transforms, table: Array) -> "Domain":
+    def of(cls, inputs: Transforms, table: Array, measured: np.ndarray | bool = True) -> "Domain":
+        """Only the `measured` features can be correlated."""
         n_wanted = int(np.clip(SAMPLE_ENTRIES // table.shape[1], LEAST_SAMPLE, MOST_SAMPLE))
         sample = move(evenly_spaced(table, -(-len(table) // n_wanted)), CPU).astype(np.float64)
-        correlations = Correlations.of(_unskewed(inputs.logarithm, sample))
+        correlations = Correlations.of(_unskewed(inputs.logarithm, sample) * measured)
         return cls(0, correlations).with_rows(inputs, table, are_new=True)
 
     def with_rows(self, inputs: Transforms, table: Array, *, are_new: bool) -> "Domain":
@@ -53,7 +54,7 @@ class Domain(Storable):
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """The raw rows that are within `bounds`, and no farther than `reach` by any `correlations`."""
+    """The features that are within `bounds`, and no farther than `reach` by any `correlations`."""
 
     bounds: np.ndarray  # (2, n_inputs)
     logarithm: Logarithm | None = None
@@ -61,19 +62,28 @@ class Region:
     reach: float = np.inf
 
     @classmethod
-    def around(cls, span: np.ndarray, inputs: Transforms, domain: Domain | None) -> "Region":
-        """The training rows' `span`; with margins, if their `domain` is known."""
+    def around(
+        cls,
+        span: np.ndarray,
+        inputs: Transforms,
+        domain: Domain | None,
+        measured: np.ndarray | bool = True,
+    ) -> "Region":
+        """The `span` of the `measured` features; with margins, if the rows' `domain` is known."""
         if domain is None:
             return cls(span)
         logarithm, n_rows = inputs.logarithm, domain.n_rows
+        margin = _margin(n_rows, np.full(inputs.n_raw, measured).sum())
         ends = _unskewed(logarithm, span)
-        ends = ends + np.outer([-1, 1], _margin(n_rows, inputs.n_raw) * (ends[1] - ends[0]))
+        ends = ends + np.outer([-1, 1], margin * (ends[1] - ends[0]))
         low, high = ends if logarithm is None else logarithm.invert(ends)
         low = np.maximum(low, inputs.floors)  # Under its floor, the model cannot see an input.
         bounds = np.array([np.minimum(low, span[0]), np.maximum(high, span[1])])
         # Only half of the rows were strangers to the axes, and a distance is from the middle.
         reach = domain.reach * (1 + LEAST_REACH_MARGIN + 2 * _margin(n_rows / 2, 1))
-        return cls(np.where(span[0] < span[1], bounds, span), logarithm, domain.correlations, reach)
+        bounds = np.where(span[0] < span[1], bounds, span)
+        bounds = np.where(measured, bounds, [[-np.inf], [np.inf]])
+        return cls(bounds, logarithm, domain.correlations, reach)
 
     def excludes(self, rows: Array) -> Array:
         xp = namespace(rows)

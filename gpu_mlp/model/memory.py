@@ -25,7 +25,7 @@ class Memory(Storable):
 
     def check_sizes(self, model: Model) -> None:
         require_array("the rows' hashes", self.hashes, (None,), np.uint64)
-        self.density.check_sizes(model.columns.n_inputs)
+        self.density.check_sizes(model.columns.n_features)
         require(len(self.factors) in (0, len(model.networks)), "a network's curvature is missing")
         for factor in (each for each in self.factors if each is not None):
             shape = None, model.architecture.n_weights

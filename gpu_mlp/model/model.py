@@ -26,10 +26,11 @@ from gpu_mlp.storage import Storable, require, require_array
 
 @dataclass(frozen=True, eq=False)
 class Model(Storable):
-    """outputs.invert(networks(inputs.apply(x))), and for classes their probabilities.
+    """outputs.invert(networks(inputs.apply(columns.features(x)))); for classes, probabilities.
 
-    Its methods take a table of raw rows, whose backend must be active. Training changes networks in
-    place, so it works on those of `with_own_networks`.
+    Its methods take a table of raw rows, whose backend must be active. They have an index for a
+    category, and NaN for a gap. Training changes networks in place, so it works on those of
+    `with_own_networks`; and it works on features, which `of_features` takes.
     """
 
     inputs: Transforms
@@ -37,7 +38,7 @@ class Model(Storable):
     outputs: Transforms
     uncertainty: ErrorBars | None
     columns: Columns
-    input_range: np.ndarray | None  # (2, n_inputs): the least and the greatest values in training.
+    input_range: np.ndarray | None  # (2, n_features): the least and greatest values in training.
     domain: Domain | None = None  # Imports, and older files, have the range alone.
 
     @property
@@ -50,11 +51,28 @@ class Model(Storable):
         return merge(self.networks)
 
     @property
+    def of_features(self) -> "Model":
+        """The model that follows the encoding."""
+        n_features = self.inputs.n_raw
+        columns = replace(self.columns, n_inputs=n_features, input_names=None, encoding=None)
+        return replace(self, columns=columns)
+
+    @property
+    def column_range(self) -> np.ndarray | None:
+        """(2, n_inputs): that of each column's numbers in training, or its categories' indices."""
+        if self.input_range is None or (encoding := self.columns.encoding) is None:
+            return self.input_range
+        ends = self.input_range[:, : encoding.n_columns].copy()
+        for each in encoding.categories:
+            ends[:, each.column] = 0, max(len(each.labels) - 1, 0)
+        return ends
+
+    @property
     def region(self) -> Region | None:
         """Where it does not extrapolate, if that is known."""
         if self.input_range is None:
             return None
-        return Region.around(self.input_range, self.inputs, self.domain)
+        return Region.around(self.input_range, self.inputs, self.domain, self.columns.measured)
 
     def predict(self, rows: Array) -> Array:
         """The values or the probabilities, as a float64 table."""
@@ -99,10 +117,13 @@ class Model(Storable):
                 "The model was imported without the range of its training inputs, so it cannot "
                 "tell where it extrapolates. Call fit or partial_fit on its training rows first."
             )
-        return region.excludes(rows)
+        if (encoding := self.columns.encoding_for(rows)) is None:
+            return region.excludes(rows)
+        is_rare = (encoding.counts_at(rows) < encoding.least_count).any(axis=1)
+        return is_rare | region.excludes(encoding.apply(rows))
 
     def having_seen(self, rows: Array) -> "Model":
-        """The same function, whose range and domain take in these rows too."""
+        """The same function, whose range and domain take in these rows of features too."""
         span, domain = input_range(rows), self.domain
         if self.input_range is None:
             return replace(self, input_range=span, domain=Domain.of(self.inputs, rows))
@@ -165,8 +186,10 @@ class Model(Storable):
 
     def _spread(self, rows: Array, include_noise: bool) -> tuple[Array, Array]:
         """The scaled rows, and the deviations there in the networks' units."""
-        bars, scaled = self._error_bars, self.inputs.apply(rows, self.architecture.dtype)
+        bars, scaled = self._error_bars, self._scaled(rows)
         variances = bars.variances(self.networks, scaled, include_noise=include_noise)
+        if (ignorance := self._ignorance(rows, scaled)) is not None:
+            variances = variances + (ignorance * ignorance).sum(axis=2)
         return scaled, namespace(rows).sqrt(variances)
 
     def _factors(self, rows: Array, what: str, n_columns: int) -> tuple[Array, Array, Array]:
@@ -178,8 +201,31 @@ class Model(Storable):
         require_memory(
             needed * architecture.n_outputs, backend.free_bytes(), backend, what, way_out
         )
-        scaled = self.inputs.apply(rows, architecture.dtype)
-        return scaled, *bars.factors(self.networks, scaled)
+        scaled = self._scaled(rows)
+        factors, noise = bars.factors(self.networks, scaled)
+        if (ignorance := self._ignorance(rows, scaled)) is not None:
+            factors = namespace(rows).concatenate([factors, ignorance], axis=2)
+        return scaled, factors, noise
+
+    def _scaled(self, rows: Array) -> Array:
+        return self.inputs.apply(self.columns.features(rows), self.architecture.dtype)
+
+    def _ignorance(self, rows: Array, scaled: Array) -> Array | None:
+        """More `ErrorBars.factors`, if any cell is a category or a gap that training never had.
+
+        It may be like any typical value, so they are the changes that those make.
+        """
+        if (encoding := self.columns.encoding_for(rows)) is None:
+            return None
+        xp, is_unknown = namespace(rows), encoding.counts_at(rows) == 0
+        if not len(some := xp.flatnonzero(is_unknown.any(axis=1))):
+            return None
+        centres, typical = committee_outputs(self.networks, scaled[some]), encoding.typical
+        factors = xp.zeros((len(rows), centres.shape[1], len(typical)))
+        for k, values in enumerate(typical):
+            guesses = self._scaled(xp.where(is_unknown[some], xp.asarray(values), rows[some]))
+            factors[some, :, k] = committee_outputs(self.networks, guesses) - centres
+        return factors / len(typical) ** 0.5
 
     def _output_slopes(self, scaled: Array) -> Array:
         """The sizes of the predictions' derivatives by the networks' outputs."""
@@ -191,6 +237,17 @@ class Model(Storable):
         return abs(self.outputs.invert_with_slopes(centres, ones[..., None])[1][..., 0])
 
     def _respond(self, rows: Array, *, with_slopes: bool) -> tuple[Array, Array]:
+        # The CPU's pass finds any gap as it goes, so plain numbers need no look beforehand.
+        if self.columns.is_plain and (results := self._in_one_pass(rows, with_slopes)):
+            return results
+        if (encoding := self.columns.encoding_for(rows)) is None:
+            return self._by_layers(rows, with_slopes)
+        features = encoding.apply(rows)
+        results = self._in_one_pass(features, with_slopes) or self._by_layers(features, with_slopes)
+        return results[0], encoding.pull_back(results[1], rows) if with_slopes else None
+
+    def _in_one_pass(self, rows: Array, with_slopes: bool) -> tuple[Array, Array] | None:
+        """None if it is work for a GPU, or the features are not all finite."""
         first = self.networks[0]
         backend = select_backend(first.device, data=rows, multiply_adds=len(rows) * first.n_weights)
         if backend is CPU:
@@ -200,7 +257,10 @@ class Model(Storable):
             table = np.ascontiguousarray(self.before_pass(rows))
             if (results := self.one_pass(with_slopes=with_slopes).at_rows(table)) is not None:
                 return self.after_pass(rows, results[0], results[1] if with_slopes else None)
-        scaled = self.inputs.apply(rows, first.architecture.dtype)
+        return None
+
+    def _by_layers(self, rows: Array, with_slopes: bool) -> tuple[Array, Array]:
+        scaled = self.inputs.apply(rows, self.architecture.dtype)
         values = committee_outputs(self.networks, scaled)  # The networks name any bad entry.
         slopes = committee_slopes(self.networks, scaled) if with_slopes else None
         return self._finish(self.inputs, self.outputs, rows, values, slopes)

@@ -14,8 +14,16 @@ def summary(fitted: Fitted) -> str:
     columns = model.columns
     inputs = _names(columns.input_names, "x", columns.n_inputs)
     outputs = _names(columns.output_names, "y", columns.n_outputs)
-    logged = [*inputs[model.inputs.logged], *outputs[model.outputs.logged]]
-    lines = {"Model": _networks(model), "Logarithms": _listed(logged)}
+    logged = [*inputs[model.inputs.logged[: len(inputs)]], *outputs[model.outputs.logged]]
+    described = list(zip(inputs, columns.inputs, strict=True))
+    lines = {
+        "Model": _networks(model),
+        "Categories": _listed(
+            [f"{name} ({len(each.categories):,})" for name, each in described if each.categories]
+        ),
+        "Gaps": _listed([name for name, each in described if each.has_gaps]),
+        "Logarithms": _listed(logged),
+    }
     if history.stop_reason is not None:
         decay = f", with {history.decay}" if history.decay else ""
         steps = f"{history.n_iter} steps of {history.solver} on {history.device}"

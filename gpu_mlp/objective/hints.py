@@ -25,7 +25,7 @@ MONOTONIC_STEP = 0.02  # Of the input's range.
 class Hint(OutputPenalty):
     """A hint applies to the `output` of that number, or by default to all."""
 
-    def _centres(self, inputs: Array) -> np.ndarray:
+    def centres(self, inputs: Array) -> np.ndarray:
         if self.points is not None:
             return self.given_points(inputs)
         (low, high), count = input_range(inputs), MOST_POINTS // 2
@@ -56,7 +56,7 @@ class Invariant(Hint):
     output: int | None = None
 
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
-        x, name = self._centres(inputs), "The transform's result"
+        x, name = self.centres(inputs), "The transform's result"
         images = place(
             name, as_table(name, self.transform(x.copy()), x.shape[1], "inputs"), CPU, float
         )
@@ -72,7 +72,7 @@ class Odd(Hint):
     output: int | None = None
 
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
-        x, bounds = self._centres(inputs), _bounds(0, 0, self.output, n_outputs)
+        x, bounds = self.centres(inputs), _bounds(0, 0, self.output, n_outputs)
         return self._stencil([(1, x), (1, -x)], bounds, logits=True)
 
 
@@ -91,7 +91,7 @@ class Monotonic(Hint):
     def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
         check_choice("feature", self.feature, range(inputs.shape[1]))
         check_choice("increasing", self.increasing, (True, False))
-        x, (low, high) = self._centres(inputs), input_range(inputs)
+        x, (low, high) = self.centres(inputs), input_range(inputs)
         half_step = MONOTONIC_STEP / 2 * (high - low) * (np.arange(len(low)) == self.feature)
         sign = 1 if self.increasing else -1
         terms = [(sign / MONOTONIC_STEP, x + half_step), (-sign / MONOTONIC_STEP, x - half_step)]
@@ -110,4 +110,4 @@ class Range(Hint):
         if not self.low <= self.high:
             raise ValueError(f"Range needs low <= high, not {self.low!r} and {self.high!r}.")
         bounds = _bounds(self.low, self.high, self.output, n_outputs)
-        return self._stencil([(1, self._centres(inputs))], bounds)
+        return self._stencil([(1, self.centres(inputs))], bounds)

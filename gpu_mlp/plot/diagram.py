@@ -107,8 +107,10 @@ def _name_units(ax: "Axes", places: np.ndarray, names: list[str], side: int) -> 
 
 
 def _network_input_names(model: BaseMLP | Network, n_inputs: int) -> list[str]:
-    if isinstance(model, Network) or model.input_scaling_.rotation is None:
+    if isinstance(model, Network):
         return input_names(model, n_inputs)
+    if model.input_scaling_.rotation is None:
+        return model.model_.columns.feature_names
     return [f"Whitened {i}" for i in range(n_inputs)]
 
 

@@ -119,8 +119,7 @@ def test_a_model_with_only_a_range_goes_by_it_and_one_with_none_says_so(tmp_path
     model = with_parts(fitted(plant()), domain=None)
     assert_array_equal(model.is_extrapolating(ROWS), [*FLAGS[:-1], False])
     assert_array_equal(in_c(model, ROWS, tmp_path), [*FLAGS[:-1], False])
-    with pytest.raises(ValueError, match="NaN"):
-        model.is_extrapolating(ROWS * np.nan)
+    assert model.is_extrapolating(ROWS * np.nan).all()
     with pytest.raises(ValueError, match="imported without the range"):
         with_parts(model, input_range=None).is_extrapolating(ROWS)
 

@@ -64,8 +64,8 @@ def test_values_and_slopes_match_numpy(device, task, layers):
 def test_float32_members_agree_and_name_a_bad_entry(task):
     model, expected = committee(task, (3, 2), dtype="float32")
     assert_allclose(models.outputs(model, X), expected(X), atol=1e-4)
-    with pytest.raises(ValueError, match=r"NaN at index \[1100, 0\]"):
-        model.predict(np.vstack([X, X[0] * np.nan]))
+    with pytest.raises(ValueError, match=r"infinity.* at index \[1100, 0\]"):
+        model.predict(np.vstack([X, X[0] + np.inf]))
 
 
 @pytest.mark.parametrize("layers", [(), (3, 4, 2)])

@@ -165,12 +165,12 @@ def test_a_worker_takes_its_gpu_and_keeps_its_rows_there(machine, data):
     assert uploads == [2, 2]
 
 
-def test_a_late_nan_gets_the_same_error(client, data):
-    data[0][[880, 899], 2] = np.nan
+def test_a_late_infinity_gets_the_same_error(client, data):
+    data[0][[880, 899], 2] = np.inf
     for fit in (MLPRegressor().fit, lambda X, y: train(network(), X, y)):
-        with pytest.raises(ValueError, match="contains NaN") as in_memory:
+        with pytest.raises(ValueError, match="contains infinity") as in_memory:
             fit(*data)
-        with pytest.raises(ValueError, match="contains NaN") as on_cluster:
+        with pytest.raises(ValueError, match="contains infinity") as on_cluster:
             fit(*chunked(*data))
         assert str(on_cluster.value) == str(in_memory.value)
 

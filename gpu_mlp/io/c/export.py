@@ -6,9 +6,11 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
+from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp.estimators.reading import UserData, read_inputs
 from gpu_mlp.files import write_files
 from gpu_mlp.io.c.dynamics import Dynamics
 from gpu_mlp.io.c.interface import (
@@ -61,13 +63,14 @@ def to_c(
     name: str = "model",
     *,
     dtype: DTypeLike = "float64",
-    X: ArrayLike | None = None,
+    X: UserData = None,
 ) -> CExport:
     """Write a fitted model, scaling included, as C99 that needs only libm.
 
     ``name_predict(x, y)`` computes one row of `predict`, or of a classifier's `predict_proba`, and
     ``name_jacobian(x, jacobian)`` its derivatives by the inputs. Weights of zero are left out.
     ``name_is_extrapolating(x)`` is the estimator's method, where the training range is known.
+    In ``x``, a gap is NaN, and a category is its index in ``name_categories_<column>``, or -1.
     A `NARXRegressor` also gets ``name_step``, ``name_step_jacobian`` and ``name_observe``.
 
     Parameters
@@ -79,7 +82,7 @@ def to_c(
         It begins every name in the C code.
     dtype : {"float64", "float32"}, default="float64"
         `double` or `float`, for the arguments and all the arithmetic.
-    X : array of shape (n_rows, n_features), optional
+    X : array or DataFrame of shape (n_rows, n_features), optional
         Typical rows, on which to estimate the rounding error. The default is random rows from the
         training range.
     """
@@ -91,8 +94,8 @@ def to_c(
     chain, interface = describe(model)
     program = Program(chain, name, dtype)
     tables = public_tables(name, interface, dtype)
-    errors = rounding_error(chain, probe_rows(chain, interface.input_range, X, dtype), dtype)
-    sizes = {"N_INPUTS": chain.sizes[0], "N_OUTPUTS": chain.sizes[-1]}
+    errors = rounding_error(chain, probe_rows(chain, *_span_and_rows(model, X), dtype), dtype)
+    sizes = {"N_INPUTS": chain.n_inputs, "N_OUTPUTS": chain.sizes[-1]}
     publics = [*_functions(program, interface, errors), *tables]
     privates = program.definitions()
     if dynamics is not None:
@@ -111,12 +114,24 @@ def to_c(
     )
 
 
+def _span_and_rows(model: Exportable, X: UserData) -> tuple[np.ndarray | None, UserData]:
+    """The training range and any rows, both as features."""
+    if not isinstance(model, BaseMLP):
+        return None, X
+    columns = model.model_.columns
+    if X is not None and not columns.is_plain:
+        X = columns.features(read_inputs(type(model).__name__, X, columns))
+    return model.model_.input_range, X
+
+
 def _functions(program: Program, interface: Interface, errors: np.ndarray) -> list[Public]:
-    name, real, (n_inputs, *_, n_outputs) = program.prefix, program.real, program.sizes
+    name, real = program.prefix, program.real
+    n_inputs, n_outputs = program.n_inputs, program.sizes[-1]
     results = "outputs, in their own units" if interface.classes is None else "probabilities"
     predict = public_function(
         [
             f"From x[{n_inputs}], the raw inputs, to y[{n_outputs}], the {results}.",
+            *(["NAN in x is a gap."] if program.encoder else []),
             f"Tables: {program.table_bytes} bytes. Local arrays: {program.predict_stack_bytes} "
             f"bytes. Rounding error: up to about {errors.max():.1e}.",
         ],
@@ -135,7 +150,9 @@ def _functions(program: Program, interface: Interface, errors: np.ndarray) -> li
     if interface.classes is not None and not interface.classes.multilabel:
         functions.append(classify_function(name, n_outputs, program.dtype))
     if interface.region is not None:
-        functions.append(extrapolation_function(name, interface.region, program.dtype))
+        functions.append(
+            extrapolation_function(name, interface.region, program.dtype, program.encoder)
+        )
     return functions
 
 

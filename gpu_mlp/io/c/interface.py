@@ -1,5 +1,6 @@
 """What a C header promises: each public name, with its declaration and its definition."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,8 @@ SOURCE = """\
 
 {definitions}
 """
+
+MEANING = "What each entry of {} stands for"
 
 
 class Public(NamedTuple):
@@ -82,9 +85,13 @@ def public_tables(name: str, interface: Interface, dtype: np.dtype) -> list[Publ
     if interface.input_range is not None:
         publics.append(_range(name, interface.input_range, interface.input_names, dtype))
     if interface.input_names is not None:
-        publics.append(_names(f"{name}_input_names", "x", interface.input_names))
+        publics.append(_names(f"{name}_input_names", MEANING.format("x"), interface.input_names))
+    for column, labels in interface.categories.items():
+        meaning = f"x[{column}] is an index into these categories, or -1 for any other"
+        publics.append(_names(f"{name}_categories_{column}", meaning, labels))
     if interface.classes is not None:
-        publics.append(_names(f"{name}_class_names", "y", list(map(str, interface.classes.labels))))
+        classes = list(map(str, interface.classes.labels))
+        publics.append(_names(f"{name}_class_names", MEANING.format("y"), classes))
     return publics
 
 
@@ -99,10 +106,10 @@ def _range(name: str, ends: np.ndarray, names: list[str] | None, dtype: np.dtype
     )
 
 
-def _names(variable: str, array: str, names: list[str]) -> Public:
+def _names(variable: str, meaning: str, names: Sequence[str]) -> Public:
     declarator = f"const char *const {variable}[{len(names)}]"
     return Public(
-        f"/* What each entry of {array} stands for, in UTF-8. */\nextern {declarator};",
+        f"/* {meaning}, in UTF-8. */\nextern {declarator};",
         f"{declarator} = {block(f'{string(each)},' for each in names)};",
     )
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpu_mlp.io.c.activations import activation_functions
+from gpu_mlp.io.c.encoding import Encoder
 from gpu_mlp.io.c.matrices import PRODUCTS, pack
 from gpu_mlp.io.c.syntax import C_TYPES, loop, table
 from gpu_mlp.io.chain import Chain, narrowed
@@ -19,6 +20,8 @@ class Program:
     def __init__(self, chain: Chain, prefix: str, dtype: np.dtype) -> None:
         self.prefix, self.dtype, self.real = prefix, dtype, C_TYPES[dtype.name]
         self.sizes, self.index_dtype = chain.sizes, np.min_scalar_type(max(chain.sizes))
+        self.n_inputs = chain.n_inputs
+        self.encoder = None if chain.encoding is None else Encoder(chain.encoding, prefix, dtype)
         self.tables = {"offset": narrowed(chain.offset, dtype)}
         self.tables["scale"] = narrowed(chain.scale, dtype)
         if not self.tables["scale"].all():
@@ -26,6 +29,7 @@ class Program:
                 f"An input's scale, {abs(chain.scale).min():g}, is zero in {dtype}. Export the "
                 "model in float64, or fit it again in other units."
             )
+        self.tables |= self.encoder.tables if self.encoder else {}
         self.layers = dict(enumerate(chain.recentred(dtype).layers, 1))
         for i, layer in self.layers.items():
             self.tables[f"biases{i}"] = narrowed(layer.biases, dtype)
@@ -57,6 +61,7 @@ class Program:
         index = C_TYPES[self.index_dtype.name]
         return [
             *(f"static {table(f'{self.prefix}_{k}', v)}" for k, v in self.tables.items()),
+            *(self.encoder.definitions() if self.encoder else []),
             PRODUCTS.format(prefix=self.prefix, real=self.real, index=index),
             *(activation_functions(v, k, self.dtype) for k, v in self.activations.items()),
         ]
@@ -72,21 +77,24 @@ class Program:
 
     def jacobian_body(self) -> list[str]:
         """Statements that read `x` and write `jacobian`, by one backward pass for each output."""
-        n_inputs, last = self.sizes[0], len(self.layers)
+        n_inputs, last = self.n_inputs, len(self.layers)
+        slope = f"d0[i] / {self.prefix}_scale[i]"
+        slope = f"{self.encoder.is_measured} ? {slope} : 0" if self.encoder else slope
         arrays = ", ".join(f"d{i}[{size}] = {{0}}" for i, size in enumerate(self.sizes))
         backward = [
             f"{self.real} {arrays};",
             f"d{last}[k] = 1;",
             *(statement for i in reversed(self.layers) for statement in self._backward(i)),
-            loop(n_inputs, f"jacobian[k * {n_inputs} + i] = d0[i] / {self.prefix}_scale[i];"),
+            loop(n_inputs, f"jacobian[k * {n_inputs} + i] = {slope};"),
         ]
         return [*self._forward(with_slopes=True), "", loop(self.sizes[last], *backward, index="k")]
 
     def _forward(self, *, with_slopes: bool) -> list[str]:
-        prefix, n_inputs = self.prefix, self.sizes[0]
+        prefix, n_features, raw = self.prefix, self.sizes[0], "a0" if self.encoder else "x"
         statements = [
-            f"{self.real} a0[{n_inputs}];",
-            loop(n_inputs, f"a0[i] = (x[i] - {prefix}_offset[i]) / {prefix}_scale[i];"),
+            f"{self.real} a0[{n_features}];",
+            *([f"{prefix}_encode(x, a0);"] if self.encoder else []),
+            loop(n_features, f"a0[i] = ({raw}[i] - {prefix}_offset[i]) / {prefix}_scale[i];"),
         ]
         for i, layer in self.layers.items():
             size, activation = self.sizes[i], self.activations.get(layer.activation)

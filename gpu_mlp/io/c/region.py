@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpu_mlp.io.c.encoding import Encoder
 from gpu_mlp.io.c.interface import Public, public_function
 from gpu_mlp.io.c.syntax import C_TYPES, float_suffix, loop, number, table
 from gpu_mlp.io.chain import narrowed
@@ -10,11 +11,14 @@ from gpu_mlp.model.domain import Region
 from gpu_mlp.model.transforms import Logarithm
 
 
-def extrapolation_function(name: str, region: Region, dtype: np.dtype) -> Public:
+def extrapolation_function(
+    name: str, region: Region, dtype: np.dtype, encoder: Encoder | None
+) -> Public:
     """Its tables are its own, so a linker that drops it drops them too."""
     largest, n_inputs = np.finfo(dtype).max, region.bounds.shape[1]
     low, high = region.bounds.clip(-largest, largest)
     statements = [
+        *([] if encoder is None else encoder.refusing_rare_cells()),
         *_tables(dtype, low=low, high=high),
         loop(n_inputs, "if (!(x[i] >= low[i] && x[i] <= high[i])) return 1;"),
     ]
@@ -24,7 +28,10 @@ def extrapolation_function(name: str, region: Region, dtype: np.dtype) -> Public
         statements += _squared_distance(region.correlations, region.logarithm, dtype)
         statements.append(f"return square > {_literal(min(region.reach**2, largest), dtype)};")
     return public_function(
-        ["1 if x is outside the training ranges, or off the span of correlated inputs; else 0."],
+        [
+            "1 if x is outside the training ranges, is off the span of correlated inputs, or has a",
+            "category or a gap that was rare or unseen in training; else 0.",
+        ],
         f"int {name}_is_extrapolating(const {C_TYPES[dtype.name]} *x)",
         statements,
     )

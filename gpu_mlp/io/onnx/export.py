@@ -20,13 +20,14 @@ def to_onnx(model: Exportable, path: str | PathLike[str]) -> None:
 
     The input "X" is float64, with any number of rows. A regressor or a `Network` has the output
     "predictions"; a classifier has "probabilities" and "labels". Each has the shape that Python
-    gives. It needs the `onnx` extra.
+    gives. A gap is NaN, and a category is its index in the metadata's "categories", or -1. It needs
+    the `onnx` extra.
     """
     from gpu_mlp.io.onnx.graph import Graph
 
     chain, interface = describe(model)
     graph, row_shape = Graph(), chain.sizes[-1:]
-    outputs = graph.chain(chain, graph.input("X", chain.sizes[0]))
+    outputs = graph.chain(chain, graph.input("X", chain.n_inputs))
     if interface.classes is not None:
         graph.output("probabilities", outputs, np.float64, row_shape)
         _add_labels(graph, outputs, interface.classes)
@@ -57,6 +58,7 @@ def _metadata(interface: Interface) -> dict[str, str]:
     known = {
         "feature_names": interface.input_names,
         "input_range": None if interface.input_range is None else interface.input_range.tolist(),
+        "categories": interface.categories or None,
         "classes": None if interface.classes is None else _labels(interface.classes).tolist(),
     }
     return {key: json.dumps(value) for key, value in known.items() if value is not None}

@@ -7,6 +7,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation
 from gpu_mlp.formulas.tracing import Term, trace, translator
 from gpu_mlp.io.chain import Chain, narrowed
+from gpu_mlp.io.onnx.encoding import encoded
 from gpu_mlp.model.layers import Layer
 
 OPSET = 17
@@ -59,6 +60,8 @@ class Graph:
 
     def chain(self, chain: Chain, inputs: str) -> str:
         """The network's layers are in float32, and those around it in float64."""
+        if chain.encoding is not None:
+            inputs = encoded(self, chain.encoding, inputs)
         centred = self.node("Sub", inputs, self.constant(chain.offset))
         sources = [(self.node("Div", centred, self.constant(chain.scale)), DOUBLE)]
         for layer in chain.layers:
