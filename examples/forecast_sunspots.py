@@ -7,7 +7,7 @@ statsmodels. With no argument, a simulated 11-year cycle stands in for it.
 import argparse
 
 import numpy as np
-from csv_table import read_table
+import pandas as pd
 
 from gpu_mlp import NARXRegressor
 
@@ -24,9 +24,11 @@ def simulated_cycle():
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("csv", nargs="?", type=read_table)
+parser.add_argument("csv", nargs="?")
 given = parser.parse_args().csv
-years, numbers, *others = given[1].T if given else simulated_cycle()
+years, numbers, *others = (
+    pd.read_csv(given, dtype=float).to_numpy().T if given else simulated_cycle()
+)
 first, last = LAST_FITTED_YEAR - 5 * LAGS, LAST_FITTED_YEAR + HORIZON
 if others or (np.diff(years) != 1).any() or years[0] > first or years[-1] < last:
     parser.error(

@@ -69,6 +69,7 @@ class Cells:
     title: str
     values: np.ndarray
     is_declared: bool = False  # Its type says that it holds categories.
+    row_numbers: np.ndarray | None = None  # For messages, in place of positions.
 
     def kind(self) -> Kind:
         if self.is_declared:
@@ -179,7 +180,9 @@ class Cells:
 
     def _where(self, place: int) -> str:
         values, codes = self._distinct
-        return f"row {int(np.argmax(codes == place))} has {values[place]!r}"
+        row = int(np.argmax(codes == place))
+        number = row if self.row_numbers is None else self.row_numbers[row]
+        return f"row {number} has {values[place]!r}"
 
 
 def _is_numeric(dtype: object) -> bool:

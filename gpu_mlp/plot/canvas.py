@@ -34,5 +34,11 @@ def set_logarithmic(ax: "Axes", which: str) -> None:
             axis.set_minor_formatter(NullFormatter())
 
 
+def shortened(text: str, most: int) -> str:
+    """On one line, and without its middle if that would crowd the picture out."""
+    line = "".join(letter if letter.isprintable() else " " for letter in text)
+    return line if len(line) <= most else f"{line[: most - 6]}…{line[-5:]}"
+
+
 def input_names(model: Predictor, n_inputs: int) -> list[str]:
     return list(getattr(model, "feature_names_in_", (f"x{i}" for i in range(n_inputs))))

@@ -16,7 +16,14 @@ from gpu_mlp.estimators.base import BaseMLP
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.network.network import Network
-from gpu_mlp.plot.canvas import VERBATIM, Predictor, axes_or_new, input_names, set_logarithmic
+from gpu_mlp.plot.canvas import (
+    VERBATIM,
+    Predictor,
+    axes_or_new,
+    input_names,
+    set_logarithmic,
+    shortened,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -97,7 +104,7 @@ def error_bars(
     ax = axes_or_new(ax)
     if len(varying) == 1:
         curve = _band(model, X, output, include_noise=False)
-        draw = _draw_bands if all(isinstance(x, Real) for x in columns[varying[0]]) else _draw_bars
+        draw = _draw_bands if _is_quantity(model, varying[0], columns[varying[0]]) else _draw_bars
         places = draw(ax, columns[varying[0]], mean, {"New reading": reading, "Curve": curve})
         ax.set_xlabel(input_names(model, len(columns))[varying[0]], **VERBATIM)
     else:
@@ -131,9 +138,10 @@ def residuals_of(
 def name_ticks(ax: "Axes", values: np.ndarray) -> np.ndarray:
     """Give each category a tick, in the order in which they come, and return the values' places."""
     places = {name: k for k, name in enumerate(dict.fromkeys(map(str, values)))}
-    is_crowded = sum(map(len, places)) + 2 * len(places) > TICK_LETTERS
+    labels = [shortened(name, TICK_LETTERS // 2) for name in places]
+    is_crowded = (max(map(len, labels)) + 2) * len(labels) > TICK_LETTERS
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(places)), list(places), **VERBATIM, **(slant if is_crowded else {}))
+    ax.set_xticks(range(len(places)), labels, **VERBATIM, **(slant if is_crowded else {}))
     ax.set_xlim(-0.5, len(places) - 0.5)
     return np.array([places[str(each)] for each in values])
 
@@ -152,6 +160,12 @@ def _columns_of(X: UserData, n_rows: int) -> np.ndarray:
     """As objects, since a frame may hold text."""
     table = X if gpu_holding(X) is None and not hasattr(X, "detach") else _on_host(X)
     return np.asarray(table).astype(object).reshape(n_rows, -1).T
+
+
+def _is_quantity(model: Predictor, column: int, values: np.ndarray) -> bool:
+    if isinstance(model, BaseMLP):
+        return model.model_.columns.inputs[column].kind == "number"
+    return all(isinstance(each, Real) for each in values)
 
 
 def _draw_bands(

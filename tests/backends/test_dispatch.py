@@ -78,7 +78,7 @@ def test_the_command_reports_the_devices():
 
 @pytest.mark.slow
 def test_the_command_checks_the_gpu_against_the_cpu(cuda, capsys):
-    from gpu_mlp.__main__ import check_against_cpu
+    from gpu_mlp.cli.devices import check_against_cpu
 
     assert check_against_cpu(cuda)
     assert "dual" in capsys.readouterr().out

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from gpu_mlp import Activation, DeviceError, MLPRegressor, Network, train
-from gpu_mlp.__main__ import exercise, main
 from gpu_mlp.backends import dispatch
 from gpu_mlp.backends.cuda import programs
 from gpu_mlp.backends.selftest import checked, checks
 from gpu_mlp.backends.selftest.miniature import shrunk
+from gpu_mlp.cli.devices import check_devices, exercise
 from gpu_mlp.formulas.losses import find_loss
 from gpu_mlp.solvers import SOLVERS
 from gpu_mlp.solvers.per_weight import EpochSolver
@@ -94,15 +94,15 @@ def test_a_fault_makes_cuda_raise_and_auto_warn_and_is_remembered(new_process, m
 
 
 def test_the_command_checks_afresh(new_process, monkeypatch, capsys):
-    command = sys.modules[main.__module__]
+    command = sys.modules[check_devices.__module__]
     monkeypatch.setattr(command, "check_against_cpu", lambda device: True)
     monkeypatch.setattr(command, "probe_cuda", lambda index: dispatch.probe_cuda(index))
     new_process()
     with monkeypatch.context() as broken:
         broken.setattr(checked, "find_fault", lambda check, backend: "it overheated")
-        assert main() == 1
+        assert check_devices() == 1
     assert "it overheated" in capsys.readouterr().out
-    assert main() == 0
+    assert check_devices() == 0
 
 
 @pytest.mark.slow

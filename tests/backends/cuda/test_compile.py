@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from gpu_mlp.__main__ import exercise
 from gpu_mlp.backends.cuda import batch, cholesky
 from gpu_mlp.backends.cuda.products import pairs_program
 from gpu_mlp.backends.cuda.programs import OPTIONS, Program
 from gpu_mlp.backends.cuda.sweeper import LONG_BLOCK
+from gpu_mlp.cli.devices import exercise
 from gpu_mlp.formulas.activations import ACTIVATIONS
 from gpu_mlp.formulas.losses import CROSS_ENTROPIES, squared_error
 from gpu_mlp.solvers.base import Progress

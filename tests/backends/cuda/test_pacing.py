@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from gpu_mlp import Network, train_together
-from gpu_mlp.__main__ import exercise
 from gpu_mlp.backends.cuda import pacing
 from gpu_mlp.backends.cuda.device import Device
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.backends.optimiser import Optimiser
 from gpu_mlp.backends.protocol import Rows, Sweep, SweepSetup
+from gpu_mlp.cli.devices import exercise
 from gpu_mlp.formulas.losses import find_loss
 from tests.conftest import emulate
 from tests.emulator.cards import T4
