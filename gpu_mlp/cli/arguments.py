@@ -20,12 +20,16 @@ def parser() -> ArgumentParser:
     )
     top.set_defaults(run=lambda _: check_devices())
     commands = top.add_subparsers(title="commands")
-    for run, add_flags, summary in (
-        (fit, _add_fit_flags, "fit a model to a table, and save it"),
-        (predict, _add_predict_flags, "add a model's predictions to a table"),
-        (export, _add_export_flags, "write a model as C or ONNX"),
+    for run, add_flags, operands, summary in (
+        (fit, _add_fit_flags, "table", "fit a model to a table, and save it"),
+        (predict, _add_predict_flags, "model table", "add a model's predictions to a table"),
+        (export, _add_export_flags, "model --to {c,onnx}", "write a model as C or ONNX"),
     ):
-        command = commands.add_parser(run.__name__, help=summary, description=run.__doc__)
+        # The files come first, since a flag that takes several names would take them too.
+        usage = f"%(prog)s {operands} [options]"
+        command = commands.add_parser(
+            run.__name__, usage=usage, help=summary, description=run.__doc__
+        )
         command.set_defaults(run=run)
         add_flags(command)
     return top

@@ -31,7 +31,8 @@ class Examples:
     def y(self) -> pd.DataFrame | pd.Series:
         """The targets, as an estimator takes them."""
         if self.has_classes:
-            return self.targets.iloc[:, 0].astype(object).infer_objects()
+            labels = self.targets.iloc[:, 0]
+            return labels.astype(bool if labels.dtype.kind == "b" else str)
         return self.targets.squeeze(axis="columns")
 
     def __getitem__(self, rows: np.ndarray) -> "Examples":

@@ -1,5 +1,6 @@
 """A user's file as a table, and its columns as an estimator takes them."""
 
+import re
 from argparse import Namespace
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from gpu_mlp.data.cells import Cells
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#{3,}")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Table:
             hint = f" Is {alike[close[0]]!r} meant?" if close else ""
             raise ValueError(
                 f"{self.path} has no column {listed(missing)}.{hint} It has {listed(columns)}."
-                + " If that is several, pass --separator." * (len(columns) == 1)
+                + " If those are not its names, pass --header-row or --separator." * (not close)
             )
         return list(map(tidy_name, names))
 
@@ -120,6 +122,11 @@ def _labels(column: pd.Series, known: Collection[str]) -> pd.Series:
     def spelt(cell: object) -> object:
         if not isinstance(cell, str) or cell in labels:
             return cell
+        if SPREADSHEET_ERROR.fullmatch(cell):
+            raise ValueError(
+                f"Column {column.name!r} has the error {cell} in row {(column == cell).idxmax()}. "
+                "Correct that cell, or leave it empty."
+            )
         return None if cell in GAPS else normalize("NFC", cell)
 
     labels = set(known)

@@ -168,8 +168,9 @@ def test_a_missing_extra_is_named(run, monkeypatch):
 
 
 def test_the_report_has_every_picture_and_takes_names_as_text(run, table):
-    table.rename(columns={"x": MARKUP}).replace("a", MARKUP).to_csv("table.csv", index=False)
-    run(f"fit table.csv --report report.html {QUICK}")
+    awkward = table.rename(columns={"x": MARKUP}).replace("a", MARKUP).assign(empty=np.nan)
+    awkward.to_csv("table.csv", index=False)
+    assert not run(f"fit table.csv --target y --report report.html {QUICK}").err
     page = Page("report.html")
     assert MARKUP in page.texts
     assert not page.tags & {"b", "script", "link"}

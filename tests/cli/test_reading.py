@@ -81,6 +81,7 @@ def test_each_spelling_gives_the_same_examples(spelling, text):
     [
         ("x,y\n" + "1,2\n" * 5 + "\n#DIV/0!,4\n", "'x' .* row 8 has '#DIV/0!'"),
         ("x;y\n" + "1,5;2\n" * 5 + "1,o;4\n", "row 7 has '1,o'"),
+        ("x,y\na,2\n#REF!,4\n", "the error #REF! in row 3"),
         ("x,y\n1,2\n3,inf\n", "'y' has infinity in row 3"),
         ("x,y\nm,s\n" + "1,2\n" * 5, "row 2 has 's'"),
         ("x,y\n5%,1\n6%,2\n", "row 2 has '5%'"),

@@ -67,10 +67,12 @@ def test_a_regressor_predicts_as_matlab_does(inputs, targets, options, save):
     assert_array_equal(model.input_range_, [inputs.min(axis=1), inputs.max(axis=1)])
 
 
-@pytest.mark.parametrize("name", ["mixed_layers", "scaled_softmax", "plasma"])
+@pytest.mark.parametrize("name", ["mixed_layers", "scaled_softmax", "plasma", "pendulum"])
 def test_real_networks_agree_with_their_fields(name, reference_data, rng):
     path = reference_data(f"networks/matlab_{name}.mat")
-    net, model = as_saved(scipy.io.loadmat(path)["net"]), from_matlab(path)
+    variables, model = scipy.io.loadmat(path), from_matlab(path)
+    net = as_saved(variables["net"] if "net" in variables else variables["levenberg_10"])
+    net = net.get("Network", net)  # The fitting app saves it among its results.
     X = rng.uniform(*model.input_range_, (50, model.n_features_in_))
     expected = run_in_time(net, [X.T], np.zeros((model.n_outputs_, 50)), 0)
     assert_allclose(model.predict(X), expected.T.squeeze(), rtol=1e-12, atol=1e-12)

@@ -23,6 +23,7 @@ class HeldOut:
     """The arrays have a row for each of the examples, and a column for each target."""
 
     examples: Examples
+    n_folds: int
     n_fits: int
     predicted: np.ndarray
     low: np.ndarray  # Of the intervals. For classes, these are the predictions again.
@@ -31,15 +32,11 @@ class HeldOut:
 
 def hold_out(model: Estimator, examples: Examples) -> HeldOut:
     groups = _groups(model, examples)
-    if (n_groups := len(np.unique(groups))) < N_FOLDS:
-        raise ValueError(
-            f"The model is saved, but a report needs {N_FOLDS} different rows or groups to hold "
-            f"out, and there are {n_groups}."
-        )
+    if (n_folds := min(len(np.unique(groups)), N_FOLDS)) < 2:
+        raise ValueError("The model is saved, but a report needs two different rows or groups.")
+    folds = GroupKFold(n_folds, shuffle=True, random_state=0)
     held, results = [], []
-    for training, test in GroupKFold(N_FOLDS, shuffle=True, random_state=0).split(
-        groups, groups=groups
-    ):
+    for training, test in folds.split(groups, groups=groups):
         twin, rows = clone(model), examples[training]
         with warnings.catch_warnings(action="ignore"):  # The first fit has given them.
             twin.fit(rows.inputs, rows.y, groups=rows.groups)
@@ -52,7 +49,9 @@ def hold_out(model: Estimator, examples: Examples) -> HeldOut:
         held += test.tolist()
         if len(held) >= ENOUGH_ROWS:
             break
-    return HeldOut(examples[np.array(held)], len(results), *np.concatenate(results, axis=1))
+    return HeldOut(
+        examples[np.array(held)], n_folds, len(results), *np.concatenate(results, axis=1)
+    )
 
 
 def _groups(model: Estimator, examples: Examples) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gpu_mlp.cli.examples import Examples
 from gpu_mlp.cli.notes import counted
-from gpu_mlp.cli.report.held_out import LEVEL, N_FOLDS, HeldOut, hold_out
+from gpu_mlp.cli.report.held_out import LEVEL, HeldOut, hold_out
 from gpu_mlp.cli.report.pictures import (
     MOST_CATEGORIES,
     MOST_POINTS,
@@ -56,9 +56,10 @@ def report(model: Estimator, examples: Examples, source: str, summary: str) -> s
 
 
 def _method(held: HeldOut) -> str:
+    some = "each" if held.n_fits == held.n_folds else held.n_fits
     return (
-        f"<h2>Errors on held-out rows</h2><p>The table was cut into {N_FOLDS} folds, and the whole "
-        f"fit was repeated without {'each' if held.n_fits == N_FOLDS else held.n_fits} of them. "
+        f"<h2>Errors on held-out rows</h2><p>The table was cut into {held.n_folds} folds, and the "
+        f"whole fit was repeated without {some} of them in turn. "
         f"That gave predictions for {counted(len(held.predicted), 'row')} by models that never saw "
         "them, not even to choose a network. The summary's figures come from the saved fit's own "
         "checks, and so differ somewhat.</p>"

@@ -67,7 +67,7 @@ def slice_through(inputs: pd.DataFrame, name: str) -> pd.DataFrame:
         space = np.geomspace if _spans_decades(column.to_numpy()) else np.linspace
         values = space(column.min(), column.max(), SLICE_POINTS)
     rows = inputs.iloc[[0] * len(values)].reset_index(drop=True)
-    for other, cells in inputs.items():
+    for other, cells in inputs.dropna(axis="columns", how="all").items():
         typical = cells.median() if cells.dtype.kind == "f" else cells.value_counts().idxmax()
         rows[other] = pd.array([typical] * len(values), cells.dtype)
     rows[name] = values
