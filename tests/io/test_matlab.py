@@ -72,7 +72,7 @@ def test_real_networks_agree_with_their_fields(name, reference_data, rng):
     path = reference_data(f"networks/matlab_{name}.mat")
     variables, model = scipy.io.loadmat(path), from_matlab(path)
     net = as_saved(variables["net"] if "net" in variables else variables["levenberg_10"])
-    net = net.get("Network", net)  # The fitting app saves it among its results.
+    net = net.get("net", net)  # The pendulum's is among other results.
     X = rng.uniform(*model.input_range_, (50, model.n_features_in_))
     expected = run_in_time(net, [X.T], np.zeros((model.n_outputs_, 50)), 0)
     assert_allclose(model.predict(X), expected.T.squeeze(), rtol=1e-12, atol=1e-12)
