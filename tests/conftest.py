@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpu_mlp.backends import dispatch
+from gpu_mlp.training import sampling
 from tests.emulator.cards import USUAL
 from tests.other_cards import impersonate
 
@@ -147,6 +148,13 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    """Lets a few hundred rows count as many."""
+    monkeypatch.setattr(sampling, "LEAST_ROWS", 60)
+    monkeypatch.setattr(sampling, "ROWS_PER_WEIGHT", 3)
 
 
 @pytest.fixture

@@ -60,6 +60,8 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     method = find_solver(
         solver, architecture, len(data), spec.batch_size, streamed=data.is_streamed
     )
+    if isinstance(solver, str) and type(method) is LM:
+        method = LM(sample=len(data) > policy.AMPLE_ROWS)
     method, named, evidence, shares = _with_rate(method, spec), None, None, None
     if isinstance(spec.penalty, str):
         check_choice("penalty", spec.penalty, NAMED_PENALTIES)
@@ -140,7 +142,7 @@ def revision_task(spec: FitSpec, data: TrainingSet, fitted: Fitted) -> Task:
     """The job of working on a fitted model by LM, without its limits and its callback."""
     rows = canonical_rows(data.rows, fitted.continuation.seed)
     task = new_task(replace(spec, batch_size="auto", learning_rate_init="auto"), fitted, rows, "lm")
-    run = RunSpec(task.run.solver, memory_limit=spec.memory_limit)
+    run = RunSpec(LM(), memory_limit=spec.memory_limit)
     return placed(replace(task, run=run, resume=None), fitted.model.networks)
 
 

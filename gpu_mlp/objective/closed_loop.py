@@ -27,6 +27,10 @@ class ClosedLoopBlock(DataBlock):
     kind = "a closed loop"
     has_dual_form = has_batches = has_products = False
 
+    @property
+    def largest_sample(self) -> int:
+        return 0  # Each row's residual depends on the rows before it.
+
     def sweeper(self, setup: SweepSetup) -> Sweeper:
         # Only the dual form asks for the rest of a sweeper.
         return cast(Sweeper, ClosedLoopSweeper(self.backend, setup, self.feedback))

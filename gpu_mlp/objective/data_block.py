@@ -1,7 +1,7 @@
 """The residual block that compares a network's outputs with the rows' targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ class DataBlock:
 
     backend: Backend
     rows: Rows
+    rows_per_row: float = field(default=1.0, kw_only=True)  # Of a sample: how many it stands for.
 
     kind: ClassVar[str] = "rows in memory"  # For messages.
     has_dual_form: ClassVar[bool] = True
@@ -51,6 +52,38 @@ class DataBlock:
     def sum_over_rows(self, function: Callable[[Rows], Array]) -> Array:
         """The result of a function that adds up over any division of the rows."""
         return function(self.rows)
+
+    def map_rows(self, function: Callable[[Rows], Array]) -> Array:
+        """The results, (N,), of a function that treats each row on its own."""
+        return function(self.rows)
+
+    @property
+    def positions(self) -> Array:
+        """A different number for each row."""
+        return self.backend.xp.arange(len(self.rows.inputs))
+
+    @property
+    def largest_sample(self) -> int:
+        """The most rows that `sample` may be asked for."""
+        return len(self.rows.inputs)
+
+    def sample(self, kept: Array, chances: Array) -> "DataBlock":
+        """The rows that a mask marks, in memory, with their weights divided by their `chances`."""
+        rows, chosen = self.rows, self.backend.xp.flatnonzero(kept)
+        by_row, by_output = rows.row_weights, rows.output_weights
+        some = Rows(
+            rows.inputs[chosen],
+            rows.targets[chosen],  # type: ignore[index]
+            None if by_row is None else by_row[:, chosen],
+            by_output if by_output is None or by_output.shape[1] == 1 else by_output[:, chosen],
+        )
+        return self._standing_in(some, chances[chosen])
+
+    def _standing_in(self, some: Rows, chances: Array) -> "DataBlock":
+        by_row = (1 if some.row_weights is None else some.row_weights) / chances[None]
+        ratio = len(self.rows.inputs) / len(chances)
+        block = DataBlock(self.backend, replace(some, row_weights=by_row), rows_per_row=ratio)
+        return block.astype(some.inputs.dtype)
 
     def astype(self, dtype: np.dtype) -> Self:
         return replace(self, rows=Rows(*(cast(each, dtype) for each in vars(self.rows).values())))

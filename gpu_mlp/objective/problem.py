@@ -32,6 +32,7 @@ class Problem:
     masks: Array | None  # (K, W)
     penalties: tuple[Penalty, ...]  # Posed, with strengths of shape (K,).
     evidence: EvidenceSettings | None
+    curvature_rows: Rows | None = None  # A weighted sample, from which LM takes its matrix.
 
     @classmethod
     def of(
@@ -89,6 +90,19 @@ class Problem:
 
     def with_rows(self, rows: Rows) -> "Problem":
         return replace(self, data_block=replace(self.data_block, rows=rows))
+
+    def with_curvature_from(self, sample: Rows) -> "Problem":
+        """It is unchanged if evidence revises a weight for each target, which a copy would miss."""
+        by_target = sample.output_weights is not None and sample.output_weights.shape[1] > 1
+        return self if by_target and self.balances_outputs else replace(self, curvature_rows=sample)
+
+    @property
+    def curvature_block(self) -> DataBlock:
+        if (rows := self.curvature_rows) is None:
+            return self.data_block
+        if self.balances_outputs:
+            rows = replace(rows, output_weights=self.rows.output_weights)
+        return DataBlock(self.backend, rows)
 
     def group(self, networks: slice) -> "Problem":
         """The same problem for some of the networks."""

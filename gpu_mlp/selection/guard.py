@@ -64,6 +64,11 @@ class Guard:
         self._race.run(candidates)
         return self._race
 
+    def heat(self, candidates: list[Candidate], folds: Folds) -> Race:
+        self._race = Race(self.task, folds, self.starter, self.freedom)
+        self._race.run_heat(candidates)
+        return self._race
+
     def committee_size(self, trial: Trial, n_steps: int) -> int:
         if not self.freedom.committee:
             return len(self.starter.networks)

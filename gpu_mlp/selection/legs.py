@@ -16,6 +16,14 @@ def is_over(results: Sequence[TrainingResult]) -> bool:
     return any(each.stop_reason in FINAL_REASONS for each in results)
 
 
+def stopped_early(results: Sequence[TrainingResult]) -> list[TrainingResult]:
+    """For runs whose `max_iter` was the fit's own choice, and not the user's."""
+    return [
+        replace(each, stop_reason="early_stopping") if each.stop_reason == "max_iter" else each
+        for each in results
+    ]
+
+
 def train_leg(
     task: Task,
     networks: Sequence[Network],

@@ -8,7 +8,7 @@ import numpy as np
 from gpu_mlp.network.network import Network
 from gpu_mlp.selection import policy
 from gpu_mlp.selection.guard import Guard
-from gpu_mlp.selection.legs import is_over, train_leg
+from gpu_mlp.selection.legs import is_over, stopped_early, train_leg
 from gpu_mlp.selection.recipe import Fit, for_stopping
 from gpu_mlp.selection.splitting import sample_of
 from gpu_mlp.selection.task import Task
@@ -135,12 +135,5 @@ def _reported(
     results: list[TrainingResult], trial: Trial, *, is_cut_short: bool
 ) -> list[TrainingResult]:
     """With the folds' curve, and with the folds as the reason for any stop that they set."""
-    reasons = {"max_iter": "early_stopping"} if is_cut_short else {}
-    return [
-        replace(
-            each,
-            validation_curve=trial.curve,
-            stop_reason=reasons.get(each.stop_reason, each.stop_reason),
-        )
-        for each in results
-    ]
+    results = stopped_early(results) if is_cut_short else results
+    return [replace(each, validation_curve=trial.curve) for each in results]

@@ -71,6 +71,19 @@ WIDE = Candidate((64, 64, 64), "relu", Decay.SLIGHT)
 WIDE_BATCH, WIDE_ROW_PASSES = 128, 4e6
 WIDE_LEGS = (2e-3, 0.7), (5e-4, 0.2), (1e-4, 0.1)  # The rate, and its share of the passes.
 
+# Past so many rows, LM works on samples. If they are independent they need neither caution nor a
+# committee, and one leg, the heat, can tell the networks apart. Its winner trains on.
+AMPLE_ROWS = 50_000
+HEAT_STEPS, HEAT_ENTRANTS, HEAT_BUDGET, HEAT_JUDGES = 24, 3, 6e10, 8000
+# Chance costs such a fit about weights / rows of its loss. It stops once so many steps have gained
+# under this share of that, and then takes so many on all the rows.
+AMPLE_PATIENCE, WORTHWHILE, AMPLE_POLISH = 6, 0.1, 2
+MOST_JUDGES = 40_000  # Held rows. More would cost as much as the steps that they judge.
+RETRIAL_FROM = (
+    300_000  # Rows, which can show detail that a deep network had no use for in the heat.
+)
+WIDE_IF_BLEND_GAINS = 0.004  # A share of the loss, from blending the heat's networks with it.
+
 # No held-out row lies between a design's levels. This one is the soundest there, so it wins if its
 # loss is this share of a constant's.
 SMOOTHEST, CLOSE = Candidate((12, 12, 12), "silu", Decay.PER_INPUT), 1e-4
@@ -135,6 +148,11 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
     )
     plain = (Candidate((), "tanh", decay) for decay in (Decay.TOTAL, Decay.HEAVY, Decay.SHARED))
     return [*plain, *dict.fromkeys(networks)]
+
+
+def exact_steps(n_rows: int) -> int:
+    """After a heat that left no noise. Such a loss falls for ever, so the rows set a budget."""
+    return 55 + n_rows // 15_000
 
 
 def race_rows(n_groups: int) -> int:

@@ -25,24 +25,36 @@ class Race:
         self._task = task.with_share_of_time(1 / 2).with_run(checkpoints=None)
         self._folds, self._starter, self._freedom = folds, starter, freedom
         self._is_design, self._most_steps = is_design(folds.training), task.most_steps
+        likeness = policy.likeness(folds.training)
+        self._first_caution = policy.first_caution(task.objective.loss) * likeness
         self._best: dict[Candidate, Trial] = {}
         self._witness: Candidate | None = None  # It may not win, and is there for the error bars.
         self.converging: set[Candidate] = set()  # Those whose second leg still gained much.
 
-    def run(self, candidates: Sequence[Candidate]) -> None:
+    def run_heat(self, candidates: Sequence[Candidate]) -> None:
+        """One leg for each. A deep network is slow to start, so it may earn a rematch."""
+        self._run_first_leg(candidates, policy.HEAT_STEPS)
+        leader, bet = self.best_network, self.bet
+        if leader is None or bet is None or bet is leader or not bet.legs:
+            return
+        if policy.CONVERGING * bet.curve[-1] < bet.curve[-policy.AMPLE_PATIENCE :][0]:
+            for trial in leader, bet:
+                self._advanced(trial, policy.HEAT_STEPS, self._first_caution)
+
+    def _run_first_leg(self, candidates: Sequence[Candidate], n_steps: int) -> None:
         """The plain candidates come first."""
         if self._is_design and not self._freedom.layers:
             self._witness = policy.SMOOTHEST
             candidates = [*candidates, self._witness]
-        caution = policy.first_caution(self._task.objective.loss) * policy.likeness(
-            self._folds.training
-        )
         for candidate in candidates:
-            steps = policy.LINE_STEPS if candidate.is_plain else policy.LEG_STEPS
-            self._advanced(
-                Trial.begin(candidate, self._task, self._folds, self._starter), steps, caution
-            )
+            trial = Trial.begin(candidate, self._task, self._folds, self._starter)
+            steps = policy.LINE_STEPS if candidate.is_plain else n_steps
+            self._advanced(trial, steps, self._first_caution)
 
+    def run(self, candidates: Sequence[Candidate]) -> None:
+        """A leg for each, and further legs for the leaders."""
+        self._run_first_leg(candidates, policy.LEG_STEPS)
+        caution = self._first_caution
         first = self._leading(self.networks, *policy.FIRST_CUT)
         second = [self._advanced(each, policy.LEG_STEPS, caution) for each in first]
         self.converging = {
@@ -87,6 +99,11 @@ class Race:
         trials = [each for each in self.networks if each.candidate != self._witness]
         favourites = (each for each in trials if self._is_favourite(each, trials[0]))
         return next(favourites, trials[0] if trials else None)
+
+    @property
+    def bet(self) -> Trial | None:
+        """The best deep network with one decay, where the rows favour those."""
+        return next(filter(self._is_bet, self.networks), None)
 
     @property
     def winner(self) -> Trial:

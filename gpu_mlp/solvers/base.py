@@ -34,10 +34,14 @@ class Progress:
     running: float = 1.0
     n_iter: float = 0.0
     validation_loss: float = 0.0
-    improved: float = 0.0  # The last tick reached the best weights yet.
     stop_reason: float = 0.0
 
     weight_decay: float = 0.0  # Evidence changes it.
+
+    # For a sampled run's reviews.
+    whole_sum: float = 0.0  # The rows' part of S, from all of them and from the sample.
+    sample_sum: float = 0.0
+    missed_curvature: float = 0.0  # By the matrix along the last step, as a share of its own.
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,10 @@ class Run:
     begin: Callable[[], None] = lambda: None  # Called before the first tick, with memory filled in.
     # Called before each tick. Ticks need make the same calls only where it returns the same.
     choose_tick: Callable[[], bool] = lambda: False
+    # For sampled runs. Given the weights from before the last tick, it writes that to the progress.
+    measure_missed_curvature: Callable[[Array], None] = lambda _: None
+    last_step: Array = None  # Vectors: that tick's, give or take its sign.
+    step_control: tuple[str, ...] = ()  # The part of the memory that getting stuck spoils.
 
 
 class Solver(Storable, BaseEstimator, ABC):
@@ -71,6 +79,10 @@ class Solver(Storable, BaseEstimator, ABC):
     @property
     def modes(self) -> tuple[str, ...]:
         return (FULL_BATCH,)
+
+    @property
+    def samples_rows(self) -> bool:
+        return False
 
     def check(self) -> None:
         """Refuse bad settings."""

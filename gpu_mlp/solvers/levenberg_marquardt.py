@@ -26,6 +26,7 @@ LEAST_DAMPING = 1e-20
 MOST_DAMPING = 1e10  # Times the starting curvature or damping, where either is over 1.
 MOST_ACCELERATION = 0.75  # Relative to the velocity.
 LEAST_LENGTH = 0.25
+STEP_CONTROL = "damping", "growth", "most_damping", "length"
 
 
 @dataclass(eq=False, repr=False)
@@ -52,21 +53,31 @@ class LM(Solver):
     precision : {"auto", "full", "mixed"}, default="auto"
         "mixed" builds a float64 network's A in float32, until mu nears its rounding error. The
         minima are the same, but not the path. "auto" does so only on a GPU with slow float64.
+    sample : bool, default=False
+        Where the rows are many, start on a seeded sample of them, and grow it as they prove to be
+        needed. The last steps take r and the loss from all the rows, and A from a sample, so the
+        minima are the same. Until then, the reported loss is the sample's estimate.
     """
 
     schedule: str = "nielsen"
     geodesic: bool = True
     damping: float | None = None
     precision: str = "auto"
+    sample: bool = False
 
     name = "lm"
     side_by_side = True
     takes_evidence = True
 
+    @property
+    def samples_rows(self) -> bool:
+        return self.sample
+
     def check(self) -> None:
         check_choice("schedule", self.schedule, SCHEDULES)
         check_choice("precision", self.precision, ("auto", "full", "mixed"))
         check_choice("geodesic", self.geodesic, (True, False))
+        check_choice("sample", self.sample, (True, False))
         if self.damping is not None:
             check_number("damping", self.damping, positive=True)
 
@@ -144,9 +155,21 @@ class LM(Solver):
             backend.apply(judge, state.table, progress.table)
             backend.map(unchanged, trial, out=weights, where=moved)
 
-        memory = {name: state[name] for name in ("damping", "growth", "most_damping", "length")}
+        def measure_missed_curvature(linearised: Array) -> None:
+            missed = progress["missed_curvature"]
+            step.missed_curvature(linearised, velocity, out=missed)
+            backend.map(share, missed, state["descent"], out=missed[:, None], where=None)
+
+        run = Run(
+            tick,
+            {name: state[name] for name in STEP_CONTROL},
+            replayable=step.replayable,
+            measure_missed_curvature=measure_missed_curvature,
+            last_step=velocity,
+            step_control=STEP_CONTROL,
+        )
         if problem.evidence is None:
-            return Run(tick, memory, replayable=step.replayable)
+            return run
         evidence = Evidence(objective, step, problem.evidence, progress)
 
         def begin() -> None:
@@ -162,10 +185,10 @@ class LM(Solver):
                 report(changed)
                 backend.xp.maximum(moved, changed, out=stale)
 
-        return Run(
-            tick_with_evidence,
-            memory | evidence.memory,
-            replayable=step.replayable,
+        return replace(
+            run,
+            tick=tick_with_evidence,
+            memory=run.memory | evidence.memory,
             begin=begin,
             choose_tick=evidence.look_ahead,
         )
@@ -202,6 +225,10 @@ def measure(velocity: float, acceleration: float, gradient: float) -> tuple[floa
         gradient * gradient,
         velocity * gradient,
     )
+
+
+def share(part: float, whole: float) -> float:
+    return part / (whole + 1e-300)
 
 
 def take_step(

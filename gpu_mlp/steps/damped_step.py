@@ -5,14 +5,16 @@ A is J^T J plus the weight decay's ridge; the weights then move by -p.
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from gpu_mlp.backends.protocol import Array, Sweep
+from gpu_mlp.backends.protocol import Array, Sweep, Sweeper
 from gpu_mlp.backends.tape import TapeLayout
 from gpu_mlp.formulas.arithmetic import difference
 from gpu_mlp.objective.objective import Objective
 from gpu_mlp.objective.problem import Problem
+from gpu_mlp.steps.split_sweeper import SplitSweeper
 
 MATRICES = 4  # The matrix, its factor, the factor's inverse, and the partial sums.
 VECTORS = 16
@@ -47,6 +49,9 @@ class DampedStep(ABC):
     def __init__(self, objective: Objective, *, resident: bool) -> None:
         self._objective, self._backend = objective, objective.backend
         self._sweeper = objective.new_sweeper(curvature=True, resident=resident)
+        if objective.problem.curvature_rows is not None:
+            self._split = SplitSweeper(objective, self._sweeper)
+            self._sweeper = cast(Sweeper, self._split)  # Only the dual form asks for the rest.
         self.replayable = True
         self.gradient = objective.new_vectors()  # r, as of the last `solve`.
 
@@ -56,6 +61,10 @@ class DampedStep(ABC):
         self._sweeper.run(Sweep(weights, diagonal=diagonal))
         self._objective.apply_masks(diagonal, None)
         return self._backend.download(diagonal).max(axis=1)
+
+    def missed_curvature(self, weights: Array, direction: Array, out: Array) -> None:
+        """Write by how much the `curvature_rows` underrate direction^T J^T J direction."""
+        self._split.missed_curvature(weights, direction, out)
 
     @abstractmethod
     def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:

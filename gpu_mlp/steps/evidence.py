@@ -116,7 +116,9 @@ class Evidence:
         n_used, counts, self._total_given = problem.data_block.sum_over_rows(_tally) * by_network
         estimates["n_targets"][...] = counts.sum(axis=1)
         # Weights over 1 are counts of labels, each of which is evidence.
-        estimates["label_weight"][...] = xp.minimum(estimates["total_weight"] / n_used[:, 0], 1)
+        estimates["label_weight"][...] = xp.minimum(
+            estimates["total_weight"] / n_used[:, 0], problem.data_block.rows_per_row
+        )
         self._counted = objective.decayed * (by_network if problem.masks is None else problem.masks)
         self._precisions, self._variances = xp.ones(counts.shape), xp.ones(counts.shape)
         self._balance = Balance(objective) if problem.balances_outputs else None

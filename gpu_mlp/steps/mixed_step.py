@@ -28,7 +28,7 @@ class MixedStep(PrimalStep):
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
         problem, xp, narrow = objective.problem, objective.backend.xp, np.dtype(np.float32)
-        block = problem.data_block.astype(narrow)
+        block = problem.curvature_block.astype(narrow)
         architecture = replace(problem.architecture, dtype=narrow)
         setup = replace(objective.setup, architecture=architecture, rows=block.rows, curvature=True)
         self._rough_sweeper, self._rough_rows = block.sweeper(setup), block.rows

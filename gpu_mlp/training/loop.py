@@ -1,7 +1,7 @@
 """The training loop for a group of networks that fit the memory together."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 from typing import TypeVar
@@ -12,12 +12,14 @@ from gpu_mlp.backends.records import Records
 from gpu_mlp.formulas.arithmetic import unchanged
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.objective import Objective
-from gpu_mlp.solvers.base import Progress
+from gpu_mlp.objective.problem import Problem
+from gpu_mlp.solvers.base import Memory, Progress
 from gpu_mlp.steps.batching import Batching
 from gpu_mlp.steps.evidence import Balance
 from gpu_mlp.training.checkpoints import Snapshot
 from gpu_mlp.training.history import Iteration, TrainingResult, collect_results
 from gpu_mlp.training.resuming import SolverState, restore_memory, save_memories, settings_of
+from gpu_mlp.training.sampling import Sampling, repays_sampling
 from gpu_mlp.training.spec import RunSpec
 from gpu_mlp.training.stopping import CALLBACK, DIVERGED, MAX_ITER, MAX_TIME, Rules, apply_rules
 
@@ -41,19 +43,21 @@ class TrainingLoop:
         self,
         spec: RunSpec,
         batching: Batching,
-        objective: Objective,
+        problem: Problem,
         validation: Objective | None,
         networks: Sequence[Network],
         states: list[SolverState | None],
         *,
+        tape_bytes: int,
         first_network: int,
         started: float,
     ) -> None:
         self._spec, self._validation, self._networks = spec, validation, networks
         weights = np.stack([network.weights for network in networks])
         self._first_network, self._started = first_network, started
-        self._backend = backend = objective.backend
-        solver, problem = spec.solver, objective.problem
+        self._batching, self._tape_bytes = batching, tape_bytes
+        self._backend = backend = problem.backend
+        solver, objective = spec.solver, Objective(problem, tape_bytes)
         self._balance = Balance(validation) if validation and problem.balances_outputs else None
         self._masks = (
             [None] * len(weights) if problem.masks is None else backend.download(problem.masks)
@@ -79,33 +83,43 @@ class TrainingLoop:
         self._progress = Records(
             backend, [Progress(weight_decay=decay) for decay in problem.weight_decays]
         )
-        self._run = solver.start(objective, self._weights, self._progress, batching)
-        for k, state in resumed.items():
-            restore_memory(self._run, k, state.memory, backend)
-        self._run.begin()
-        self._replayable = self._run.replayable and all(
-            each.replayable for each in (objective, validation) if each is not None
-        )
-        self._reports, self._times = [self._progress.download()], [0.0]
         n_batches = -(-len(problem.rows.inputs) // batching.batch_size)
         self._max_iter = _or_default(spec.max_iter, solver.default_max_iter(n_batches))
+        self._sampling = None
+        if solver.samples_rows and repays_sampling(problem):
+            self._sampling = Sampling(
+                problem,
+                self._weights,
+                [resumed[k].sample if k in resumed else None for k in range(len(weights))],
+                n_iter=np.zeros(len(weights)) if snapshot is None else snapshot["n_iter"],
+                max_iter=self._max_iter,
+                tape_bytes=tape_bytes,
+                seed=batching.seed,
+            )
+            objective = Objective(self._sampling.problem, tape_bytes)
+        self._start_run(objective, {k: state.memory for k, state in resumed.items()})
+        self._reports, self._times = [self._progress.download()], [0.0]
         self._rules = Records(backend, self._first_rules(problem.architecture.dtype, n_batches))
         if snapshot is not None:
             self._restore(snapshot)
 
     def run(self) -> list[TrainingResult]:
-        spec = self._spec
-        replay = self._backend.replayable if self._replayable else lambda work: work
-        ticks = replay(self._tick), replay(self._tick)
+        spec, ticks = self._spec, self._new_ticks()
         if (bar := spec.progress_bar) is not None:
             bar.begin_run(self._max_iter)
         while np.count_nonzero(self._reports[-1]["running"]):
-            ticks[self._run.choose_tick()]()
+            tick = ticks[self._run.choose_tick()]
+            if self._sampling is None:
+                tick()
+            else:
+                self._sampling.tick(tick, self._run, self._progress, self._reports[-1])
             report = self._progress.download()
             self._reports.append(report)
             self._times.append(time.perf_counter() - self._started)
             if bar is not None:
                 bar.advance(report["n_iter"], report["loss"])
+            if self._sampling is not None and self._follow(self._sampling):
+                ticks = self._new_ticks()
             self._apply_host_rules()
             if spec.checkpoints is not None:
                 spec.checkpoints.note(self._snapshot, self._model_so_far, finished=False)
@@ -128,6 +142,38 @@ class TrainingLoop:
         sound = (self._reports[-1]["stop_reason"] != DIVERGED) & np.isfinite(last).all(axis=1)
         return np.where(sound[:, None], last, best)
 
+    def _start_run(self, objective: Objective, memories: dict[int, Memory]) -> None:
+        self._run = self._spec.solver.start(
+            objective, self._weights, self._progress, self._batching
+        )
+        for network, memory in memories.items():
+            restore_memory(self._run, network, memory, self._backend)
+        self._run.begin()
+        self._replayable = self._run.replayable and all(
+            each.replayable for each in (objective, self._validation) if each is not None
+        )
+
+    def _new_ticks(self) -> tuple[Callable[[], None], ...]:
+        """One for each answer of `Run.choose_tick`."""
+        replay = self._backend.replayable if self._replayable else lambda work: work
+        return replay(self._tick), replay(self._tick)
+
+    def _follow(self, sampling: Sampling) -> bool:
+        """Carry the run over to a larger sample, if a review calls for one."""
+        last, report = self._reports[-2:]
+        if (going := sampling.review(self._run, self._progress, last, report)) is None:
+            return False
+        memories = save_memories(self._run, len(going))
+        for network in np.flatnonzero(report["stuck"]).tolist():
+            for name in self._run.step_control:
+                del memories[network][name]
+        for network in np.flatnonzero(going).tolist():
+            self._report(network, running=1, moved=1, stuck=0, stop_reason=0)
+            self._rules["n_stalls"][network] = self._rules["n_unimproved"][network] = 0
+        del self._run  # The next needs its memory.
+        self._start_run(Objective(sampling.problem, self._tape_bytes), dict(enumerate(memories)))
+        return True
+
     def _earlier_attempt(self, objective: Objective, weights: np.ndarray) -> Snapshot | None:
         """This run's checkpoint. The loss at the starting weights stands for the data."""
         if (checkpoints := self._spec.checkpoints) is None:
@@ -135,7 +181,7 @@ class TrainingLoop:
         snapshot, settings, backend = checkpoints.earlier_run(), self._spec, self._backend
         job = [
             self._method, weights.shape, len(objective.problem.rows.inputs),
-            self._validation is None, objective.problem.evidence,
+            self._validation is None, objective.problem.evidence, settings.solver.samples_rows,
             *(getattr(settings, name) for name in PATH_SETTINGS),
         ]  # fmt: skip
         if snapshot is not None and snapshot["job"] != repr(job):
@@ -156,6 +202,8 @@ class TrainingLoop:
             "rules": download(self._rules.table),
             "reports": np.array([list(report.values()) for report in self._reports]),
             "times": self._times.copy(),
+            "n_iter": self._reports[-1]["n_iter"],
+            "review": self._sampling and self._sampling.last_review(),
         }
 
     def _restore(self, snapshot: Snapshot) -> None:
@@ -166,6 +214,8 @@ class TrainingLoop:
         self._progress["moved"][...] = self._progress["running"]  # Nothing is linearised yet.
         self._reports = [dict(zip(names, table, strict=True)) for table in snapshot["reports"]]
         self._times = snapshot["times"]
+        if self._sampling is not None:
+            self._sampling.restore_review(snapshot["review"])
 
     def _tick(self) -> None:
         backend, progress = self._backend, self._progress
@@ -179,7 +229,7 @@ class TrainingLoop:
         backend.apply(apply_rules, self._rules.table, progress.table)
         if self._tracks_best:
             backend.map(
-                unchanged, self._weights, out=self._best_weights, where=progress["improved"]
+                unchanged, self._weights, out=self._best_weights, where=self._rules["improved"]
             )
 
     def _apply_host_rules(self) -> None:
@@ -195,10 +245,13 @@ class TrainingLoop:
                 self._stop(network, MAX_TIME)
 
     def _stop(self, network: int, reason: int) -> None:
-        report = self._reports[-1]
-        if report["running"][network]:
-            for name, value in (("running", 0), ("moved", 0), ("stop_reason", reason)):
-                self._progress[name][network] = report[name][network] = value
+        if self._reports[-1]["running"][network]:
+            self._report(network, running=0, moved=0, stop_reason=reason)
+
+    def _report(self, network: int, **values: int) -> None:
+        """Overrule the last tick."""
+        for name, value in values.items():
+            self._progress[name][network] = self._reports[-1][name][network] = value
 
     def _first_rules(self, dtype: np.dtype, n_batches: int) -> list[Rules]:
         settings, losses = self._spec, self._reports[0]["loss"]
@@ -212,6 +265,7 @@ class TrainingLoop:
             absolute_tol=settings.absolute_tol,
             gradient_tol=_or_default(settings.gradient_tol, GRADIENT_TOL[dtype]),
             loss_goal=settings.loss_goal,
+            least_gain=settings.least_gain,
             n_iter_no_change=_or_default(
                 settings.n_iter_no_change, self._spec.solver.default_patience(n_batches)
             ),
@@ -249,8 +303,11 @@ class TrainingLoop:
         memories = save_memories(self._run, len(weights))
         reasons = self._reports[-1]["stop_reason"].tolist()
         unfinished = [each in (MAX_ITER, MAX_TIME, CALLBACK) for each in reasons]
+        samples = [None] * len(weights) if self._sampling is None else self._sampling.memories()
         return [
-            SolverState(settings, weights[k], self._masks[k], memories[k], not unfinished[k])
+            SolverState(
+                settings, weights[k], self._masks[k], memories[k], not unfinished[k], samples[k]
+            )
             for k in range(len(weights))
         ]
 

@@ -72,10 +72,11 @@ def optimise(
             loop = TrainingLoop(
                 run,
                 batching,
-                Objective(problem.group(group), tape_bytes),
+                problem.group(group),
                 None if validation is None else Objective(validation.group(group), tape_bytes),
                 networks[group],
                 states[group],
+                tape_bytes=tape_bytes,
                 first_network=first,
                 started=started,
             )

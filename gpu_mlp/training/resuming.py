@@ -21,6 +21,7 @@ class SolverState(Storable):
     mask: np.ndarray | None
     memory: Memory
     spent: bool  # The run ended of itself, so its damping or its steps are no use to another.
+    sample: Memory | None = None  # From which a sampled run draws its rows again.
 
     def fits(
         self, settings: dict[str, object], weights: np.ndarray, mask: np.ndarray | None
@@ -47,8 +48,9 @@ def states_for(
 
 
 def settings_of(solver: Solver) -> dict[str, object]:
-    """The settings that a state depends on. The rate may change from call to call."""
-    return {**vars(solver), "name": solver.name, "learning_rate": None}
+    """The settings that a state depends on. The rate and the sampling may change between calls."""
+    settings = {name: value for name, value in vars(solver).items() if name != "sample"}
+    return settings | {"name": solver.name, "learning_rate": None}
 
 
 def save_memories(run: Run, n_networks: int) -> list[Memory]:

@@ -28,6 +28,7 @@ class RunSpec:
     gradient_tol: float | str = "auto"
     loss_goal: float = 0.0
     n_iter_no_change: int | str = "auto"
+    least_gain: float = 0.0  # A fall of the validation loss by a smaller share is no change.
     batch_size: int | str = "auto"
     shuffle: bool | str = True
     seed: Seed = None

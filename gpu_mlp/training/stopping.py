@@ -13,6 +13,7 @@ STOP_REASONS = (
     _, NON_FINITE, DIVERGED, LOSS_GOAL, GRADIENT, STALLED, EARLY_STOPPING, NO_DESCENT,
     MAX_ITER, MAX_TIME, CALLBACK,
 ) = range(len(STOP_REASONS))  # fmt: skip
+CONVERGED = LOSS_GOAL, GRADIENT, STALLED, EARLY_STOPPING, NO_DESCENT  # More rows may undo these.
 
 LARGEST = sys.float_info.max
 STALLS_TO_STOP = 5
@@ -29,11 +30,14 @@ class Rules:
     gradient_tol: float
     loss_goal: float
     n_iter_no_change: float
+    least_gain: float
     validation_weight: float  # The validation rows' total weight; 0 if there are none.
     first_loss: float
     previous_loss: float
     validation_sum: float = 0.0
     best_loss: float = LARGEST  # The validation loss, if there is one.
+    mark: float = LARGEST  # The validation loss that would count as a gain.
+    improved: float = 0.0  # The last tick reached the best weights yet.
     n_unimproved: float = 0.0
     n_stalls: float = 0.0
 
@@ -46,17 +50,20 @@ def count_step(rules: Rules, progress: Progress) -> None:
     rules.previous_loss = progress.loss
     if rules.validation_weight:
         progress.validation_loss = rules.validation_sum / (2 * rules.validation_weight)
-        progress.improved = progress.validation_loss < rules.best_loss
-        rules.n_unimproved = 0 if progress.improved else rules.n_unimproved + 1
+        rules.improved = progress.validation_loss < rules.best_loss
+        rules.n_unimproved += 1
+        if progress.validation_loss < rules.mark:
+            rules.mark = progress.validation_loss - rules.least_gain * abs(progress.validation_loss)
+            rules.n_unimproved = 0
     else:
-        progress.improved = progress.loss < rules.best_loss and progress.loss < rules.first_loss
-    if progress.improved:
+        rules.improved = progress.loss < rules.best_loss and progress.loss < rules.first_loss
+    if rules.improved:
         rules.best_loss = progress.validation_loss if rules.validation_weight else progress.loss
 
 
 def apply_rules(rules: Rules, progress: Progress) -> None:
     """A prior can take the loss below zero, so a goal of 0 is met only exactly."""
-    progress.improved = 0
+    rules.improved = 0
     if not progress.running:
         return
     if progress.moved:
@@ -65,7 +72,7 @@ def apply_rules(rules: Rules, progress: Progress) -> None:
         progress.stop_reason = NON_FINITE
     elif not progress.loss / RUNAWAY <= abs(rules.first_loss) + 1:
         progress.stop_reason = DIVERGED
-        progress.improved = 0
+        rules.improved = 0
     elif progress.loss <= rules.loss_goal and (rules.loss_goal > 0 or progress.loss == 0):
         progress.stop_reason = LOSS_GOAL
     elif progress.gradient_norm <= rules.gradient_tol:

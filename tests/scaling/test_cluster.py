@@ -56,6 +56,17 @@ def network():
     return Network([3, 4, 1], device="cpu", random_state=0)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("small_samples")
+def test_a_sampled_run_draws_the_same_rows(client, data):
+    settings = {"solver": LM(sample=True), "max_iter": 8, "random_state": 0}
+
+    result = train(network(), *chunked(*data), **settings)
+
+    assert result.state.sample is not None
+    assert_close(result.loss_curve, train(network(), *data, **settings).loss_curve, 1e-5)
+
+
 @pytest.mark.parametrize(
     "settings",
     [{}, {"solver": "newton", "max_iter": 1}, {"solver": "rprop", "loss": "huber"}],

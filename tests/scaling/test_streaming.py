@@ -88,6 +88,26 @@ def test_every_full_batch_solver(mapped, rng, solver):
     assert_close(streamed.weights, whole.weights, 1e-7)
 
 
+@pytest.mark.usefixtures("small_samples")
+@pytest.mark.full_precision
+def test_a_sampled_run_draws_the_same_rows(real_device, mapped, rng):
+    X, Y = curve(rng, 900, 2)
+    settings = {
+        "sample_weight": rng.integers(3, size=(2, len(X))),
+        "output_weight": rng.integers(3, size=Y.shape),
+        "max_iter": 12,
+        "random_state": 0,
+    }
+    streamed, whole = ([network(2, seed, real_device) for seed in range(2)] for _ in range(2))
+
+    results = train_together(streamed, open_table(mapped(X), None), Y, LM(sample=True), **settings)
+
+    expected = train_together(whole, X, Y, LM(sample=True), **settings)
+    assert results[0].state.sample is not None
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_close(actual.loss_curve, wanted.loss_curve, 1e-5)
+
+
 @pytest.mark.parametrize("solver", ["lm", "rprop"])
 @pytest.mark.parametrize("memory_limit", [None, 40_000], ids=["kept", "uploaded each time"])
 @pytest.mark.full_precision

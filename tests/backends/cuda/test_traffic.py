@@ -24,6 +24,7 @@ from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.solvers import LM
 from gpu_mlp.steps.evidence import PERIOD
+from gpu_mlp.training import sampling
 from gpu_mlp.training.loop import TrainingLoop
 from gpu_mlp.training.optimise import optimise
 from gpu_mlp.training.spec import RunSpec
@@ -101,6 +102,20 @@ def test_a_tick_is_one_graph_and_one_wait(later_ticks, n_rows, options):
     ticks = later_ticks(fit, n_rows, max_iter=4, **options)
     assert_one_wait_and_no_allocation(ticks)
     assert_one_graph(ticks)
+
+
+@pytest.mark.parametrize("n_steps_on_all", [0, 99], ids=["on a sample", "with a sampled matrix"])
+def test_a_sampled_tick_has_one_wait_and_no_allocation(later_ticks, monkeypatch, n_steps_on_all):
+    never_grow = {"LEAST_FOLLOWING": -np.inf, "LEAST_GAIN": -np.inf, "MOST_MISSED": np.inf}
+    small = {"LEAST_ROWS": 42, "ROWS_PER_WEIGHT": 2, "PERIODS": (2, 2)}
+    for name, value in (never_grow | small | {"CLOSING_STEPS": n_steps_on_all}).items():
+        monkeypatch.setattr(sampling, name, value)
+
+    ticks = later_ticks(fit, 170, max_iter=7, solver=LM(sample=True), random_state=0)
+
+    assert_one_wait_and_no_allocation(ticks[2:])  # The first review prepares its sweeps.
+    assert all(tick["graphs"] == 1 for tick in ticks)
+    assert len({tick["launches"] for tick in ticks[2:]}) == 2  # With a review, and without.
 
 
 def test_a_closed_loop_tick_is_one_graph_and_one_wait(later_ticks):
