@@ -1,6 +1,7 @@
 """`diagnose`: what the curvature says of a fit, with no further training."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -76,7 +77,9 @@ def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData =
             leverage = leverage if weights is None else leverage * move(weights, CPU)
         targets, outputs = move(rows.targets, CPU), move(network.predict(rows.inputs), CPU)
         left_out = targets - (targets - outputs) / (1 - leverage)
-        residuals = fitted.model.outputs.invert(targets) - fitted.model.outputs.invert(left_out)
+        residuals = move(data.rows.targets, CPU) - fitted.model.outputs.invert(left_out)
+        mixed = partial(fitted.model.output_parts.variances, include_noise=False)
+        leverage = mixed(leverage) / mixed(np.ones(leverage.shape[1]))
         if rows.target_weights is not None:
             residuals[~move(rows.target_weights, CPU)] = np.nan
     return replace(

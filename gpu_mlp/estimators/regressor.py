@@ -112,11 +112,11 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     @property
     def noise_std_(self) -> np.ndarray:
-        if (uncertainty := self.model_.uncertainty) is None:
+        if self.model_.uncertainty is None:
             raise AttributeError(
                 "noise_std_ comes with the error bars of fit, which this model does not have."
             )
-        return np.sqrt(uncertainty.noise) * self.model_.outputs.scale
+        return self.model_.noise_deviations
 
     @by_blocks
     def _predict(self, X: UserData, return_std: bool, include_noise: bool) -> Array:

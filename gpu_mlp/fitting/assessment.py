@@ -82,7 +82,10 @@ def held_out_errors(
     squares = (weights * misses**2).sum(axis=0) / totals
     if model.columns.classes is not None:
         return len(misses), squares, None
-    squares += pooled_noise * model.outputs.scale**2 * ~model.outputs.logged
+    hidden = model.output_parts.variances(
+        pooled_noise * np.ones(model.outputs.n_scaled), include_noise=True
+    )
+    squares += hidden * model.outputs.scale**2 * ~model.outputs.logged
     return len(misses), np.sqrt(squares), np.where(weights > 0, abs(misses), 0).max(axis=0)
 
 

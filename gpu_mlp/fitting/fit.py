@@ -13,7 +13,6 @@ from gpu_mlp.fitting.assessment import assessed
 from gpu_mlp.fitting.dependence import grouped_rows, pooled
 from gpu_mlp.fitting.logarithms import choose_logarithms
 from gpu_mlp.fitting.remembering import memory_of, remembered, with_memory
-from gpu_mlp.fitting.scaling import NO_LOGARITHMS
 from gpu_mlp.fitting.search import search_then_start
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet
 from gpu_mlp.fitting.starting import carry_on, choose_seed, start_afresh
@@ -102,9 +101,8 @@ def _prepare(
         start, placement = search_then_start(spec, data, rows, seed, checkpoints)
     else:
         is_handed_down = checkpoints is not None and checkpoints.has_old_weights
-        logged = (
-            NO_LOGARITHMS if is_handed_down else choose_logarithms(spec, rows, data.columns, seed)
-        )
+        is_free = spec.chooses_transforms and not is_handed_down
+        logged = choose_logarithms(spec, rows, data.columns, seed) if is_free else None
         start = start_afresh(spec, rows, data.columns, seed, logged)
     start = with_memory(start, memory_of(rows, earlier))
     start = start._replace(history=replace(start.history, discounted_rows=discounted))

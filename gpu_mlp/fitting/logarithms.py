@@ -10,8 +10,8 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import extremes, move
 from gpu_mlp.data.data import Data
-from gpu_mlp.fitting.scaling import NO_LOGARITHMS, Logged
-from gpu_mlp.fitting.spec import FitSpec, is_auto
+from gpu_mlp.fitting.scaling import Logged
+from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.fitting.starting import start_afresh
 from gpu_mlp.fitting.tasks import new_task, placed
 from gpu_mlp.model.columns import Columns
@@ -37,15 +37,7 @@ class Score(NamedTuple):
 
 
 def choose_logarithms(spec: FitSpec, rows: Data, columns: Columns, seed: int) -> Logged:
-    """For canonical `rows`. Where the layers are named, `coefs_` must go on giving `predict`."""
-    is_free = spec.open_layers and spec.early_stopping and spec.scaling and spec.hints is None
-    if (
-        not is_free
-        or spec.solver != "auto"
-        or not is_auto(spec.alpha)
-        or spec.penalty != "weight_decay"
-    ):
-        return NO_LOGARITHMS
+    """For canonical `rows`."""
     sample = sample_of(rows, PROBE_ROWS)
     of_inputs, of_targets = _spanning_decades(rows.inputs, sample.inputs), np.zeros(0, bool)
     if columns.classes is None and spec.has_error_bars and spec.target_transform is None:
@@ -96,22 +88,21 @@ def _score(spec: FitSpec, rows: Data, start: Fitted) -> Score:
     starter = Starter(model.networks, start.continuation.seed)
     with task.data.backend.activate():
         trial = Trial.begin(probe, task, folds, starter).after(leg)
-        surprise = np.log(trial.loss + 1e-300) / 2
         if model.columns.classes is not None or not spec.has_error_bars:
-            return Score(surprise, 0)
-        log_slope, error = _in_raw_units(model, trial)
-    return Score(surprise + log_slope, error)
+            return Score(np.log(trial.loss + 1e-300) / 2, 0)
+        return _in_raw_units(model, trial)
 
 
-def _in_raw_units(model: Model, trial: Trial) -> tuple[float, float]:
-    """The mean logarithms of the targets' derivatives by their scaled values, and of the RMSEs."""
-    folds = trial.folds
+def _in_raw_units(model: Model, trial: Trial) -> Score:
+    folds, parts = trial.folds, model.output_parts
     held = [folds[k][1] for k in range(len(folds))]
     predicted = [each.predict(rows.inputs) for each, rows in zip(trial.networks, held, strict=True)]
     outputs, targets = (
-        np.concatenate([move(each, CPU) for each in tables]).astype(np.float64)
+        parts.values(np.concatenate([move(each, CPU) for each in tables]).astype(np.float64))
         for tables in (predicted, [rows.targets for rows in held])
     )
-    raw, slopes = model.outputs.invert_with_slopes(targets, np.ones((*targets.shape, 1)))
-    error = np.log(np.mean((model.outputs.invert(outputs) - raw) ** 2, axis=0) + 1e-300).mean() / 2
-    return np.log(abs(slopes)).mean(), error
+    losses = parts.variances(2 * trial.loss_by_output, include_noise=True)
+    surprise = np.log(losses[losses > 0] + 1e-300).sum() / max(np.count_nonzero(losses), 1) / 2
+    misses = parts.columnwise.invert(outputs) - parts.columnwise.invert(targets)
+    error = np.log(np.mean(misses**2, axis=0) + 1e-300).mean() / 2
+    return Score(surprise + np.log(parts.slopes(targets)).mean(), error)

@@ -8,6 +8,7 @@ import numpy as np
 from gpu_mlp.data.arrays import namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.fit import screened
+from gpu_mlp.fitting.reduction import suits_components
 from gpu_mlp.fitting.rehearsal import answered, imagined_rows, surmised_memory, together
 from gpu_mlp.fitting.remembering import Overlap, joined, overlap_with
 from gpu_mlp.fitting.scaling import transforms_for_loss
@@ -90,7 +91,7 @@ def screened_beside(
 
 
 def can_take(spec: FitSpec, model: Model, rows: Data) -> bool:
-    """Whether the raw rows are positive wherever the model takes a logarithm."""
+    """Whether the raw rows are positive where it takes logarithms, and suit any components."""
     pairs = (
         (model.inputs, rows.inputs),
         (transforms_for_loss(model.outputs, spec.loss), rows.targets),
@@ -98,7 +99,7 @@ def can_take(spec: FitSpec, model: Model, rows: Data) -> bool:
     return all(
         not transforms.logged.any() or (input_range(table)[0] > 0)[transforms.logged].all()
         for transforms, table in pairs
-    )
+    ) and suits_components(spec, model, rows)
 
 
 def falls_short(old: Model, new: Model, news: News) -> bool:

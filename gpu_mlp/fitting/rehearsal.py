@@ -70,8 +70,9 @@ def imagined_rows(fitted: Fitted, memory: Memory, count: float) -> Data:
         table = codes[:, None] == np.arange(int(classes.is_binary), len(classes.labels))
         return Data(points, table, weights, classes=codes)
     if model.uncertainty is not None:
-        noise = np.sqrt(model.uncertainty.noise) * rng.normal(size=targets.shape)
-        targets = model.outputs.invert(model.outputs.apply(targets) + noise)
+        noise = model.noise_deviations / model.outputs.scale * rng.normal(size=targets.shape)
+        columnwise = model.output_parts.columnwise
+        targets = columnwise.invert(columnwise.apply(targets) + noise)
     return Data(points, targets, weights)
 
 

@@ -159,6 +159,13 @@ class FitSpec:
         )
 
     @property
+    def chooses_transforms(self) -> bool:
+        """Not where the layers are named, since `coefs_` must then go on giving `predict`."""
+        is_open = self.open_layers and self.early_stopping and self.scaling and self.hints is None
+        is_usual = is_auto(self.solver) and is_auto(self.alpha) and self.penalty == "weight_decay"
+        return bool(is_open and is_usual)
+
+    @property
     def has_error_bars(self) -> bool:
         """They take the fit for the centre of a noise of one size."""
         return self.loss.has_noise and self.loss.fits_centre and self.loss.link == "identity"

@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory
+from gpu_mlp.fitting.reduction import reduced
 from gpu_mlp.fitting.scaling import NO_LOGARITHMS, Logged, choose_transforms
 from gpu_mlp.fitting.spec import FitSpec, is_auto
 from gpu_mlp.formulas.activations import condensed, find_hidden_activations
@@ -35,18 +36,25 @@ def choose_seed(
 
 
 def start_afresh(
-    spec: FitSpec, rows: Data, columns: Columns, seed: int, logged: Logged = NO_LOGARITHMS
+    spec: FitSpec, rows: Data, columns: Columns, seed: int, logged: Logged | None = None
 ) -> Fitted:
-    """Untrained networks, between transforms that suit the raw `rows`."""
+    """Untrained networks, between transforms that suit the raw `rows`.
+
+    A fit that has chosen which columns are `logged` may also have fewer of them in its networks.
+    """
     if columns.classes is not None:
         classes = replace(columns.classes, clipped=spec.loss.link != "logit")
         columns = replace(columns, classes=classes)
-    inputs, outputs = choose_transforms(spec, rows, columns, logged)
+    inputs, outputs = choose_transforms(spec, rows, columns, logged or NO_LOGARITHMS)
+    if logged is not None and columns.classes is None:
+        inputs, outputs = reduced(spec, rows, inputs, outputs)
     natural = np.float32 if rows.inputs.dtype == np.float32 else np.float64
     dtype = natural if is_auto(spec.dtype) else spec.dtype
-    networks = start_networks(spec, inputs.n_scaled, columns, dtype, seed)
+    ends = inputs.n_scaled, outputs.n_scaled
+    networks = start_networks(spec, ends, columns.classes, dtype, seed)
     span = input_range(rows.inputs)
-    if spec.scaling is True:  # A constant input is then 0, so its weights keep the value they get.
+    # A constant input is then 0, so its weights keep the value they get.
+    if spec.scaling is True and inputs.rotation is None:
         for network in networks:
             layers_of(network)[0][0][:, span[0] == span[1]] = 0
     continuation = Continuation(seed, fixed_settings(spec))
@@ -55,12 +63,12 @@ def start_afresh(
 
 
 def start_networks(
-    spec: FitSpec, n_inputs: int, columns: Columns, dtype: DTypeLike, seed: int
+    spec: FitSpec, ends: tuple[int, int], classes: Classes | None, dtype: DTypeLike, seed: int
 ) -> list[Network]:
     first = Network(
-        [n_inputs, *spec.hidden_layer_sizes, columns.n_outputs],
+        [ends[0], *spec.hidden_layer_sizes, ends[1]],
         spec.activation,
-        _output_activation(columns.classes),
+        _output_activation(classes),
         shortcut=spec.shortcut,
         init="nguyen_widrow",
         dtype=dtype,

@@ -17,6 +17,7 @@ from gpu_mlp.data.arrays import as_weights, move, namespace, place, sum_rows
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import MOST_SHARE, Placement
 from gpu_mlp.data.streaming.table import rowwise
+from gpu_mlp.fitting.reduction import suits_least_squares
 from gpu_mlp.fitting.scaling import transforms_for_loss
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import model_so_far
@@ -149,6 +150,11 @@ def revision_task(spec: FitSpec, data: TrainingSet, fitted: Fitted) -> Task:
 def scaled_rows(spec: FitSpec, model: Model, rows: Data) -> Data:
     """The rows as the networks take them, with any class weights."""
     architecture, weights = model.architecture, rows.weights
+    if model.output_parts.components is not None and not suits_least_squares(spec, rows):
+        raise ValueError(
+            "The model gives its outputs through a few components, so it cannot take missing "
+            "targets, hints, output_weight or another loss. Fit a new model with those."
+        )
     if spec.class_weight is not None:
         if rows.classes is None or model.columns.classes is None:
             raise ValueError("class_weight is for classes. Weight labels with output_weight.")

@@ -17,6 +17,7 @@ def coefficients(model: Model) -> tuple[list[np.ndarray], list[np.ndarray]]:
         targets = Standardisation.identity(targets.n_in)
     architecture, weights = network.architecture, network.weights.astype(np.float64)
     biases = {layer.target: weights[layer.bias_slice] for layer in architecture.layers}
+    widened = model.output_parts.values
     output, matrices = architecture.layers[-1].target, []
     for link in architecture.links:
         matrix = weights[link.matrix_slice].reshape(link.n_out, link.n_in).T
@@ -24,8 +25,8 @@ def coefficients(model: Model) -> tuple[list[np.ndarray], list[np.ndarray]]:
             matrix = matrix if inputs.rotation is None else inputs.rotation @ matrix
             matrix = matrix / inputs.scale[:, None]
             biases[link.target] -= inputs.offset @ matrix
-        matrices.append(matrix * targets.scale if link.target == output else matrix)
-    biases[output] = biases[output] * targets.scale + targets.offset
+        matrices.append(widened(matrix) * targets.scale if link.target == output else matrix)
+    biases[output] = widened(biases[output]) * targets.scale + targets.offset
     for array in (*matrices, *biases.values()):
         array.flags.writeable = False
     return matrices, list(biases.values())

@@ -12,6 +12,7 @@ from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.committee import committee_outputs, committee_slopes
+from gpu_mlp.model.components import Outputs
 from gpu_mlp.model.curvature import MOST_WEIGHTS
 from gpu_mlp.model.design import MOST_JUDGES, most_informative
 from gpu_mlp.model.domain import Domain, Region
@@ -68,6 +69,16 @@ class Model(Storable):
         return ends
 
     @property
+    def output_parts(self) -> Outputs:
+        return Outputs.of(self.outputs)
+
+    @property
+    def noise_deviations(self) -> np.ndarray:
+        """Each output's, in the user's units or those of its logarithm."""
+        variances = self.output_parts.variances(self._error_bars.noise, include_noise=True)
+        return np.sqrt(variances) * self.outputs.scale
+
+    @property
     def region(self) -> Region | None:
         """Where it does not extrapolate, if that is known."""
         if self.input_range is None:
@@ -90,20 +101,23 @@ class Model(Storable):
     def interval(self, rows: Array, z: float, *, include_noise: bool) -> tuple[Array, Array]:
         """`z` deviations to each side, in the units in which the errors are even."""
         scaled, spread = self._spread(rows, include_noise)
-        centres = committee_outputs(self.networks, scaled)
-        low, high = (self.outputs.invert(centres + side * spread) for side in (-z, z))
+        centres, columnwise = self._centres(scaled), self.output_parts.columnwise
+        low, high = (columnwise.invert(centres + side * spread) for side in (-z, z))
         return namespace(rows).minimum(low, high), namespace(rows).maximum(low, high)
 
     def covariances(self, rows: Array, *, include_noise: bool) -> Array:
         """Between the rows, for each output: (n_rows, n_rows, n_outputs)."""
         xp, n_rows = namespace(rows), len(rows)
         scaled, factors, noise = self._factors(rows, "The covariance", n_rows)
-        slopes, out = self._output_slopes(scaled) + 0 * noise, xp.empty((n_rows, *noise.shape))
+        out, parts = xp.empty((n_rows, *noise.shape)), self.output_parts
         for output in range(noise.shape[1]):
-            part = factors[:, output] * slopes[:, output, None]
-            square = part @ part.T
-            square.reshape(-1)[:: n_rows + 1] += include_noise * (noise * slopes**2)[:, output]
-            out[..., output] = square
+            out[..., output] = factors[:, output] @ factors[:, output].T
+        out = parts.variances(out, include_noise=False)
+        if include_noise:
+            out.reshape(n_rows**2, -1)[:: n_rows + 1] += parts.variances(noise, include_noise=True)
+        slopes = self._output_slopes(scaled)
+        out *= slopes[:, None]
+        out *= slopes
         return out
 
     def suggest(self, rows: Array, count: int) -> np.ndarray:
@@ -185,11 +199,12 @@ class Model(Storable):
         return self.uncertainty
 
     def _spread(self, rows: Array, include_noise: bool) -> tuple[Array, Array]:
-        """The scaled rows, and the deviations there in the networks' units."""
+        """The scaled rows, and the deviations of the scaled outputs there."""
         bars, scaled = self._error_bars, self._scaled(rows)
         variances = bars.variances(self.networks, scaled, include_noise=include_noise)
         if (ignorance := self._ignorance(rows, scaled)) is not None:
             variances = variances + (ignorance * ignorance).sum(axis=2)
+        variances = self.output_parts.variances(variances, include_noise=include_noise)
         return scaled, namespace(rows).sqrt(variances)
 
     def _factors(self, rows: Array, what: str, n_columns: int) -> tuple[Array, Array, Array]:
@@ -198,9 +213,7 @@ class Model(Storable):
         width = min(architecture.n_weights, MOST_WEIGHTS) + len(self.networks) + n_columns
         backend, needed = select_backend("auto", data=rows), 32 * len(rows) * width
         way_out = "Pass fewer rows."
-        require_memory(
-            needed * architecture.n_outputs, backend.free_bytes(), backend, what, way_out
-        )
+        require_memory(needed * self.outputs.n_raw, backend.free_bytes(), backend, what, way_out)
         scaled = self._scaled(rows)
         factors, noise = bars.factors(self.networks, scaled)
         if (ignorance := self._ignorance(rows, scaled)) is not None:
@@ -227,14 +240,13 @@ class Model(Storable):
             factors[some, :, k] = committee_outputs(self.networks, guesses) - centres
         return factors / len(typical) ** 0.5
 
+    def _centres(self, scaled: Array) -> Array:
+        return self.output_parts.values(committee_outputs(self.networks, scaled))
+
     def _output_slopes(self, scaled: Array) -> Array:
-        """The sizes of the predictions' derivatives by the networks' outputs."""
-        ones = namespace(scaled).ones((1, self.outputs.n_raw))
-        # Only a curved transform makes them depend on the values.
-        centres = (
-            committee_outputs(self.networks, scaled) if self.outputs.fusible[0].steps else ones
-        )
-        return abs(self.outputs.invert_with_slopes(centres, ones[..., None])[1][..., 0])
+        if self.outputs.logarithm is None:  # They do not depend on the values.
+            return self.output_parts.slopes(namespace(scaled).ones((1, self.outputs.n_raw)))
+        return self.output_parts.slopes(self._centres(scaled))
 
     def _respond(self, rows: Array, *, with_slopes: bool) -> tuple[Array, Array]:
         # The CPU's pass finds any gap as it goes, so plain numbers need no look beforehand.

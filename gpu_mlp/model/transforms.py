@@ -47,25 +47,36 @@ class Transform(Storable, ABC):
 
 
 class Invertible(Transform):
-    """A transform of each column by itself, which can be undone and so suits outputs too."""
+    """A transform that can be undone, and so suits outputs too."""
 
     @abstractmethod
     def invert(self, table: Array) -> Array: ...
 
     @abstractmethod
-    def inverse_slopes(self, inverted: Array) -> Array:
-        """The derivatives of `invert`, from its results, in a shape that broadcasts to theirs."""
+    def push_forward(self, slopes: Array, inverted: Array) -> Array:
+        """Derivatives of the results, (n_rows, n_out, any), as those of the `inverted` columns."""
 
     @abstractmethod
     def inverse_layers(self, source: int) -> list[Layer]:
         """`invert`, as the layers that follow the one numbered `source`."""
 
+
+class Columnwise(Invertible):
+    """A transform of each column by itself."""
+
+    @abstractmethod
+    def inverse_slopes(self, inverted: Array) -> Array:
+        """The derivatives of `invert`, from its results, in a shape that broadcasts to theirs."""
+
     def pull_back(self, slopes: Array, table: Array) -> Array:
         return slopes / self.inverse_slopes(table)[..., None, :]
 
+    def push_forward(self, slopes: Array, inverted: Array) -> Array:
+        return slopes * self.inverse_slopes(inverted)[..., None]
+
 
 @dataclass(frozen=True, eq=False)
-class Standardisation(Invertible):
+class Standardisation(Columnwise):
     """(x - offset) / scale."""
 
     offset: np.ndarray
@@ -102,7 +113,7 @@ class Standardisation(Invertible):
 
 
 @dataclass(frozen=True, eq=False)
-class Logarithm(Invertible):
+class Logarithm(Columnwise):
     """The natural logarithm of the columns that are true in `columns`. The rest pass through.
 
     A value under its column's floor is held there. A floor of 0 is none.
@@ -303,7 +314,7 @@ class Transforms(Storable):
         for step in self.inverse_steps:
             scaled = step.invert(scaled)
             if slopes is not None:
-                slopes = slopes * step.inverse_slopes(scaled)[..., None]
+                slopes = step.push_forward(slopes, scaled)
         return scaled, slopes
 
     @cached_property

@@ -111,10 +111,12 @@ def _network_input_names(model: BaseMLP | Network, n_inputs: int) -> list[str]:
         return input_names(model, n_inputs)
     if model.input_scaling_.rotation is None:
         return model.model_.columns.feature_names
-    return [f"Whitened {i}" for i in range(n_inputs)]
+    return [f"Direction {i}" for i in range(n_inputs)]
 
 
 def _output_names(model: BaseMLP | Network, n_outputs: int) -> list[str]:
+    if isinstance(model, BaseMLP) and model.model_.output_parts.components is not None:
+        return [f"Component {i}" for i in range(n_outputs)]
     if isinstance(model, BaseMLP) and (given := model.model_.columns.output_names) is not None:
         return list(map(str, given))
     # Two classes have one output, which is the second's.

@@ -12,6 +12,7 @@ from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import layers_of
 from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.selection.task import Task
+from gpu_mlp.solvers.hessian_free import quick_hessian_free
 from gpu_mlp.steps.relevance import FIRST_SPREAD
 
 # For a row of unit weight.
@@ -40,6 +41,7 @@ class Candidate:
     activation: HiddenActivations
     decay: Decay
     gentle: bool = False  # A shared decay starts small and grows slowly, which suits many rows.
+    iterative: bool = False  # Its steps are by conjugate gradients, which need no matrix.
 
     @property
     def is_plain(self) -> bool:
@@ -57,6 +59,8 @@ class Candidate:
         """
         mean_weight, has_noise = task.mean_weight, task.objective.loss.has_noise
         factor = caution if self.takes_caution else 1
+        if self.iterative:
+            task = task.with_run(solver=quick_hessian_free())
         match self.decay:
             case Decay.SHARED if self.gentle and has_noise:
                 evidence = EvidenceSettings(factor, free_output_biases=True, most_change=2)

@@ -48,6 +48,8 @@ class Guard:
         networks = [each for each in everyone if not each.is_plain]
         n_steps = min(policy.STEPS_PER_ENTRANT, 2 * self.task.most_steps)
         costs = [n_steps * self.step_cost(each, n_rows) for each in networks]
+        if self.freedom.solver and costs[0] > policy.MOST_OVERRUN * policy.RACE_BUDGETS[1]:
+            return [*everyone[: -len(networks)], policy.ITERATIVE], budget
         count = policy.affordable(costs, budget)
         return [each for each in everyone if each not in networks[count:]], sum(costs[:count])
 

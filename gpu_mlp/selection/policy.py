@@ -105,6 +105,9 @@ CLASSIFIERS = (
     Candidate((32,), "tanh", Decay.LIGHT),
     Candidate((24,), "sine", Decay.PER_INPUT),
 )
+# The one entrant where any other would cost so many times the whole budget, and its share of a leg.
+ITERATIVE = Candidate((32,), "tanh", Decay.SHARED, iterative=True)
+MOST_OVERRUN, ITERATIVE_SHARE = 2, 1 / 5
 MOST_WIDTH = 32  # Layers widen towards it with the outputs, so as to be no bottleneck.
 
 

@@ -136,6 +136,8 @@ class Race:
         return min(winner.loss / (rival.loss + 1e-300), 1) ** 2
 
     def _advanced(self, trial: Trial, steps: int, caution: float) -> Trial:
+        if trial.candidate.iterative:
+            steps = round(policy.ITERATIVE_SHARE * steps)
         steps = min(steps, self._most_steps - trial.n_steps)
         if steps < 1 or self._is_late:
             return trial
@@ -151,7 +153,7 @@ class Race:
         return later
 
     def _twinned(self, trial: Trial) -> Trial:
-        if not self._is_late:
+        if not self._is_late and not trial.candidate.iterative:
             trial = self._best[trial.candidate] = trial.with_twins(self._starter)
         return trial
 

@@ -15,10 +15,11 @@ from gpu_mlp.network.surgery import merge
 from gpu_mlp.selection.candidates import Decay
 from gpu_mlp.selection.curvature import criteria_of
 from gpu_mlp.selection.task import Task
-from gpu_mlp.solvers import LBFGS, LM
+from gpu_mlp.solvers import LBFGS, LM, HessianFree
 from gpu_mlp.training.history import TrainingResult
 
 LM_PATIENCE = 20  # Steps. The validation loss often rises for a while as the damping falls.
+ITERATIVE_PATIENCE = 10
 # A run that time ends within so many steps gets so many cheap ones, which cost about one of LM's.
 FIRST_STEPS, CHEAP_STEPS = 5, 30
 
@@ -134,7 +135,7 @@ def for_stopping(task: Task) -> Task:
     if task.objective.evidence is None:
         solver = solver.for_early_stopping(float(task.data.total_weight.max()))
     if isinstance(solver, LM) and patience == "auto":
-        patience = LM_PATIENCE
+        patience = ITERATIVE_PATIENCE if isinstance(solver, HessianFree) else LM_PATIENCE
     return task.with_run(solver=solver, n_iter_no_change=patience)
 
 

@@ -84,10 +84,14 @@ class Trial:
         shares = self._repeated.held.total_weight
         return np.where(np.isnan(padded), np.inf, padded).T @ shares / shares.sum()
 
+    @property
+    def loss_by_output(self) -> np.ndarray:
+        return self._losses.sum(axis=0)
+
     @cached_property
     def loss(self) -> float:
         """The held-out loss to expect of the model: of a committee, if there are twins."""
-        by_output = self._losses.sum(axis=0)
+        by_output = self.loss_by_output
         if not self.task.objective.loss.has_noise:
             return float(by_output.sum())
         # As in evidence, halving any one output's error counts alike.

@@ -8,19 +8,24 @@ from gpu_mlp.steps.damped_step import DampedStep
 
 
 class IterativeStep(DampedStep):
-    """Preconditioned by the damped matrix's diagonal. Each iteration waits for the device."""
+    """Any preconditioner is the damped matrix's diagonal. Each iteration waits for the device."""
 
-    def __init__(self, objective: Objective, max_products: int, forcing: float) -> None:
+    def __init__(
+        self, objective: Objective, max_products: int, forcing: float, preconditioned: bool = True
+    ) -> None:
         super().__init__(objective, resident=False)
         self.replayable = False
         self._max_products, self._forcing = max_products, forcing
         self._diagonal, self._product = objective.new_vectors(), objective.new_vectors()
+        self._diagonal[...] = 1
+        self._preconditioned = preconditioned
         self._damping: Array = None
         self._linearised: Array = None
 
     def solve(self, weights: Array, damping: Array, moved: Array, where: Array, out: Array) -> None:
         objective = self._objective
-        self._sweeper.run(Sweep(weights, moved, diagonal=self._diagonal))
+        if self._preconditioned:
+            self._sweeper.run(Sweep(weights, moved, diagonal=self._diagonal))
         self._sweeper.run(Sweep(weights, moved, gradient=self.gradient))
         objective.complete_gradient(weights, self.gradient, moved)
         self._damping, self._linearised = damping, weights.copy()
@@ -52,7 +57,8 @@ class IterativeStep(DampedStep):
 
     def _conjugate_gradients(self, residual: Array, damping: Array) -> Array:
         ridge = self._objective.ridge
-        scales = 1 / (self._diagonal[0] + damping + (0 if ridge is None else ridge[0]))
+        shift = damping + (0 if ridge is None else ridge[0]) if self._preconditioned else 0
+        scales = 1 / (self._diagonal[0] + shift)
         solution, direction = 0 * residual, scales * residual
         size = float(residual @ direction)
         small_enough = self._forcing**2 * size

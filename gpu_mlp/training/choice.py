@@ -5,6 +5,7 @@ from gpu_mlp.checks import check_choice
 from gpu_mlp.formulas.losses import gives_probabilities
 from gpu_mlp.objective.problem import Problem
 from gpu_mlp.solvers import LBFGS, LM, SOLVERS, Adam, HessianFree, Solver
+from gpu_mlp.solvers.hessian_free import quick_hessian_free
 
 # "auto" takes LM while an iteration costs at most this many multiply-adds: seconds on a CPU.
 AFFORDABLE_ITERATION = 1e11
@@ -12,6 +13,7 @@ AFFORDABLE_ITERATION = 1e11
 ALWAYS_AFFORDABLE_WEIGHTS = 2000
 
 QUICK_ITERATION = 1e9
+FEW_CLASSES = 16  # With more, a preconditioner costs more than it saves.
 
 TYPICAL_ITERATIONS = 50
 LEAST_GPU_BATCH = 10**5  # Weights times rows in one update.
@@ -44,7 +46,7 @@ def find_solver(
             kind().iteration_cost(architecture, n_rows) for kind in (LM, HessianFree)
         )
         if exact > max(iterative, QUICK_ITERATION) and iterative <= AFFORDABLE_ITERATION:
-            return HessianFree()
+            return HessianFree() if architecture.n_outputs <= FEW_CLASSES else quick_hessian_free()
     return LM() if affordable else LBFGS() if streamed else Adam()
 
 
