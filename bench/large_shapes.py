@@ -1,6 +1,6 @@
-"""The default fit of many inputs, classes, outputs or lags: `python bench/large_shapes.py [NAME ...]`.
+"""Default fits of many inputs, classes, outputs or lags: `python bench/large_shapes.py [NAME ...]`.
 
-It prints the CPU-seconds, so set OMP_NUM_THREADS=1. It imports only the public names, so PYTHONPATH
+It prints CPU-seconds, so set OMP_NUM_THREADS=1. It imports only the public names, so PYTHONPATH
 can point at another version's checkout.
 """
 
@@ -69,7 +69,9 @@ PROBLEMS = (
 
 def main(names):
     """Each score is R², or the share of right labels, on rows that were not trained on."""
-    MLPRegressor(random_state=0).fit(*make_friedman1(100, noise=1, random_state=0))  # Compile.
+    X, y = make_friedman1(100, noise=1, random_state=0)
+    for kind, targets in (MLPRegressor, y), (MLPClassifier, y // 10), (NARXRegressor, y):
+        kind().fit(X, targets)  # So that no compiling is timed.
     print("| Problem | CPU-seconds | Score |")
     for problem in (each for each in PROBLEMS if each.__name__ in names or not names):
         kind, X, y, n_rows = problem(np.random.default_rng(1))

@@ -26,7 +26,7 @@ class Spectrum(NamedTuple):
         return cls(axes.T * signs, sizes**2 / len(table), int((sizes > threshold).sum()))
 
     def linear_share(self, table: np.ndarray, targets: np.ndarray) -> float:
-        """Of centred targets' variance, what a ridge line on the table explains of left-out rows."""
+        """Of centred targets' variance, what a ridge line explains of left-out rows."""
         scores, n_rows, errors = table @ self.axes, len(table), []
         squares, products = scores**2, scores.T @ targets
         for ridge in RIDGES:

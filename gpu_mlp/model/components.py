@@ -70,8 +70,9 @@ class Outputs(NamedTuple):
     @classmethod
     def of(cls, chain: Transforms) -> Self:
         *first, last = chain.steps
-        is_mixed = isinstance(last, Components)
-        return cls(Transforms(tuple(first)), last) if is_mixed else cls(chain, None)
+        if isinstance(last, Components):
+            return cls(Transforms(tuple(first)), last)
+        return cls(chain, None)
 
     @property
     def left_out(self) -> np.ndarray | float:

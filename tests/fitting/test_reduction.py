@@ -48,7 +48,7 @@ def test_curves_go_through_components_and_have_honest_bars(curves):
     assert model.network_.layer_sizes[-1] <= 4
     assert np.std(model.predict(X) - cooling(X)) < 0.25
     low, high = model.predict_interval(X)
-    assert 0.93 < np.mean((low < Y) & (Y < high)) < 0.985
+    assert 0.93 < np.mean((low < Y) & (high > Y)) < 0.985
     assert np.median(model.noise_std_) == pytest.approx(0.5, rel=0.2)
     assert np.median(model._fitted.history.assessment.typical) == pytest.approx(0.55, rel=0.2)
     deviations = model.predict(X[:5], return_std=True)[1]
@@ -85,7 +85,7 @@ def test_a_warm_start_takes_curves_of_a_new_shape_and_new_hints(curves):
     model, X, Y = curves
     more = deepcopy(model).set_params(warm_start=True).fit(X[:10], Y[:10])
     assert np.std(more.predict(X) - cooling(X)) < 0.25
-    far = X[:80] + [1, 0]
+    far = X[:80] + np.array([1, 0])
     rippled = cooling(far) + 10 * X[:80, [0]] * np.sin(9 * TIMES)
     assert np.std(more.fit(far, rippled).predict(far) - rippled) < 0.7
     frozen = deepcopy(model).set_params(warm_start=True, frozen_layers=[0], hints=Monotonic(0))

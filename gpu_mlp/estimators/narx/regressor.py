@@ -77,7 +77,8 @@ class NARXRegressor(storage.Storable, RegressorMixin, BaseEstimator):
         n means the lags 1 to n; a list gives the lags themselves, and a list of lists gives them
         for each channel. An input may have lag 0.
     estimator : MLPRegressor, optional
-        The settings of f. By default, a committee of 5 networks of 10 units, with the shortcut.
+        The settings of f. By default, a committee of 5 networks with the shortcut. Unless its
+        layers are named they have 10 units, or fewer where the lags are many for the samples.
         Its ``max_iter`` is for each stage, and its ``hints`` speak of the regressors.
     windows : sequence of int or None, or "auto", default="auto"
         After the open loop, each of these is a stage of closed-loop training, on free runs of so

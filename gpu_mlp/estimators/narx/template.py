@@ -18,13 +18,16 @@ from gpu_mlp.fitting.spec import FitSpec, RandomState, is_auto
 from gpu_mlp.fitting.starting import fixed_settings, refuse_changes
 from gpu_mlp.fitting.tasks import scaled_penalties, scaled_rows
 from gpu_mlp.model.columns import Columns
-from gpu_mlp.model.fitted import Continuation, Fitted, assemble
+from gpu_mlp.model.fitted import Continuation, Fitted, Layers, assemble
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Transforms
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.spec import ObjectiveSpec
 
-DEFAULT_LAYERS = (10,)
+# Unless layers are named. Many lags get fewer units, where there would be both many weights and
+# few targets for each.
+MOST_UNITS, LEAST_UNITS = 10, 3
+MANY_WEIGHTS, TARGETS_PER_WEIGHT = 600, 8
 DEFAULT_COMMITTEE = 5  # Single networks sometimes diverge on new inputs.
 OUTPUT_SHRINK = 0.1  # With a shortcut, the fit then starts close to a linear model.
 
@@ -90,7 +93,8 @@ def start_model(
     inputs = Transforms.of(lags.scaling(of_inputs.standardisation, outputs.standardisation))
     columns = Columns(inputs.n_raw, outputs.n_raw, flat=flat)
     rng = np.random.default_rng(seed)
-    networks = [_new_network(spec, columns, rng) for _ in range(spec.n_networks)]
+    layers = _default_layers(columns, y.size) if spec.open_layers else spec.hidden_layer_sizes
+    networks = [_new_network(spec, layers, columns, rng) for _ in range(spec.n_networks)]
     span = lags.per_regressor(value_range(u), value_range(y))
     continuation = Continuation(seed, fixed_settings(spec))
     return assemble(inputs, networks, outputs, columns, span, continuation)
@@ -115,12 +119,21 @@ def scaled_record(
 
 
 def _default_estimator() -> MLPRegressor:
-    return MLPRegressor(DEFAULT_LAYERS, shortcut=True, n_networks=DEFAULT_COMMITTEE)
+    return MLPRegressor(shortcut=True, n_networks=DEFAULT_COMMITTEE)
 
 
-def _new_network(spec: FitSpec, columns: Columns, rng: np.random.Generator) -> Network:
+def _default_layers(columns: Columns, n_targets: int) -> Layers:
+    n_weights = max(MANY_WEIGHTS, n_targets // TARGETS_PER_WEIGHT)
+    spare = n_weights - (columns.n_inputs + 1) * columns.n_outputs  # Beside the shortcut.
+    n_units = spare // (columns.n_inputs + 1 + columns.n_outputs)
+    return (min(max(n_units, min(LEAST_UNITS * columns.n_outputs, MOST_UNITS)), MOST_UNITS),)
+
+
+def _new_network(
+    spec: FitSpec, layers: Layers, columns: Columns, rng: np.random.Generator
+) -> Network:
     network = Network(
-        [columns.n_inputs, *spec.hidden_layer_sizes, columns.n_outputs],
+        [columns.n_inputs, *layers, columns.n_outputs],
         spec.activation,
         shortcut=spec.shortcut,
         init="nguyen_widrow",

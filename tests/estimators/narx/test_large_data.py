@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpu_mlp import MLPRegressor, NARXRegressor
 from gpu_mlp.data.streaming import opening
 from tests.estimators.narx.plants import quick, simple_plant
 
@@ -34,3 +35,12 @@ def test_dask_data_is_refused():
 def test_a_table_of_lags_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match="by 100,000 lags"):
         quick(100_000, hidden_layer_sizes=1).fit(None, np.zeros(2_000_000))
+
+
+@pytest.mark.parametrize(("n_lags", "n_units"), [(5, 10), (50, 4)])
+def test_many_lags_get_fewer_units_unless_layers_are_named(n_lags, n_units):
+    u, y = simple_plant(130)
+    for layers, expected in ("auto", n_units), (12, 12):
+        estimator = MLPRegressor(layers, shortcut=True, max_iter=1, n_networks=1)
+        model = NARXRegressor(n_lags, n_lags, estimator, windows=(), random_state=0).fit(u, y)
+        assert model.estimator_.hidden_layer_sizes_ == (expected,)
