@@ -142,13 +142,14 @@ def test_files_have_the_records_and_fields_that_the_manual_lists(models, tmp_pat
     correlated = MLPRegressor(1, **QUICK).fit(np.c_[y, 2 * y], y)
     wide = MLPRegressor(300, solver="adam", max_iter=1, early_stopping=False).fit(X, y)
     labelled = MLPRegressor(1, **QUICK).fit([["high" if each > 0 else "low"] for each in y], y)
+    curves = MLPRegressor(**QUICK).fit(X, np.outer(y, np.arange(20.0)))
     found = {}
 
     def note(entry):
         found.update({tag: list(entry[tag]) for tag in entry if tag in listed})
         return entry
 
-    for model in (*models.values(), plant, correlated, wide, labelled):
+    for model in (*models.values(), plant, correlated, wide, labelled, curves):
         model.save(tmp_path / "model.npz")
         json.loads(np.load(tmp_path / "model.npz")["header"].tobytes(), object_hook=note)
     assert found == listed
