@@ -20,7 +20,8 @@ TRUTHS = {"false": 0.0, "true": 1.0}
 # Quantities that were typed as text: 1,5 or $1,200 or 45% or <0.1.
 QUANTITY = re.compile(r"[-+\u2212<>$€£¥(\s]*\d[\d.,'\s]*[%$€£¥)]?")
 WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\d\s]{1,6}\d?)")
-DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T]\d\d?:\d\d.*)?")
+DAY, TIME = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}", r"\d\d?:\d\d.*"
+DATE = re.compile(f"({DAY})([ T]{TIME})?|{TIME}")
 # A column is nearly all numbers with this share of its cells, or this many to each other value.
 NEARLY_ALL, NUMBERS_PER_WORD = 0.8, 4
 MANY_QUANTITIES = 20  # Fewer values with a unit, such as "12 V" and "24 V", can be categories.
@@ -175,7 +176,8 @@ class Cells:
     def _dates(self, place: int) -> ValueError:
         return ValueError(
             f"{self.title} holds dates or durations: {self._where(place)}. Convert them to one "
-            "unit, such as days since a start, or drop the column."
+            "unit, such as days since a start; or if they are categories, give the column a "
+            "categorical type."
         )
 
     def _where(self, place: int) -> str:

@@ -40,7 +40,7 @@ from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet, i
 from gpu_mlp.fitting.unfinished import Interrupted
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation, HiddenActivations
 from gpu_mlp.formulas.losses import LOSSES, Loss, find_loss
-from gpu_mlp.model.coefficients import coefficients, unasked_logarithms
+from gpu_mlp.model.coefficients import caveat, coefficients
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Fitted, Layers
 from gpu_mlp.model.function import ModelFunction
@@ -153,6 +153,7 @@ class BaseMLP(BaseEstimator, ABC):
         Parameters
         ----------
         X : array or DataFrame of shape (n_rows, n_features)
+            It may have text, categories, booleans and gaps, if it is in memory.
             A large `numpy.memmap` is streamed. Dask data stays on its workers.
         y : array of shape (n_rows,) or (n_rows, n_outputs)
         sample_weight : array of shape (n_rows,), optional
@@ -184,7 +185,8 @@ class BaseMLP(BaseEstimator, ABC):
     def input_jacobian(self, X: UserData) -> Array:
         """The derivatives by the inputs, in your units, of shape (n_rows, n_outputs, n_features).
 
-        They are those of a regressor's `predict`, or of a classifier's `predict_proba`.
+        They are those of a regressor's `predict`, or of a classifier's `predict_proba`. That by a
+        category, or at a gap, is 0.
         """
         with select_backend("auto", data=X).activate():
             return self.model_.input_jacobian(self._rows_to_predict(X))
@@ -194,7 +196,8 @@ class BaseMLP(BaseEstimator, ABC):
         """For each row, whether it lies where the training rows did not.
 
         That is outside an input's range, by more than a margin that shrinks as the training rows
-        grow in number; or off the span of inputs that were correlated.
+        grow in number; or off the span of inputs that were correlated; or at a category or a gap
+        that was rare or unseen in training.
         """
         with select_backend("auto", data=X).activate():
             rows = read_inputs(type(self).__name__, X, self.model_.columns)
@@ -231,12 +234,9 @@ class BaseMLP(BaseEstimator, ABC):
     def coefs_(self) -> list[np.ndarray]:
         """Each layer's matrix, (n_in, n_out), in your units."""
         matrices = coefficients(self.model_)[0][: self.n_layers_ - 1]
-        if logarithms := unasked_logarithms(self._fitted):
-            warnings.warn(
-                f"coefs_ alone do not reproduce predict: in this model they {logarithms}. For "
-                "weights that do, fit with the layers named, as in hidden_layer_sizes=(32,).",
-                stacklevel=2,
-            )
+        if words := caveat(self._fitted):
+            message = f"coefs_ alone do not reproduce predict: in this model they {words}"
+            warnings.warn(message, stacklevel=2)
         return matrices
 
     @property

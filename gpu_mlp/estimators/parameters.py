@@ -99,11 +99,12 @@ ATTRIBUTES = """
     alpha_ : float
         The decay that was used; for a decay by input, the single one that would match it.
     input_relevance_ : ndarray of shape (n_features,)
-        The typical change of the scaled outputs, for one standard deviation of each input.
+        The typical change of the scaled outputs, for one standard deviation of each input, or
+        across its categories.
     discounted_rows_ : ndarray of int
         The positions of the rows that were left out for a wild value.
     input_range_ : ndarray of shape (2, n_features)
-        The least and the greatest value of each input in training.
+        The least and the greatest value of each input in training; for categories, their indices.
     coefs_, intercepts_, shortcut_coef_
         Read-only copies of the weights, in scikit-learn's shapes and the user's units.
     loss_curve_, validation_curve_ : ndarray

@@ -15,6 +15,7 @@ from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.streaming.table import rowwise
 from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.model.columns import Columns
 from gpu_mlp.selection.splitting import canonical_rows
 
 LEAST_LOG_ROWS, READ_ROWS, READ_ENTRIES = 100, 4000, 2**16
@@ -32,25 +33,30 @@ FULL_SHARE = 0.25  # Of all the combinations of the inputs' levels: then new row
 BATCHES, LEAST_BATCHED = 7, 14  # Of such a setting's replicates; and how many it needs for that.
 
 
-def grouped_rows(given: Data, seed: int, *, look: bool) -> tuple[Data, bool]:
+def grouped_rows(given: Data, seed: int, columns: Columns, *, look: bool) -> tuple[Data, bool]:
     """The canonical rows, and whether their groups join unequal inputs.
 
     Without groups of the user's, and if it may `look`, it finds those that hold-outs need.
     """
     look &= given.groups is None
-    given = _in_stretches(given) if look else given
+    log_rows = len(given)
+    if columns.encoding is not None and columns.encoding.block_rows is not None:
+        log_rows = min(log_rows, columns.encoding.block_rows)
+    given = _in_stretches(given, log_rows) if look else given
     rows = canonical_rows(given, seed)
     if look and given.groups is None and (clusters := _near_twins(rows)) is not None:
         return canonical_rows(replace(rows, groups=clusters), seed), True
     return rows, given.groups is not None
 
 
-def _in_stretches(rows: Data) -> Data:
+def _in_stretches(rows: Data, log_rows: int) -> Data:
     """The rows of a log, grouped in stretches of time; or any others as they are.
 
     A held-out row whose neighbours were trained on would be no test, since they share its error.
+    A table that is sorted by a category is a log for each, of `log_rows`: stretches any longer
+    would hold out whole categories.
     """
-    if len(rows) < LEAST_LOG_ROWS:
+    if log_rows < LEAST_LOG_ROWS:
         return rows
     n_read = max(min(READ_ROWS, READ_ENTRIES // rows.inputs.shape[1]), LEAST_LOG_ROWS)
     head = rows[rows.inputs.positions < n_read if rows.is_streamed else slice(n_read)].on_host()
@@ -59,7 +65,7 @@ def _in_stretches(rows: Data) -> Data:
     is_sorted = ((steps := np.diff(targets, axis=0)) >= 0).all(axis=0) | (steps <= 0).all(axis=0)
     if memory is None or is_sorted.any():
         return rows
-    length = int(min(MEMORIES_PER_STRETCH * memory, len(rows) / LEAST_STRETCHES))
+    length = int(min(MEMORIES_PER_STRETCH * memory, log_rows / LEAST_STRETCHES))
     return replace(rows, groups=rowwise(floordiv, rows.positions, length))
 
 

@@ -12,6 +12,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.moments import column_moments
+from gpu_mlp.model.encoding import Categories, Encoding
 from gpu_mlp.selection.splitting import row_hashes
 
 N_FOLDS, N_ROUNDS = 10, 4
@@ -26,10 +27,12 @@ class Effects(NamedTuple):
     without_folds: np.ndarray  # (n_folds, n_slots, n_effects)
 
 
-def folds_of(rows: Data) -> np.ndarray:
+def folds_of(rows: Data, encoding: Encoding) -> np.ndarray:
     """By their values alone, so that the same rows get the same features in a later fit."""
-    plain = Data(np.nan_to_num(rows.inputs.astype(np.float64), nan=np.inf), rows.targets)
-    return (row_hashes(plain, 0) % np.uint64(N_FOLDS)).astype(np.int64)
+    values = np.nan_to_num(rows.inputs.astype(np.float64), nan=np.inf)
+    for each in encoding.categories:  # A category that only rows of no weight had does not count.
+        values[:, each.column] = np.cumsum(each.counts > 0)[each.slots(rows.inputs[:, each.column])]
+    return (row_hashes(Data(values, rows.targets), 0) % np.uint64(N_FOLDS)).astype(np.int64)
 
 
 def n_effects(rows: Data) -> int:
@@ -37,13 +40,15 @@ def n_effects(rows: Data) -> int:
 
 
 def category_effects(
-    rows: Data, others: np.ndarray, slots: Sequence[np.ndarray], sizes: Sequence[int]
+    rows: Data, folds: np.ndarray, columns: Sequence[Categories], others: np.ndarray
 ) -> list[Effects]:
-    """For each column, from its rows' `slots`, of which it has `sizes`.
+    """For each of the `columns`, beside the rows' `others`, which are the rest of their features.
 
-    The rows are on the host, weighted by their counts, and `others` are their other features.
+    The rows are raw, on the host, and weighted by their counts.
     """
-    weights, targets = rows.weights, _targets(rows)
+    slots = [each.slots(rows.inputs[:, each.column]) for each in columns]
+    sizes = [len(each.counts) for each in columns]
+    weights, targets = rows.weights, scaled_targets(rows)
     terms = _terms(others, weights)
     weighted = terms.T * weights
     factor = cho_factor(weighted @ terms + RIDGE_PER_TERM * len(weighted) * np.eye(len(weighted)))
@@ -52,12 +57,11 @@ def category_effects(
         shifts = sum(each[slot] for each, slot in zip(effects, slots, strict=True))
         residuals = targets - terms @ cho_solve(factor, weighted @ (targets - shifts))
         effects = _backfitted(residuals, weights, slots, sizes)
-    folds = folds_of(rows)
     without = [_backfitted(residuals, weights * (folds != k), slots, sizes) for k in range(N_FOLDS)]
     return list(map(Effects, effects, map(np.array, zip(*without, strict=True))))
 
 
-def _targets(rows: Data) -> np.ndarray:
+def scaled_targets(rows: Data) -> np.ndarray:
     """Standardised, with a gap at the mean, and no more than `MOST_EFFECTS` of them."""
     targets = rows.targets.astype(np.float64)
     low, high = targets.min(axis=0), targets.max(axis=0)

@@ -8,8 +8,9 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import move, namespace
+from gpu_mlp.data.cells import UNSEEN
 from gpu_mlp.data.data import Data
-from gpu_mlp.fitting.effects import category_effects, folds_of, n_effects
+from gpu_mlp.fitting.effects import category_effects, folds_of, n_effects, scaled_targets
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.encoding import Categories, Encoding
 from gpu_mlp.objective.penalties import some_rows
@@ -17,8 +18,10 @@ from gpu_mlp.objective.penalties import some_rows
 N_TYPICAL, SAMPLE_ENTRIES, LEAST_SAMPLE, MOST_SAMPLE = 12, 2**15, 64, 1000
 RARE_COUNT, RARE_SHARE = 5, 0.05  # A rare category is under both.
 # LM's cost grows with the square of the features, so indicators are rationed.
-MOST_FEATURES = 64
-FEW_CATEGORIES, LEAST_MEAN_COUNT = 8, 4  # More, with fewer rows each, are mostly noise.
+MOST_FEATURES, LEAST_SPARE = 64, 8  # However many the columns, there may be so many more.
+TELLING = 3  # Standard errors between the targets with a gap and those without.
+FEW_CATEGORIES, LEAST_MEAN_COUNT = 12, 8  # More, with fewer rows each, are mostly noise.
+LEAST_BLOCK = 5  # Rows. Shorter runs are what identifiers have, in any order.
 
 
 def plain_encoding(inputs: Array, booleans: np.ndarray | bool) -> Encoding:
@@ -62,6 +65,7 @@ def choose_encoding(
         categories=tuple(categories),
         least_count=float(min(RARE_COUNT, RARE_SHARE * counts.sum())),
         typical=_shuffled(quantiles[1:]),
+        block_rows=_block_rows(rows.inputs[:, list(labels)]),
     )
     return _rationed(encoding, rows)
 
@@ -71,7 +75,7 @@ def with_features(rows: Data, columns: Columns, *, are_held: bool) -> Data:
     encoding, folds = columns.encoding, None
     assert encoding is not None
     if not are_held and any(each.n_effects for each in encoding.categories):
-        folds = namespace(rows.inputs).asarray(folds_of(rows.on_host()))
+        folds = namespace(rows.inputs).asarray(folds_of(rows.on_host(), encoding))
     return replace(rows, inputs=encoding.apply(rows.inputs, folds))
 
 
@@ -104,9 +108,14 @@ def _indicated(rows: Data, column: int, labels: np.ndarray) -> Categories:
 
 
 def _rationed(encoding: Encoding, rows: Data) -> Encoding:
-    """The columns with the most categories take effects instead, until the features are few."""
-    width, wide = n_effects(rows), []
-    excess = encoding.n_features - MOST_FEATURES
+    """With too many features, gaps that tell nothing lose their indicators.
+
+    Then the columns with the most categories take effects instead, until the features are few.
+    """
+    most = max(MOST_FEATURES, encoding.n_columns + LEAST_SPARE)
+    if encoding.n_features > most:
+        encoding = replace(encoding, marked=_telling_gaps(rows, encoding.marked))
+    width, wide, excess = n_effects(rows), [], encoding.n_features - most
     for each in sorted(encoding.categories, key=lambda each: -each.n_features):
         is_thin = each.n_features > max(FEW_CATEGORIES, each.counts.sum() / LEAST_MEAN_COUNT)
         if is_thin or (excess > 0 and each.n_features > width):
@@ -117,8 +126,7 @@ def _rationed(encoding: Encoding, rows: Data) -> Encoding:
     emptied = {each.column: replace(each, indicated=each.indicated[:1]) for each in wide}
     narrow = _with_categories(encoding, emptied)
     others = narrow.apply(rows.inputs)[:, ~np.isin(narrow.sources, list(emptied))]
-    slots = [each.slots(rows.inputs[:, each.column]) for each in wide]
-    found = category_effects(rows, others, slots, [len(each.counts) for each in wide])
+    found = category_effects(rows, folds_of(rows, encoding), wide, others)
     return _with_categories(
         encoding,
         {
@@ -128,9 +136,24 @@ def _rationed(encoding: Encoding, rows: Data) -> Encoding:
     )
 
 
+def _telling_gaps(rows: Data, columns: np.ndarray) -> np.ndarray:
+    weights, gaps = rows.weights, np.isnan(rows.inputs[:, columns])
+    centred = gaps - weights @ gaps / weights.sum()
+    sums = (centred.T * weights) @ scaled_targets(rows)
+    return columns[(sums**2).max(axis=1) > TELLING**2 * (weights @ centred**2)]
+
+
 def _with_categories(encoding: Encoding, changed: Mapping[int, Categories]) -> Encoding:
     categories = tuple(changed.get(each.column, each) for each in encoding.categories)
     return replace(encoding, categories=categories)
+
+
+def _block_rows(indices: np.ndarray) -> int | None:
+    """The shortest mean run of one category, among columns whose categories seldom come back."""
+    columns = np.nan_to_num(indices.T, nan=UNSEEN)
+    counts = [(np.count_nonzero(np.diff(each)) + 1, len(np.unique(each))) for each in columns]
+    lengths = [len(indices) // int(n_runs) for n_runs, n_labels in counts if n_runs <= 2 * n_labels]
+    return min((each for each in lengths if LEAST_BLOCK <= each < len(indices)), default=None)
 
 
 def _quantiles(values: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ def fit_model(spec: FitSpec, data: TrainingSet, earlier: Fitted | None = None) -
         if isinstance(fraction, str):
             fraction = optimal_validation_share(start.model.architecture.n_weights)
         starter = Starter(networks, start.continuation.seed, warm)
-        guard = Guard(task, starter, freedom_of(spec, task, starter), fraction)
+        guard = Guard(task, starter, freedom_of(spec, task, starter, data.columns), fraction)
         with task.data.backend.activate():
             try:
                 fit = past_the_start(_train(spec, data, start, task, guard))
@@ -94,7 +94,7 @@ def _prepare(
     seed, placement = choose_seed(spec, earlier, checkpoints), None
     data, discounted = screened(spec, data)
     holds_out = spec.early_stopping and data.held is None
-    rows, is_grouped = grouped_rows(data.rows, seed, look=bool(holds_out))
+    rows, is_grouped = grouped_rows(data.rows, seed, data.columns, look=bool(holds_out))
     if earlier is not None:
         start = carry_on(spec, earlier, rows)
     elif spec.search is not None:

@@ -29,6 +29,7 @@ PROBE_ROWS, PROBE_FOLDS, FRACTION = 1000, 4, 0.25
 PROBE_BUDGET = 1e10
 LEAST_GAIN = 0.03  # In the logarithm of the typical error, beside one standard error.
 MOST_RAW_LOSS = 1.2  # The factor by which the RMSE in the user's units may rise.
+NOISY = 0.25  # An RMSE over this share of the targets' deviation.
 
 
 class Score(NamedTuple):
@@ -45,7 +46,7 @@ def choose_logarithms(spec: FitSpec, rows: Data, columns: Columns, seed: int) ->
     options: list[list[np.ndarray | bool]] = [
         [False, each] if each.any() else [False] for each in (of_inputs, of_targets)
     ]
-    plain, *others = (Logged(*each) for each in product(*options))
+    plain, *others = (Logged(inputs, targets) for inputs, targets in product(*options))
     if not others or sample.n_groups < 2 * PROBE_FOLDS:
         return plain
     scores = [
@@ -58,7 +59,11 @@ def choose_logarithms(spec: FitSpec, rows: Data, columns: Columns, seed: int) ->
         each.surprise + margin if each.error <= least_error + np.log(MOST_RAW_LOSS) else np.inf
         for each, margin in zip(scores, margins, strict=True)
     ]
-    return (plain, *others)[int(np.argmin(np.nan_to_num(surprises, nan=np.inf)))]
+    best = int(np.argmin(np.nan_to_num(surprises, nan=np.inf)))
+    spread = np.log(move(sample.targets, CPU).std(axis=0) + 1e-300).mean()
+    is_measured = columns.classes is None and spec.has_error_bars
+    is_noisy = not is_measured or scores[best].error > spread + np.log(NOISY)
+    return (plain, *others)[best]._replace(is_noisy=bool(is_noisy))
 
 
 def _spanning_decades(table: Array, sample: Array) -> np.ndarray:

@@ -19,7 +19,9 @@ from gpu_mlp.objective.penalties import input_range
 
 MOST_ROWS = 10**5  # That are read for the deciles.
 MOST_SWELLING = 10
-FLOOR_SHARE = 0.1  # Of its least value in training, at which a logged input is held.
+# Of its least value in training, at which a logged input is held. A logarithm makes a short way
+# below that value a long one, and noisy rows say nothing of what lies there.
+FLOOR_SHARE, NOISY_FLOOR_SHARE = 0.1, 0.95
 # An even split's deviation. By its own, a rare category would escape the decay.
 INDICATOR_SCALE = 0.5
 NORMAL_RANGE = 2.563  # From the first decile to the last, in standard deviations.
@@ -30,6 +32,7 @@ class Logged(NamedTuple):
 
     inputs: np.ndarray | bool = False
     targets: np.ndarray | bool = False
+    is_noisy: bool = False
 
 
 NO_LOGARITHMS = Logged()
@@ -39,13 +42,15 @@ def choose_transforms(
     spec: FitSpec, rows: Data, columns: Columns, logged: Logged
 ) -> tuple[Transforms, Transforms]:
     """Those of the inputs, and those of the outputs."""
-    floors = FLOOR_SHARE * input_range(rows.inputs)[0] if np.any(logged.inputs) else None
+    share = NOISY_FLOOR_SHARE if logged.is_noisy else FLOOR_SHARE
+    floors = share * input_range(rows.inputs)[0] if np.any(logged.inputs) else None
     indicators = False if columns.encoding is None else columns.encoding.indicators
     inputs = input_transforms(
         spec.scaling, rows.inputs, rows.weights,
         logged=logged.inputs, floors=floors, indicators=indicators,
     )  # fmt: skip
     if columns.classes is None:
+        _refuse_empty_targets(rows, columns)
         return inputs, target_transforms(
             spec, rows, logged=spec.target_transform == "log" or logged.targets
         )
@@ -78,8 +83,6 @@ def target_transforms(spec: FitSpec, rows: Data, *, logged: np.ndarray | bool) -
     weights = rows.weights
     if rows.target_weights is not None:
         weights = weights[:, None] * rows.target_weights
-        if len(empty := np.flatnonzero(~move(weights.any(axis=0), CPU))):
-            raise ValueError(f"y has no values for output {empty[0]}. Drop that column.")
     loss, standard = spec.loss, Standardisation.identity(rows.targets.shape[1])
     if loss.link == "log":
         return Transforms.of(standard, logged=True)
@@ -98,6 +101,15 @@ def target_transforms(spec: FitSpec, rows: Data, *, logged: np.ndarray | bool) -
 def transforms_for_loss(outputs: Transforms, loss: Loss) -> Transforms:
     """What the targets go through. A loss with a logarithmic link takes them as they are."""
     return Transforms.of(outputs.standardisation) if loss.link == "log" else outputs
+
+
+def _refuse_empty_targets(rows: Data, columns: Columns) -> None:
+    if rows.target_weights is None:
+        return
+    has_values = move((rows.weights[:, None] * rows.target_weights).any(axis=0), CPU)
+    if not has_values.all():
+        title = columns.output_title(int(has_values.argmin()))
+        raise ValueError(f"y has no values for {title}. Drop that column.")
 
 
 def _with_logarithms(table: Array, logged: np.ndarray | bool) -> Array:

@@ -21,6 +21,7 @@ from gpu_mlp.fitting.reduction import suits_least_squares
 from gpu_mlp.fitting.scaling import transforms_for_loss
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import model_so_far
+from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Continuation, Fitted
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.stencils import on_features, scaled_stencil
@@ -94,7 +95,7 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     return Task(data, objective, run, continuation.solver_states, named)
 
 
-def freedom_of(spec: FitSpec, task: Task, starter: Starter) -> policy.Freedom:
+def freedom_of(spec: FitSpec, task: Task, starter: Starter, columns: Columns) -> policy.Freedom:
     """What a fit may choose. The candidates need LM, its evidence, and standardised data."""
     layers, objective = spec.open_layers, task.objective
     is_guarded = spec.early_stopping == "auto" or (spec.early_stopping and layers)
@@ -105,7 +106,7 @@ def freedom_of(spec: FitSpec, task: Task, starter: Starter) -> policy.Freedom:
     committee = layers and spec.open_committee and spec.combine == "mean"
     activation = layers and spec.open_activation
     solver = activation and all(map(is_auto, (spec.solver, spec.max_iter, spec.batch_size)))
-    return policy.Freedom(True, layers, activation, committee, solver)
+    return policy.Freedom(True, layers, activation, committee, solver, columns.has_categories)
 
 
 def placed(task: Task, networks: Sequence[Network], placement: Placement | None = None) -> Task:

@@ -32,8 +32,20 @@ def coefficients(model: Model) -> tuple[list[np.ndarray], list[np.ndarray]]:
     return matrices, list(biases.values())
 
 
-def unasked_logarithms(fitted: Fitted) -> str | None:
-    """In words, the logarithms that the fit chose by itself, which `coefficients` leave out."""
+def caveat(fitted: Fitted) -> str | None:
+    """In words, what the fit chose by itself and `coefficients` leave out, and the way round it."""
+    if not fitted.model.columns.is_plain:
+        return (
+            "take features that stand for categories and gaps, which model_.columns.feature_names "
+            "lists. For weights on the columns themselves, fit on numbers with no gaps."
+        )
+    return (logarithms := _unasked_logarithms(fitted)) and (
+        f"{logarithms}. For weights that do, fit with the layers named, as in "
+        "hidden_layer_sizes=(32,)."
+    )
+
+
+def _unasked_logarithms(fitted: Fitted) -> str | None:
     model, settings = fitted.model, fitted.continuation.settings
     inputs, outputs = (np.flatnonzero(each.logged) for each in (model.inputs, model.outputs))
     names, parts = model.columns.input_names, []

@@ -90,6 +90,7 @@ class Encoding(Storable):
     categories: tuple[Categories, ...]
     least_count: float  # A category or a gap with fewer rows is rare.
     typical: np.ndarray  # (any, n_columns): evenly spaced quantiles of each column, shuffled.
+    block_rows: int | None = None  # Of a typical category, if the rows came sorted by a column.
 
     @property
     def n_columns(self) -> int:

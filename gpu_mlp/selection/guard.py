@@ -58,6 +58,7 @@ class Guard:
 
     def folds(self, rows: Data, cost_of_fold: float, least: int = 1) -> Folds | None:
         n_affordable = policy.race_budget(self.task.data.n_targets) / cost_of_fold
+        n_affordable /= self.freedom.thrift
         count = policy.fold_count(max(n_affordable, least), self.groups_in_fold(rows))
         return Folds.of(rows, self.fraction, count)
 
@@ -75,4 +76,4 @@ class Guard:
         if not self.freedom.committee:
             return len(self.starter.networks)
         cost = n_steps * self.step_cost(trial.candidate, len(self.task.data))
-        return policy.committee_size(trial.committee_gain, cost)
+        return policy.committee_size(trial.committee_gain, self.freedom.thrift * cost)

@@ -34,11 +34,22 @@ def stop_then_polish(guard: Guard, training: Data, held: Data) -> Fit:
     n_steps = min(n_steps, policy.AMPLE_POLISH) if is_brief else n_steps
     networks = guard.watch(deepcopy(fit.networks))  # The checks keep those that never saw `held`.
     polished = train_leg(for_stopping(task).with_run(max_iter=n_steps), networks, fit.results)
+    if not is_over(polished) and _is_spoilt(task, networks, fit.networks, held):
+        return replace(fit, task=task)
     results = [
         after if is_over([after]) else replace(after, stop_reason=before.stop_reason)
         for before, after in zip(fit.results, polished, strict=True)
     ]
     return replace(fit, task=task, networks=networks, results=results, went_back=False)
+
+
+def _is_spoilt(task: Task, polished: list[Network], stopped: list[Network], held: Data) -> bool:
+    """Decays that evidence found after the best step can be far too heavy for its weights."""
+    rows = sample_of(held, policy.RACE_ROWS)
+    return any(
+        task.data_loss(after, rows) > policy.SPOILT * task.data_loss(before, rows)
+        for after, before in zip(polished, stopped, strict=True)
+    )
 
 
 def fit_until_stopped(guard: Guard, training: Data, held: Data, n_steps: int) -> Fit:

@@ -4,7 +4,7 @@ Costs are in multiply-adds, and never in seconds, so a seed gives the same model
 """
 
 from dataclasses import dataclass, replace
-from math import ceil, sqrt
+from math import ceil, inf, sqrt
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.data.arrays import distinct
@@ -59,6 +59,7 @@ FAILED_FACTOR = 2  # A network whose loss is so many times the folds' takes thei
 STRAGGLER = 10  # A member whose loss is so many times the better ones' is left out.
 LONG_FIT = 150  # Steps, where no hold-out can tell when to stop.
 POLISH_SHARE = 0.1  # Of the steps, taken on all the rows after a hold-out.
+SPOILT = 1.05  # Those steps are dropped if they multiply the loss on the held rows by this.
 AS_GOOD = 0.005  # A held-out loss within this share of the least. Longer training wins a tie.
 
 # With no hold-out, folds still check the error bars of a network that has so few targets for each
@@ -108,6 +109,9 @@ CLASSIFIERS = (
 # The one entrant where any other would cost so many times the whole budget, and its share of a leg.
 ITERATIVE = Candidate((32,), "tanh", Decay.SHARED, iterative=True)
 MOST_OVERRUN, ITERATIVE_SHARE = 2, 1 / 5
+# Categories make many inputs that each say little, and one wide layer would take the whole budget.
+# Such tables are mostly noise, so more folds and more members count so many times their cost.
+FIRST_WEIGHTS, LEAST_WIDTH, THRIFT = 600, 8, 2
 MOST_WIDTH = 32  # Layers widen towards it with the outputs, so as to be no bottleneck.
 
 
@@ -120,6 +124,11 @@ class Freedom:
     activation: bool = False
     committee: bool = False
     solver: bool = False  # With its limits.
+    thrifty: bool = False  # The inputs have categories.
+
+    @property
+    def thrift(self) -> float:
+        return THRIFT if self.thrifty else 1
 
 
 def first_caution(loss: Loss) -> float:
@@ -139,10 +148,13 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
         decays = Decay.TOTAL, Decay.PER_INPUT, Decay.SHARED, Decay.LIGHT
         return [replace(given, decay=each) for each in decays]
     least = min(2 * architecture.n_outputs, MOST_WIDTH)
+    most = max(FIRST_WEIGHTS // architecture.n_inputs, LEAST_WIDTH) if freedom.thrifty else inf
     networks = (
         replace(
             each,
-            hidden=tuple(max(width, least) for width in each.hidden),
+            hidden=tuple(
+                max(width, least) for width in (int(min(each.hidden[0], most)), *each.hidden[1:])
+            ),
             activation=each.activation if freedom.activation else given.activation[0],  # type: ignore[index]
         )
         for each in (

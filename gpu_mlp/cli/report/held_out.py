@@ -60,8 +60,8 @@ def _groups(model: Estimator, examples: Examples) -> np.ndarray:
         return examples.groups.factorize()[0]
     inputs = examples.inputs
     settings = inputs.groupby(list(inputs), dropna=False, observed=True).ngroup().to_numpy()
-    rows = model._read(CPU, None, inputs, examples.y, None).rows
-    merged, joins_settings = grouped_rows(rows, 0, look=True)
+    data = model._read(CPU, None, inputs, examples.y, None)
+    merged, joins_settings = grouped_rows(data.rows, 0, data.columns, look=True)
     if not joins_settings:
         return settings
     of_setting = np.zeros(len(settings), int)
