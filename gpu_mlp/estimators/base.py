@@ -284,15 +284,9 @@ class BaseMLP(BaseEstimator, ABC):
         if not isinstance(self.loss, Loss):
             suitable = [name for name, kind in LOSSES.items() if self._takes(kind)]
             check_choice("loss", self.loss, ("auto", *suitable))
-            return find_loss(self.loss, ACTIVATIONS[self._natural_output], self.loss_scale)
-        if not self._takes(type(self.loss)):
+        elif not self._takes(type(self.loss)):
             raise ValueError(f"{type(self).__name__} cannot fit by {self.loss!r}. Leave loss out.")
-        if self.loss_scale != LOSS_SCALE:
-            raise ValueError(
-                f"loss_scale is for a loss given by name, and {self.loss!r} has its own "
-                "parameters. Set those, and leave loss_scale out."
-            )
-        return self.loss
+        return find_loss(self.loss, ACTIVATIONS[self._natural_output], self.loss_scale, LOSS_SCALE)
 
     @contextmanager
     def _beside(self, X: UserData, y: UserData) -> Iterator[Backend]:

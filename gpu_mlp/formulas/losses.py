@@ -1,5 +1,6 @@
 """Losses, each in the form of a least-squares problem."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -191,7 +192,9 @@ LOSSES: dict[str, type[Loss]] = {
 }
 
 
-def find_loss(loss: str | Loss, output_activation: Activation, scale: float = 1.0) -> Loss:
+def find_loss(
+    loss: str | Loss, output_activation: Activation, scale: float = 1.0, usual_scale: float = 1.0
+) -> Loss:
     """Look a name up, for a network that ends in `output_activation`; pass a `Loss` through."""
     check_number("loss_scale", scale, positive=True)
     if not isinstance(loss, Loss):
@@ -200,7 +203,10 @@ def find_loss(loss: str | Loss, output_activation: Activation, scale: float = 1.
         loss = LOSSES.get(loss, natural)()
         if isinstance(loss, Huber | Cauchy):
             return replace(loss, scale=scale)
-    elif scale != 1:
+        if scale != usual_scale:
+            message = f"loss_scale does nothing under {loss.name!r}. Pass loss='huber' or 'cauchy'."
+            warnings.warn(message, stacklevel=2)
+    elif scale != usual_scale:
         raise ValueError(
             f"loss_scale is for a loss given by name, and {loss!r} has its own parameters. "
             "Set those, and leave loss_scale out."

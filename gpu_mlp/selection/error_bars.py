@@ -109,7 +109,8 @@ def _calibrated(
     n_more = min(SHAPE_ROWS, SHAPE_ENTRIES // checks[0].held.inputs.shape[1]) - len(ratios)
     if len(checks) == 1 and n_more > len(ratios) / 2:
         ratios = _joined([ratios, _training_ratios(checks[0], n_more)])
-    return replace(bars, noise=noise, gains=gains, shape=fit_log_variance(ratios, seed))
+    shape = fit_log_variance(ratios, seed, checks[0].task.run.deadline)
+    return replace(bars, noise=noise, gains=gains, shape=shape)
 
 
 def _affordable_curvature(fit: Fit, wanted: bool | str) -> str | None:

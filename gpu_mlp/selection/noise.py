@@ -44,7 +44,7 @@ class VarianceLoss(Loss):
         return relative_deviance
 
 
-def fit_log_variance(rows: Data, seed: int) -> Network | None:
+def fit_log_variance(rows: Data, seed: int, deadline: float | None) -> Network | None:
     """A network for the logarithm of the targets' mean; or None, if a constant does as well.
 
     The targets are squared errors over their expected size, on the host.
@@ -53,7 +53,7 @@ def fit_log_variance(rows: Data, seed: int) -> Network | None:
     if rows.n_groups < LEAST_GROUPS or sizes[1] * (sizes[0] + sizes[-1]) > MOST_WEIGHTS:
         return None
     rows = replace(rows, targets=rows.targets.clip(*RATIOS))
-    task = Task(rows, ObjectiveSpec(VarianceLoss()), RunSpec(LM(), max_iter=LEG.steps))
+    task = Task(rows, ObjectiveSpec(VarianceLoss()), RunSpec(LM(), max_iter=LEG.steps, deadline=deadline))
     starter, folds = (
         Starter([Network(sizes, device="cpu", random_state=0)], seed),
         Folds.of(rows, FRACTION, N_FOLDS),

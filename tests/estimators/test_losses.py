@@ -102,3 +102,8 @@ def test_each_hidden_layer_has_its_own_activation(counts, tmp_path):
     model = load(tmp_path / "m").fit(X, y)
     (A, B, C), (a, b, c) = model.coefs_, model.intercepts_
     assert_close((np.tanh((X @ A + a).clip(0) @ B + b) @ C + c)[:, 0], model.predict(X), 1e-10)
+
+
+def test_a_loss_scale_that_would_do_nothing_is_pointed_out():
+    with pytest.warns(UserWarning, match="loss_scale does nothing under 'squared_error'"):
+        MLPRegressor(1, loss_scale=3, max_iter=1).fit([[0], [1]], [0, 1])
