@@ -5,10 +5,12 @@ from gpu_mlp.backends.dispatch import DeviceError
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.cross_validated import MLPClassifierCV, MLPRegressorCV
 from gpu_mlp.estimators.diagnosis import Diagnosis, diagnose
+from gpu_mlp.estimators.equations import EquationRegressor
 from gpu_mlp.estimators.loading import load
 from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
+from gpu_mlp.fitting.equations.statement import Equation
 from gpu_mlp.fitting.wild_values import WildValueWarning
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.formulas.losses import (
@@ -36,6 +38,8 @@ __all__ = [
     "DeviceError",
     "Diagnosis",
     "DivergenceError",
+    "Equation",
+    "EquationRegressor",
     "EvidenceSettings",
     "FormatError",
     "Huber",

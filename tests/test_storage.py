@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sympy
 from sklearn.base import clone
 
 import gpu_mlp
@@ -143,13 +144,15 @@ def test_files_have_the_records_and_fields_that_the_manual_lists(models, tmp_pat
     wide = MLPRegressor(300, solver="adam", max_iter=1, early_stopping=False).fit(X, y)
     labelled = MLPRegressor(1, **QUICK).fit([["high" if each > 0 else "low"] for each in y], y)
     curves = MLPRegressor(**QUICK).fit(X, np.outer(y, np.arange(20.0)))
+    u = sympy.Function("u")(t := sympy.Symbol("t"))
+    solved = gpu_mlp.EquationRegressor([u], {t: (0, 1)}, [gpu_mlp.Equation(u - t)], tol=1e-3).fit()
     found = {}
 
     def note(entry):
         found.update({tag: list(entry[tag]) for tag in entry if tag in listed})
         return entry
 
-    for model in (*models.values(), plant, correlated, wide, labelled, curves):
+    for model in (*models.values(), solved, plant, correlated, wide, labelled, curves):
         model.save(tmp_path / "model.npz")
         json.loads(np.load(tmp_path / "model.npz")["header"].tobytes(), object_hook=note)
     assert found == listed

@@ -4,7 +4,6 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from operator import attrgetter
@@ -12,24 +11,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp import storage
 from gpu_mlp.backends.dispatch import select_backend
-from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.checks import check_choice
-from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.estimators import saving
 from gpu_mlp.estimators.attributes import FittedAttribute
+from gpu_mlp.estimators.holder import ModelHolder
 from gpu_mlp.estimators.parameters import ATTRIBUTES, PARAMETERS
 from gpu_mlp.estimators.reading import (
     TargetReader,
     Targets,
     UserData,
     opened,
-    read_inputs,
     read_rows,
 )
 from gpu_mlp.fitting.continuing import continue_fit
@@ -38,12 +35,11 @@ from gpu_mlp.fitting.fit import fit_model
 from gpu_mlp.fitting.remembering import without_curvature
 from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import Interrupted
-from gpu_mlp.formulas.activations import ACTIVATIONS, Activation, HiddenActivations
+from gpu_mlp.formulas.activations import ACTIVATIONS, HiddenActivations
 from gpu_mlp.formulas.losses import LOSSES, Loss, find_loss
 from gpu_mlp.model.coefficients import caveat, coefficients
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Fitted, Layers
-from gpu_mlp.model.function import ModelFunction
 from gpu_mlp.model.summary import summary
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
@@ -58,13 +54,8 @@ OPEN_CHOICES = {  # What "auto" sets in the `FitSpec`, and the value where there
 SPEC_FIELDS = [each.name for each in fields(FitSpec)]
 
 
-def _activation_names(activations: tuple[Activation, ...]) -> str | tuple[str, ...]:
-    names = tuple(each.name for each in activations) or ("identity",)
-    return names[0] if len(set(names)) == 1 else names
-
-
 @dataclass(eq=False, repr=False)
-class BaseMLP(BaseEstimator, ABC):
+class BaseMLP(ModelHolder, ABC):
     """It reads the user's data, and leaves the rest to `fit_model` and the `Model`."""
 
     hidden_layer_sizes: int | Iterable[int] | str = "auto"
@@ -105,28 +96,17 @@ class BaseMLP(BaseEstimator, ABC):
 
     _natural_output: ClassVar[str]  # The activation whose usual loss is "auto".
 
-    model_ = FittedAttribute("model")
-    network_ = FittedAttribute("model.network")
     networks_ = FittedAttribute("model.networks", list)
     input_scaling_ = FittedAttribute("model.inputs")
     target_scaling_ = FittedAttribute("model.outputs")
-    input_range_ = FittedAttribute("model.column_range")
-    hidden_layer_sizes_ = FittedAttribute("model.architecture.sizes", lambda sizes: sizes[1:-1])
-    activation_ = FittedAttribute("model.architecture.activations", _activation_names)
     n_layers_ = FittedAttribute("model.architecture.sizes", len)
     out_activation_ = FittedAttribute("model.architecture.output_activation.name")
-    n_features_in_ = FittedAttribute("model.columns.n_inputs")
-    feature_names_in_ = FittedAttribute("model.columns.input_names", optional=True)
     input_relevance_ = FittedAttribute("history.assessment", attrgetter("relevance"), optional=True)
     discounted_rows_ = FittedAttribute("history.discounted_rows", partial(np.array, dtype=int))
     alpha_ = FittedAttribute("continuation.alpha")
     mask_ = FittedAttribute("continuation.mask")
-    loss_curve_ = FittedAttribute("history.loss_curve")
     validation_curve_ = FittedAttribute("history.validation_curve")
-    n_iter_ = FittedAttribute("history.n_iter")
-    stop_reason_ = FittedAttribute("history.stop_reason", optional=True)
     solver_ = FittedAttribute("history.solver", optional=True)
-    device_ = FittedAttribute("history.device", optional=True)
     pruning_path_ = FittedAttribute("history.pruning_path", optional=True)
     growth_path_ = FittedAttribute("history.growth_path", optional=True)
 
@@ -181,32 +161,6 @@ class BaseMLP(BaseEstimator, ABC):
             bar.stop_reason = self.stop_reason_
         return self
 
-    @by_blocks
-    def input_jacobian(self, X: UserData) -> Array:
-        """The derivatives by the inputs, in your units, of shape (n_rows, n_outputs, n_features).
-
-        They are those of a regressor's `predict`, or of a classifier's `predict_proba`. That by a
-        category, or at a gap, is 0.
-        """
-        with select_backend("auto", data=X).activate():
-            return self.model_.input_jacobian(self._rows_to_predict(X))
-
-    @by_blocks
-    def is_extrapolating(self, X: UserData) -> Array:
-        """For each row, whether it lies where the training rows did not.
-
-        That is outside an input's range, by more than a margin that shrinks as the training rows
-        grow in number; or off the span of inputs that were correlated; or at a category or a gap
-        that was rare or unseen in training.
-        """
-        with select_backend("auto", data=X).activate():
-            rows = read_inputs(type(self).__name__, X, self.model_.columns)
-            return self.model_.is_extrapolating(rows)
-
-    def as_function(self) -> ModelFunction:
-        """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
-        return ModelFunction(self.model_)
-
     def summary(self) -> str:
         """What the fit chose, which inputs matter, and the errors on held-out rows."""
         check_is_fitted(self)
@@ -221,14 +175,6 @@ class BaseMLP(BaseEstimator, ABC):
         check_is_fitted(self)
         fitted = self._fitted if error_bars else without_curvature(self._fitted)
         saving.save(self._holding(fitted), path)
-
-    def set_params(self, **parameters: Any) -> Self:
-        """As in scikit-learn. A new `device` also applies to a fitted model's predictions."""
-        if "device" in parameters and self.__sklearn_is_fitted__():
-            select_backend(parameters["device"])
-            moved = self.model_.with_own_networks(parameters["device"])
-            self._fitted = self._fitted._replace(model=moved)
-        return super().set_params(**parameters)
 
     @property
     def coefs_(self) -> list[np.ndarray]:
@@ -258,9 +204,6 @@ class BaseMLP(BaseEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
 
     @abstractmethod
     def _read_targets(self, y: UserData, home: Backend, like: Columns | None) -> Targets:
@@ -331,16 +274,6 @@ class BaseMLP(BaseEstimator, ABC):
             else:
                 self._fitted = continue_fit(spec, data, earlier, partial=True)
         return self
-
-    def _rows_to_predict(self, X: UserData) -> Array:
-        """The model checks that they are finite, as it goes."""
-        return read_inputs(type(self).__name__, X, self.model_.columns, checked=False)
-
-    def _holding(self, fitted: Fitted) -> Self:
-        """A copy of the estimator, with that fit."""
-        twin = copy(self)
-        twin._fitted = fitted
-        return twin
 
     def _to_record(self) -> storage.Record:
         fitted = self._fitted._asdict() if self.__sklearn_is_fitted__() else {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpu_mlp.estimators.base import BaseMLP
+from gpu_mlp.estimators.holder import ModelHolder
 from gpu_mlp.formulas.activations import exponential
 from gpu_mlp.model.columns import Classes
 from gpu_mlp.model.domain import Region
@@ -18,7 +18,7 @@ from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Standardisation, Transforms
 from gpu_mlp.network.network import Network
 
-Exportable = BaseMLP | Network
+Exportable = ModelHolder | Network
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,13 @@ def describe(exported: Exportable) -> tuple[Chain, Interface]:
     if isinstance(exported, Network):
         same = Standardisation.identity(exported.architecture.n_inputs)
         return Chain(same.offset, same.scale, tuple(_network_layers(exported, 0))), Interface()
-    if not isinstance(exported, BaseMLP):
+    if not isinstance(exported, ModelHolder):
         kind = type(exported)
         raise TypeError(
             f"Cannot export a {kind.__module__}.{kind.__name__}. Pass gpu_mlp's "
-            "MLPRegressor, MLPClassifier or Network: a search's best_estimator_, for instance, a "
-            "NARXRegressor's estimator_, or what from_sklearn, from_torch or from_matlab returns."
+            "EquationRegressor, MLPRegressor, MLPClassifier or Network: a search's "
+            "best_estimator_, for instance, a NARXRegressor's estimator_, or what from_sklearn, "
+            "from_torch or from_matlab returns."
         )
     model = exported.model_
     names, classes = model.columns.input_names, model.columns.classes

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.optimiser import Optimiser, Trainer
 from gpu_mlp.backends.protocol import Array, Backend, Rows, Sweeper, SweepSetup
 from gpu_mlp.data.arrays import cast
@@ -28,6 +29,9 @@ class DataBlock:
     has_batches: ClassVar[bool] = True
     has_products: ClassVar[bool] = True  # Of its curvature with a vector, without the matrix.
     replayable: ClassVar[bool] = True  # A sweep neither allocates nor waits for the device.
+
+    def n_residuals(self, architecture: Architecture) -> int:
+        return len(self.rows.inputs) * architecture.n_outputs
 
     def sweeper(self, setup: SweepSetup) -> Sweeper:
         return self.backend.sweeper(setup)

@@ -10,6 +10,7 @@ from gpu_mlp.data.arrays import as_weights, cast
 from gpu_mlp.data.data import Data
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.objective.closed_loop import ClosedLoopBlock
+from gpu_mlp.objective.condition_block import ConditionBlock
 from gpu_mlp.objective.data_block import DataBlock
 from gpu_mlp.objective.penalties import Penalty, as_strengths
 from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
@@ -137,6 +138,8 @@ def _data_block(architecture: Architecture, data: Data, spec: ObjectiveSpec) -> 
     if by_target is not None:
         by_output = by_target if by_output is None else by_target * by_output
     rows = Rows(inputs, targets, by_row, by_output)
+    if spec.conditions:
+        return ConditionBlock(backend, rows, spec.conditions)
     if spec.feedback is None:
         return DataBlock(backend, rows)
     return ClosedLoopBlock(backend, rows, spec.feedback)

@@ -8,6 +8,7 @@ from gpu_mlp.backends.feedback import Feedback
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_number
 from gpu_mlp.formulas.losses import Loss
+from gpu_mlp.objective.conditions import Condition
 from gpu_mlp.objective.penalties import Penalty
 
 
@@ -62,6 +63,7 @@ class ObjectiveSpec:
     output_weights: np.ndarray | None = None  # (M,). They multiply the data's `target_weights`.
     mask: Array | None = None  # (W,): weights marked False keep their values.
     feedback: Feedback | None = None  # Closes the loop: the errors are those of free runs.
+    conditions: tuple[Condition, ...] = ()  # Their residuals take the place of the rows' errors.
 
     def unpenalised(self) -> "ObjectiveSpec":
         """Only the rows' losses, by which held-out rows are judged."""

@@ -24,7 +24,7 @@ LEAST_TAPE_ROWS = 32
 def is_dual(problem: Problem) -> bool:
     """Whether to solve for residuals rather than weights. Masks and penalties spoil that form."""
     architecture = problem.architecture
-    n_residuals = len(problem.rows.inputs) * architecture.n_outputs
+    n_residuals = problem.data_block.n_residuals(architecture)
     plain = problem.masks is None and not problem.penalties
     return plain and problem.data_block.has_dual_form and n_residuals < architecture.n_weights
 
@@ -33,7 +33,7 @@ def step_bytes(problem: Problem) -> int:
     """The least memory that one network's steps need."""
     architecture, n_rows = problem.architecture, len(problem.rows.inputs)
     dual = is_dual(problem)
-    size = n_rows * architecture.n_outputs if dual else architecture.n_weights
+    size = problem.data_block.n_residuals(architecture) if dual else architecture.n_weights
     n_features = TapeLayout.of(architecture, curvature=True).n_features
     tape = n_features * (LEAST_TAPE_ROWS + n_rows * dual) * architecture.dtype.itemsize
     return 8 * (MATRICES * size**2 + VECTORS * architecture.n_weights) + tape

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpu_mlp.estimators.base import BaseMLP
+from gpu_mlp.estimators.holder import ModelHolder
 from gpu_mlp.estimators.narx import NARXRegressor
 from gpu_mlp.estimators.reading import UserData, read_inputs
 from gpu_mlp.files import write_files
@@ -116,7 +116,7 @@ def to_c(
 
 def _span_and_rows(model: Exportable, X: UserData) -> tuple[np.ndarray | None, UserData]:
     """The training range and any rows, both as features."""
-    if not isinstance(model, BaseMLP):
+    if not isinstance(model, ModelHolder):
         return None, X
     columns = model.model_.columns
     if X is not None and not columns.is_plain:

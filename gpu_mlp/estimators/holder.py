@@ -1,0 +1,83 @@
+"""What every estimator that holds one `Model` can do with it."""
+
+from copy import copy
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+
+from gpu_mlp.backends.dispatch import select_backend
+from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.streaming.opening import by_blocks
+from gpu_mlp.estimators.attributes import FittedAttribute
+from gpu_mlp.estimators.reading import UserData, read_inputs
+from gpu_mlp.formulas.activations import Activation
+from gpu_mlp.model.function import ModelFunction
+
+
+def _activation_names(activations: tuple[Activation, ...]) -> str | tuple[str, ...]:
+    names = tuple(each.name for each in activations) or ("identity",)
+    return names[0] if len(set(names)) == 1 else names
+
+
+class ModelHolder(BaseEstimator):
+    """A fit leaves it a named tuple, `_fitted`, which has a `model` and a `history`."""
+
+    _fitted: Any
+
+    model_ = FittedAttribute("model")
+    network_ = FittedAttribute("model.network")
+    input_range_ = FittedAttribute("model.column_range")
+    hidden_layer_sizes_ = FittedAttribute("model.architecture.sizes", lambda sizes: sizes[1:-1])
+    activation_ = FittedAttribute("model.architecture.activations", _activation_names)
+    n_features_in_ = FittedAttribute("model.columns.n_inputs")
+    feature_names_in_ = FittedAttribute("model.columns.input_names", optional=True)
+    loss_curve_ = FittedAttribute("history.loss_curve")
+    n_iter_ = FittedAttribute("history.n_iter")
+    stop_reason_ = FittedAttribute("history.stop_reason", optional=True)
+    device_ = FittedAttribute("history.device", optional=True)
+
+    @by_blocks
+    def input_jacobian(self, X: UserData) -> Array:
+        """The derivatives by the inputs, in your units, of shape (n_rows, n_outputs, n_features).
+
+        They are those of a regressor's `predict`, or of a classifier's `predict_proba`. That by a
+        category, or at a gap, is 0.
+        """
+        with select_backend("auto", data=X).activate():
+            return self.model_.input_jacobian(self._rows_to_predict(X))
+
+    @by_blocks
+    def is_extrapolating(self, X: UserData) -> Array:
+        """For each row, whether it lies where the training rows did not.
+
+        That is outside an input's range, by more than a margin that shrinks as the training rows
+        grow in number; or off the span of inputs that were correlated; or at a category or a gap
+        that was rare or unseen in training.
+        """
+        with select_backend("auto", data=X).activate():
+            return self.model_.is_extrapolating(self._rows_to_predict(X, checked=True))
+
+    def as_function(self) -> ModelFunction:
+        """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
+        return ModelFunction(self.model_)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """As in scikit-learn. A new `device` also applies to a fitted model's predictions."""
+        if "device" in parameters and self.__sklearn_is_fitted__():
+            select_backend(parameters["device"])
+            moved = self.model_.with_own_networks(parameters["device"])
+            self._fitted = self._fitted._replace(model=moved)
+        return super().set_params(**parameters)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def _rows_to_predict(self, X: UserData, *, checked: bool = False) -> Array:
+        """Unless they are `checked` here, the model finds any bad entry as it goes."""
+        return read_inputs(type(self).__name__, X, self.model_.columns, checked=checked)
+
+    def _holding(self, fitted: tuple[object, ...]) -> Self:
+        """A copy of the estimator, with that fit."""
+        twin = copy(self)
+        twin._fitted = fitted
+        return twin

@@ -1,0 +1,1 @@
+"""Solving equations for a network. Only `reading`, `translation` and `writing` import SymPy."""
