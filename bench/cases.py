@@ -62,6 +62,11 @@ GPU_ITERATION_CASES = [
 ]
 
 FITS = {"sinc": (20,), "analytic": (14, 14), "naval": (30,), "kin8nm": (30,), "power": (30,)}
+MANY_ROWS = {  # The rows and the noise, for the analytic function. Sampled LM takes these.
+    "smooth 200k": (200_000, 0), "noisy 200k": (200_000, 0.1),
+    "smooth 1M": (10**6, 0), "noisy 1M": (10**6, 0.1),
+}  # fmt: skip
+FITS |= dict.fromkeys(MANY_ROWS, FITS["analytic"])
 
 
 def uci_table(name):
@@ -78,9 +83,11 @@ def fit_problem(name):
     if name == "sinc":
         X = np.linspace(-1, 1, 3000)[:, None]
         Y = np.sinc(10 * X)
-    elif name == "analytic":
-        X = np.random.default_rng(0).uniform(-1, 1, (3000, 4))
+    elif name == "analytic" or name in MANY_ROWS:
+        rng, (n_rows, noise) = np.random.default_rng(0), MANY_ROWS.get(name, (3000, 0))
+        X = rng.uniform(-1, 1, (n_rows, 4))
         Y = (np.sin(2 * X[:, 0]) * X[:, 1] + np.exp(-(X[:, 2] ** 2)) * np.cos(2 * X[:, 3]))[:, None]
+        Y += noise * rng.normal(size=Y.shape)
     else:
         table = np.column_stack(uci_table(name))
         table = (table - table.mean(axis=0)) / np.where(np.ptp(table, axis=0), table.std(axis=0), 1)

@@ -92,7 +92,7 @@ def make_batched_trial(networks, X, Y, damping):
     return lambda: step(*arguments).block_until_ready()
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=0)
 def classic_lm(sizes, n_iter, weights, X, Y):
     def iterate(_, state):
         weights, loss, damping = state

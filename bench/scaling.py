@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,7 @@ import psutil
 
 from bench.cases import TALL, Case
 from gpu_mlp import MLPRegressor, train
+from gpu_mlp.solvers import LM
 
 # A small network on many columns, so that reading the rows is a large part of the work.
 MAPPED = Case("mapped", (64, 4, 1), 7_812_500)
@@ -34,17 +36,27 @@ def with_engine(case, X, Y, n_steps=2):
     return lambda note: train(case.network("cpu"), X, Y, max_iter=n_steps, tol=0, callback=note)
 
 
-def with_estimator(case, X, Y, n_steps=2):
+def with_estimator(solver, case, X, Y, n_steps=2):
+    """A run of so few steps takes all the rows in each."""
+
     def fit(note):
         def note_and_stop(step):
             note(step)
             return step.n_iter == n_steps
 
-        MLPRegressor(case.sizes[1:-1], device="cpu", random_state=0, callback=note_and_stop).fit(
+        settings = {"max_iter": n_steps + 1, "early_stopping": True, "callback": note_and_stop}
+        MLPRegressor(case.sizes[1:-1], solver=solver, device="cpu", random_state=0, **settings).fit(
             X, Y
         )
 
     return fit
+
+
+FITS = {
+    "train": with_engine,
+    "MLPRegressor": partial(with_estimator, LM()),
+    "MLPRegressor, with a sampled matrix": partial(with_estimator, LM(sample=True)),
+}
 
 
 @contextmanager
@@ -81,9 +93,9 @@ def memmap():
         X, Y = write_maps(Path(folder))
         print(f"A memmap of {X.nbytes / 1e9:.1f} GB, layers {MAPPED.sizes}")
         n_copied = 2 * len(X) // N_PARTS
-        for name, fit in (("train", with_engine), ("the default MLPRegressor", with_estimator)):
+        for name, fit in FITS.items():
             copies = np.array(X[:n_copied]), np.array(Y[:n_copied])
-            rate = n_copied / per_step(fit(MAPPED, *copies, 4), time.perf_counter)[0]
+            rate = n_copied / per_step(fit(MAPPED, *copies, 3), time.perf_counter)[0]
             del copies
             with watching_anonymous_memory() as samples:
                 streamed = len(X) / per_step(fit(MAPPED, X, Y), time.perf_counter)[0]

@@ -16,8 +16,8 @@ from bench.cases import uci_table
 from bench.measuring import timed
 from gpu_mlp import MLPRegressor, Network
 
-MILLION = "a million rows"
-PROBLEMS = "concrete", "kin8nm", "power", "naval", MILLION, "protein"
+MILLIONS = {"a million exact rows": 0, "a million noisy rows": 1}  # With their noise.
+PROBLEMS = "concrete", "kin8nm", "power", "naval", *MILLIONS, "protein"
 PEER_ITERATIONS = 100
 MOST_SCIKIT_LEARN_ROWS = 10**5  # Beyond, it would take the GPU's minutes and leave it idle.
 
@@ -32,7 +32,7 @@ def lm_peer_seconds(sizes, X, y, device):
 
     def seconds(peer):
         network = Network(sizes, device=device, random_state=0)
-        peer.fit(network, X, Y, PEER_ITERATIONS if peer is jax_peer else 2)  # Compile and warm up.
+        peer.fit(network, X, Y, 2)  # Compile and warm up.
         return timed(lambda: peer.fit(network, X, Y, PEER_ITERATIONS))[0]
 
     return min(map(seconds, (jax_peer, torch_peer)))
@@ -40,10 +40,12 @@ def lm_peer_seconds(sizes, X, y, device):
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_default_fit(benchmark, report, name, device):
-    if name == MILLION and device == "cpu":
+    if name in MILLIONS and device == "cpu":
         pytest.skip("the peers' Jacobians need a GPU's speed")
     X, y = (
-        make_friedman1(10**7 // 9, noise=1, random_state=0) if name == MILLION else uci_table(name)
+        make_friedman1(10**7 // 9, noise=MILLIONS[name], random_state=0)
+        if name in MILLIONS
+        else uci_table(name)
     )
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.1, random_state=0)
 

@@ -53,5 +53,5 @@ def _copying_stream(cupy: ModuleType, name: str) -> Any:
     return cupy.cuda.Stream(non_blocking=True)
 
 
-def _contiguous(array: np.ndarray | None) -> np.ndarray | None:
-    return None if array is None else np.ascontiguousarray(array)
+def _contiguous(array: Array) -> Array:
+    return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array

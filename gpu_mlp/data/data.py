@@ -17,6 +17,7 @@ from gpu_mlp.data.placement import MOST_SHARE, ON_HOST, Placement
 from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import alongside
 from gpu_mlp.data.streaming.table import Table, each_block, rowwise
+from gpu_mlp.formulas.hashing import mix
 
 COLUMNS = "inputs", "targets", "row_weights", "target_weights", "groups", "positions", "classes"
 
@@ -133,7 +134,10 @@ class Data:
     @property
     def weights(self) -> Array:
         """The `row_weights`, or else ones."""
-        return rowwise(_ones, self.inputs) if self.row_weights is None else self.row_weights
+        if self.row_weights is not None:
+            return self.row_weights
+        # Positions need no reading.
+        return rowwise(_ones, self.inputs.positions if self.is_streamed else self.inputs)
 
     @cached_property
     def n_groups(self) -> int:
@@ -174,10 +178,12 @@ class Data:
         return replace(self, row_weights=training), replace(self, row_weights=validation)
 
     def thinned(self, least_rows: int) -> Self:
-        """That many evenly spaced rows or more, which carry the weight of all."""
-        if self.is_streamed:
-            return self  # They are in the user's order, in which no spacing is a fair sample.
-        some = self[:: max(len(self) // least_rows, 1)]
+        """About that many rows or more, which carry the weight of all."""
+        step = max(len(self) // least_rows, 1)
+        if self.is_streamed:  # They are in the user's order, in which no spacing is a fair sample.
+            some = self[rowwise(mix, self.inputs.positions.astype(np.uint64)) % step == 0]
+        else:
+            some = self[::step]
         return replace(some, row_weights=some.weights / (some.weights.sum() / self.weights.sum()))
 
     def moments(self) -> tuple[Moments, Moments]:

@@ -13,11 +13,17 @@ from gpu_mlp.backends.protocol import Array, Rows, Sweeper, SweepSetup
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.data.streaming.layout import Store
-from gpu_mlp.data.streaming.table import Table, each_block, map_reduce, rowwise, stored
+from gpu_mlp.data.streaming.table import (
+    Table,
+    each_block,
+    largest_sample,
+    map_reduce,
+    rowwise,
+    stored,
+)
 from gpu_mlp.objective.data_block import DataBlock
 from gpu_mlp.objective.streamed_sweeper import KeptRows, StreamedSweeper, Tables, weighted
 
-SAMPLE_BLOCKS = 4  # A sample may take the memory of so many blocks of rows.
 ROW_AXES = 0, 0, 1, 1, 0  # Of the four `Tables`, and of the chances.
 
 
@@ -47,9 +53,7 @@ class StreamedBlock(DataBlock):
 
     @property
     def largest_sample(self) -> int:
-        tables = [each for each in self._tables if each is not None]
-        n_bytes = sum(each.size * each.dtype.itemsize for each in tables)
-        return SAMPLE_BLOCKS * tables[0].rows.layout.block_bytes * len(tables[0]) // n_bytes
+        return largest_sample(*self._tables)
 
     def sample(self, kept: Table, chances: Table) -> DataBlock:
         tables = [None if each is None else each[kept] for each in (*self._tables, chances)]

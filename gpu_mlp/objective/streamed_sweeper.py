@@ -15,6 +15,7 @@ from gpu_mlp.data.memory import available_bytes, tape_budget
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.data.streaming.layout import Store
 from gpu_mlp.data.streaming.recipes import Block
+from gpu_mlp.data.streaming.standardising import deferred, scaled
 from gpu_mlp.data.streaming.table import Table, for_shares
 from gpu_mlp.formulas.losses import Loss
 
@@ -47,7 +48,7 @@ class StreamedSweeper:
         self, setup: SweepSetup, tables: Tables, placement: Placement, kept: Store
     ) -> None:
         self._backend, self._setup = placement.backend, setup
-        self._tables, self._kept = tables, kept
+        self._tables, self._kept = (deferred(tables[0]), *tables[1:]), kept
         self._layout = tables[0].rows.layout
         n_shares = len(self._layout.shares)
         n_bytes = sum(each.size * each.dtype.itemsize for each in tables if each is not None)
@@ -114,7 +115,10 @@ class ShareSweep:
         room = available_bytes(backend, self.memory_limit)
         keeping = backend.xp is not np and self.n_bytes <= KEPT_SHARE * room
         so_far: list[Arrays] = []
-        for arrays in uploaded(backend, (each.arrays for each in blocks if len(each.arrays[0]))):
+        filled = (each.arrays for each in blocks if len(each.arrays[0]))
+        if backend.xp is not np:
+            filled = ((scaled(inputs), *others) for inputs, *others in filled)
+        for arrays in uploaded(backend, filled):
             # Other shares may be filling the same GPU.
             keeping = keeping and self.n_bytes <= backend.free_bytes()
             so_far = [*so_far, arrays] if keeping else []

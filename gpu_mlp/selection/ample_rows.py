@@ -5,6 +5,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.data import Data
+from gpu_mlp.data.streaming.table import largest_sample
 from gpu_mlp.model.committee import committee_outputs
 from gpu_mlp.selection import policy
 from gpu_mlp.selection.folds import Folds
@@ -16,25 +17,31 @@ from gpu_mlp.selection.splitting import sample_of
 from gpu_mlp.selection.trials import Trial
 from gpu_mlp.training.sampling import GROWTH, first_sample_size
 
+MARGIN = 1.05  # A sample has only about the size that is asked for.
+
 
 def is_ample(guard: Guard) -> bool:
     return guard.task.run.solver.samples_rows and guard.task.data.n_groups > policy.AMPLE_ROWS
 
 
+def modest_sample(rows: Data, most: int) -> Data:
+    """`sample_of`. Of streamed rows, a fit's three such samples share the room for one."""
+    room = largest_sample(rows.inputs, rows.targets) // 3 if rows.is_streamed else most
+    return sample_of(rows, min(most, max(room, policy.RACE_ROWS)))
+
+
 def run_heat(guard: Guard, training: Data, held: Data) -> Race:
     """On just enough rows for each network to train on a sample of them."""
-    judges, everyone = (
-        sample_of(held, policy.HEAT_JUDGES),
-        policy.candidates(guard.starter, guard.freedom),
-    )
+    judges = modest_sample(held, policy.HEAT_JUDGES)
+    everyone = policy.candidates(guard.starter, guard.freedom)
     networks = [each for each in everyone if not each.is_plain]
     if not is_design(judges):
         networks = [each for each in networks if each != policy.SMOOTHEST]
     sizes = [first_sample_size(guard.starter.network(each, 0).n_weights) for each in networks]
     costs = [policy.HEAT_STEPS * cost for cost in map(guard.step_cost, networks, sizes)]
     count = policy.affordable(costs[: policy.HEAT_ENTRANTS], policy.HEAT_BUDGET)
-    step = max(int(len(training) / (1.05 * GROWTH * max(sizes[:count]))), 1)
-    sample = sample_of(training, -(-len(training) // step))
+    step = max(int(len(training) / (MARGIN * GROWTH * max(sizes[:count]))), 1)
+    sample = modest_sample(training, -(-len(training) // step))
     entrants = [each for each in everyone if each.is_plain] + networks[:count]
     return guard.heat(entrants, Folds.single(sample, judges))
 
@@ -61,4 +68,5 @@ def misses_detail(fit: Fit, race: Race, held: Data) -> bool:
     )
     table = np.nan_to_num(np.column_stack(changes), posinf=0, neginf=0)
     explained = table @ np.linalg.lstsq(table, errors)[0]
-    return bool(explained @ explained > policy.WIDE_IF_BLEND_GAINS * (errors @ errors))
+    by_chance = 2 * len(changes) / len(errors)
+    return bool(explained @ explained > (policy.WIDE_IF_BLEND_GAINS + by_chance) * errors @ errors)

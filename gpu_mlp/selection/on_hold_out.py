@@ -7,7 +7,13 @@ from math import ceil
 from gpu_mlp.data.data import Data
 from gpu_mlp.network.network import Network
 from gpu_mlp.selection import policy
-from gpu_mlp.selection.ample_rows import is_ample, misses_detail, run_heat, second_chance
+from gpu_mlp.selection.ample_rows import (
+    is_ample,
+    misses_detail,
+    modest_sample,
+    run_heat,
+    second_chance,
+)
 from gpu_mlp.selection.folds import Folds
 from gpu_mlp.selection.guard import Guard
 from gpu_mlp.selection.legs import is_over, stopped_early, train_leg
@@ -25,7 +31,7 @@ def stop_then_polish(guard: Guard, training: Data, held: Data) -> Fit:
     most = guard.task.most_steps
     reserve = ceil(policy.POLISH_SHARE * most) if most > 1 else 0
     is_brief = is_ample(guard)
-    held = sample_of(held, policy.MOST_JUDGES) if is_brief else held
+    held = modest_sample(held, policy.MOST_JUDGES) if is_brief else held
     fit = fit_until_stopped(guard, training, held, most - reserve)
     task = replace(fit.task, data=guard.task.data)
     if not reserve or is_over(fit.results):

@@ -83,7 +83,7 @@ MOST_JUDGES = 40_000  # Held rows. More would cost as much as the steps that the
 RETRIAL_FROM = (
     300_000  # Rows, which can show detail that a deep network had no use for in the heat.
 )
-WIDE_IF_BLEND_GAINS = 0.004  # A share of the loss, from blending the heat's networks with it.
+WIDE_IF_BLEND_GAINS = 0.003  # A share of the loss, from blending the heat's networks with it.
 
 # No held-out row lies between a design's levels. This one is the soundest there, so it wins if its
 # loss is this share of a constant's.

@@ -90,7 +90,8 @@ def test_every_full_batch_solver(mapped, rng, solver):
 
 @pytest.mark.usefixtures("small_samples")
 @pytest.mark.full_precision
-def test_a_sampled_run_draws_the_same_rows(real_device, mapped, rng):
+def test_a_sampled_run_draws_the_same_rows(real_device, mapped, rng, monkeypatch):
+    monkeypatch.setattr(layout, "BLOCK_BYTES", 20_000)
     X, Y = curve(rng, 900, 2)
     settings = {
         "sample_weight": rng.integers(3, size=(2, len(X))),

@@ -17,6 +17,7 @@ from gpu_mlp.backends.cpu.loops import (
 )
 from gpu_mlp.backends.cpu.tiles import link_tiles
 from gpu_mlp.backends.protocol import SweepSetup
+from gpu_mlp.backends.unscaled import Unscaled
 
 unsigned = np.uintp  # An index of this type needs no test for counting from the end.
 FLOAT64 = np.dtype(np.float64)
@@ -69,12 +70,19 @@ def bind_loops(setup: SweepSetup) -> Loops:
 def bind_rows(setup: SweepSetup) -> Data:
     rows, dtype = setup.rows, setup.architecture.dtype
     arrays = (
-        rows.inputs,
+        rows.inputs.table if isinstance(rows.inputs, Unscaled) else rows.inputs,
         nothing(dtype, 2) if rows.targets is None else rows.targets,
         or_nothing(rows.row_weights, dtype, 2),
         or_nothing(rows.output_weights, dtype, 3),
     )
     return Data(*map(read_only, arrays))
+
+
+def bind_picking(inputs: np.ndarray | Unscaled) -> Bundle:
+    """The rows to take, with their offsets and scales; or none, for all as they are."""
+    if isinstance(inputs, Unscaled):
+        return tuple(map(read_only, (inputs.kept, inputs.offset, inputs.scale)))
+    return tuple(read_only(nothing(np.dtype(kind), 1)) for kind in (np.intp, float, float))
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import NO_BIASES
 from gpu_mlp.backends.cpu.binding import Bundle, Data, Loops, own, own_data
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, summing_subroutine
-from gpu_mlp.backends.cpu.native import call_loop
+from gpu_mlp.backends.cpu.native import call_loop, matrix_at
 from gpu_mlp.backends.cpu.pairs import multiply_pairs, scatter_tiles
 from gpu_mlp.backends.cpu.passes import (
     BEND,
@@ -26,6 +26,7 @@ from gpu_mlp.backends.cpu.passes import (
     units,
 )
 from gpu_mlp.backends.cpu.products import transpose
+from gpu_mlp.backends.cpu.tables import pick_rows
 from gpu_mlp.backends.cpu.team import share
 from gpu_mlp.backends.protocol import SweepStage
 from gpu_mlp.backends.tape import TapeLayout
@@ -71,10 +72,10 @@ def sweep_wave(
 
     In `scratch`, the tapes are each network's if they are resident, and else each thread's.
     """
-    (layout, links, loops, data, scratch), (pairs, tiles, order, arrays) = bound, outcome
+    (layout, links, loops, data, scratch, picking), (pairs, tiles, order, arrays) = bound, outcome
     network = TapeLayout(*layout), links, Loops(*loops), weights, direction
     rows, results, wave = Data(*data), Results(*arrays), Wave(*call)
-    job = network, rows, pairs, tiles, results, scratch, stages, hessian, wave
+    job = network, rows, pairs, tiles, results, scratch, stages, hessian, wave, picking
     share(board, sweep_run, job, len(wave.networks) * results.losses.shape[1], wave.n_threads)
     if wave.piece < wave.n_pieces - 1:
         return
@@ -92,8 +93,8 @@ def sweep_wave(
 @subroutine
 def sweep_run(job: Bundle, task: int, worker: int) -> None:
     """Take one network through one run of blocks."""
-    network, rows, pairs, tiles, results, scratch, stages, hessian, wave = job
-    layout, links, loops, all_weights, directions = network
+    network, rows, pairs, tiles, results, scratch, stages, hessian, wave, picking = job
+    (layout, links, loops, all_weights, directions), (kept, offset, scale) = network, picking
     n_runs = results.losses.shape[1]
     k, run = wave.networks[task // n_runs], task % n_runs
     data, weights, direction = own_data(rows, k), all_weights[k], directions[k]
@@ -106,9 +107,14 @@ def sweep_run(job: Bundle, task: int, worker: int) -> None:
     for block in range(begin, end):
         tape = tapes[block % len(tapes)]
         first_row = block * tape.shape[1]
-        n_rows = min(tape.shape[1], len(data.inputs) - first_row)
+        n_rows = min(tape.shape[1], (len(kept) or len(data.inputs)) - first_row)
         if stages & FORWARD:
-            transpose_in(data.inputs[first_row:], n_rows, tape[: layout.n_inputs])
+            if len(kept):
+                scaled = matrix_at(sides, 0, n_rows, layout.n_inputs)
+                pick_rows(data.inputs, kept[first_row:], offset, scale, scaled)
+                transpose_in(scaled, n_rows, tape[: layout.n_inputs])
+            else:
+                transpose_in(data.inputs[first_row:], n_rows, tape[: layout.n_inputs])
             for row in range(tape.shape[1]):
                 tape[layout.n_features - 1, row] = 1
             forward(tape, layout, links, weights, loops, stages & SLOPES != 0)

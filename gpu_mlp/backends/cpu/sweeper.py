@@ -1,12 +1,19 @@
 """Shares a sweep's networks and blocks of rows among the threads."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.cpu import dual
-from gpu_mlp.backends.cpu.binding import FLOAT64, bind_links, bind_loops, bind_rows, or_nothing
+from gpu_mlp.backends.cpu.binding import (
+    FLOAT64,
+    bind_links,
+    bind_loops,
+    bind_picking,
+    bind_rows,
+    or_nothing,
+)
 from gpu_mlp.backends.cpu.instructions import VECTOR_BYTES
 from gpu_mlp.backends.cpu.pairs import PADDING, STRIP, n_sums
 from gpu_mlp.backends.cpu.products import aligned_empty
@@ -75,7 +82,7 @@ class CpuSweeper:
         self._sides = aligned_empty((self._n_workers, 2, n_sides, self.block_rows), dtype)
         self._bound = (
             tuple(layout), self._links, tuple(bind_loops(setup)), tuple(bind_rows(setup)),
-            (self._tapes, self._sides, self._resident),
+            (self._tapes, self._sides, self._resident), bind_picking(setup.rows.inputs),
         )  # fmt: skip
         self._kept = KEPT  # Until any network passes forward without its sensitivities.
         self._sums: dict[Wanted, Sums] = {}
@@ -165,6 +172,7 @@ class CpuSweeper:
         return self._sums[wanted]
 
 
+@lru_cache(maxsize=256)  # Streamed rows ask again for each of their blocks.
 def _even_block(n_rows: int, longest: int, multiple: int, n_shares: int) -> int:
     """A `multiple` of rows that leaves little padding, in blocks that make even shares."""
     if min(n_rows, longest) < multiple:

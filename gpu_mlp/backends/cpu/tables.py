@@ -15,6 +15,7 @@ LEAST_ENTRIES = 2**14  # Fewer do not repay compiling.
 PART_ENTRIES = 2**13
 MOST_PARTS = 64  # They depend on the shape alone, and so do sums over them.
 BLOCK_ROWS = 32  # Of a column, taken in registers. Row by row, each would wait for the last.
+ROWS_AHEAD, CACHE_LINE = 8, 64
 ENTRY_COST = 8  # In multiply-adds.
 
 subroutine(mix)
@@ -185,7 +186,19 @@ def rescale_rows(
     table: np.ndarray, kept: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray
 ) -> None:
     """`rescale` for the `kept` rows of any array of floats, on this thread."""
-    for index in range(len(kept)):
+    pick_rows(table, kept, offset, scale, out)
+
+
+@subroutine
+def pick_rows(
+    table: np.ndarray, kept: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `out` from the first of the `kept` rows."""
+    for index in range(len(out)):
+        # The processor looks no further ahead than the end of a page, and a file's are short.
+        coming = table.ctypes.data + kept[min(index + ROWS_AHEAD, len(kept) - 1)] * table.strides[0]
+        for start in range(0, table.shape[1] * table.itemsize, CACHE_LINE):
+            prefetch(coming + start)
         _rescale_row(table[kept[index]], offset, scale, out[index])
 
 

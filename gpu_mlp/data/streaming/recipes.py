@@ -36,7 +36,7 @@ class Step:
 class Gather:
     """A first step that picks the rows out as it goes: function(array, kept, *constants)."""
 
-    function: Callable[..., np.ndarray]
+    function: Callable[..., Array]
     source: Source
     constants: tuple[object, ...]
 

@@ -24,6 +24,7 @@ from gpu_mlp.data.streaming.recipes import (
 )
 
 ALL = slice(None)
+SAMPLE_BLOCKS = 2  # A sample may take the memory of so many blocks of rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,6 +196,14 @@ def evenly_spaced(table: Array, step: int) -> Array:
         return block[-n_before[rows[0]] % step :: step].copy()
 
     return np.concatenate(each_block(pick, table, table.positions))
+
+
+def largest_sample(*tables: Array) -> int:
+    """How many of their rows may be brought into memory. Any table but the first may be None."""
+    row_bytes = sum(
+        _row_entries(each.empty) * each.dtype.itemsize for each in tables if each is not None
+    )
+    return SAMPLE_BLOCKS * tables[0].rows.layout.block_bytes // row_bytes
 
 
 def stored(table: Array) -> Array:

@@ -52,9 +52,10 @@ def test_a_corner_is_transposed_and_the_rest_is_left(n_rows, n_columns, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("vector_bytes", [16, 64])
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_other_processors_vector_widths(monkeypatch, rng, vector_bytes):
     monkeypatch.setattr(instructions, "VECTOR_BYTES", vector_bytes)
+    monkeypatch.setattr(tiles, "TALLER", (2 * tiles.TALL,) * (vector_bytes == 64))
     for dtype in (np.float32, np.float64):
         pointer = types.CPointer(from_dtype(dtype))
         multiply = cfunc(types.void(pointer, *[types.intp] * 12))(tiles._tiles).ctypes
