@@ -18,6 +18,7 @@ class Guard:
         self, task: Task, starter: Starter, freedom: policy.Freedom, fraction: float
     ) -> None:
         self.task, self.starter, self.freedom, self.fraction = task, starter, freedom, fraction
+        self._thrift = policy.thrift(freedom, len(task.data))
         self._race: Race | None = None
         self._watched: list[tuple[list[Network], bytes]] = []  # With the first's starting weights.
 
@@ -58,7 +59,7 @@ class Guard:
 
     def folds(self, rows: Data, cost_of_fold: float, least: int = 1) -> Folds | None:
         n_affordable = policy.race_budget(self.task.data.n_targets) / cost_of_fold
-        n_affordable /= self.freedom.thrift
+        n_affordable /= self._thrift
         count = policy.fold_count(max(n_affordable, least), self.groups_in_fold(rows))
         return Folds.of(rows, self.fraction, count)
 
@@ -76,4 +77,4 @@ class Guard:
         if not self.freedom.committee:
             return len(self.starter.networks)
         cost = n_steps * self.step_cost(trial.candidate, len(self.task.data))
-        return policy.committee_size(trial.committee_gain, self.freedom.thrift * cost)
+        return policy.committee_size(trial.committee_gain, self._thrift * cost)

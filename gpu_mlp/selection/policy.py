@@ -126,9 +126,10 @@ class Freedom:
     solver: bool = False  # With its limits.
     thrifty: bool = False  # The inputs have categories.
 
-    @property
-    def thrift(self) -> float:
-        return THRIFT if self.thrifty else 1
+
+def thrift(freedom: Freedom, n_rows: int) -> float:
+    """Only a race on all the rows is dear enough to call for any."""
+    return THRIFT if freedom.thrifty and n_rows <= RACE_ROWS else 1
 
 
 def first_caution(loss: Loss) -> float:
