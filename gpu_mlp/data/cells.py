@@ -131,9 +131,14 @@ class Cells:
     def _texts(self) -> list[str]:
         values = self._distinct[0]
         texts = list(map(_text, values))
-        for place, value in enumerate(values):
-            if isinstance(value, date | time | timedelta) and texts[place] and not self.is_declared:
+        for place, value in enumerate([] if self.is_declared else values):
+            if texts[place] and _is_temporal(value):
                 raise self._dates(place)
+            if isinstance(value, complex):
+                raise ValueError(
+                    f"{self.title} holds complex numbers: {self._where(place)}. Give their real "
+                    "and imaginary parts a column each."
+                )
         return texts
 
     def _refuse_mistyped(self) -> None:
@@ -191,6 +196,11 @@ def _is_numeric(dtype: object) -> bool:
     if hasattr(dtype, "is_numeric"):  # Polars.
         return dtype.is_numeric() or str(dtype) == "Boolean"
     return getattr(dtype, "kind", "O") in "biufc"
+
+
+def _is_temporal(value: object) -> bool:
+    is_period = type(value).__name__ == "Period"
+    return is_period or isinstance(value, date | time | timedelta | np.datetime64 | np.timedelta64)
 
 
 def _text(value: object) -> str:

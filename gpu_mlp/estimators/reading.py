@@ -245,6 +245,10 @@ def _estimator_named(name: str) -> type:
 
 
 def _check_block(block: UserData, rows: np.ndarray) -> np.dtype:
-    inputs = check_array(block, input_name="X", **CONVERSION)
-    check_finite("X", inputs, CPU, rows[0])
+    try:
+        inputs = check_array(block, input_name="X", **CONVERSION)
+        check_finite("X", inputs, CPU, rows[0])
+    except ValueError as error:
+        error.add_note("Only a table in memory may have text or gaps, not streamed or Dask data.")
+        raise
     return inputs.dtype

@@ -17,7 +17,7 @@ from gpu_mlp.selection.splitting import row_hashes
 
 N_FOLDS, N_ROUNDS = 10, 4
 MOST_EFFECTS = 3  # For each column. More targets are projected onto their principal axes.
-MOST_DEVIATIONS = 4  # Values are held within so many, so that a wild one cannot decide.
+TAIL = 0.03  # The share of the rows at each end that lies outside the bulk.
 SKEWED_RATIO = 30  # Positive targets with so wide a range are taken by their logarithms.
 RIDGE_PER_TERM = 0.1
 
@@ -65,7 +65,8 @@ def scaled_targets(rows: Data) -> np.ndarray:
     """Standardised, with a gap at the mean, and no more than `MOST_EFFECTS` of them."""
     targets = rows.targets.astype(np.float64)
     low, high = targets.min(axis=0), targets.max(axis=0)
-    is_skewed = (low > 0) & (high > SKEWED_RATIO * low) & (np.median(targets, axis=0) < high / 4)
+    medians = _quantile(targets, rows.weights, 0.5)
+    is_skewed = (low > 0) & (high > SKEWED_RATIO * low) & (medians < high / 4)
     targets[:, is_skewed] = np.log(targets[:, is_skewed])
     targets = _standardised(targets, rows.weights)
     if rows.target_weights is not None:
@@ -85,11 +86,16 @@ def _terms(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _standardised(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A second round finds the scale that a wild value swelled in the first."""
-    for _ in range(2):
-        mean, scale = column_moments(table, weights)
-        table = ((table - mean) / scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
-    return table
+    """Values are first held within its own width of the bulk, so that no wild one can decide."""
+    low, high = _quantile(table, weights, TAIL), _quantile(table, weights, 1 - TAIL)
+    reach = np.where(high > low, high - low, np.inf)
+    table = table.clip(low - reach, high + reach)
+    mean, scale = column_moments(table, weights)
+    return (table - mean) / scale
+
+
+def _quantile(table: np.ndarray, weights: np.ndarray, share: float) -> np.ndarray:
+    return np.quantile(table, share, axis=0, weights=weights, method="inverted_cdf")
 
 
 def _backfitted(

@@ -53,7 +53,9 @@ def fit_log_variance(rows: Data, seed: int, deadline: float | None) -> Network |
     if rows.n_groups < LEAST_GROUPS or sizes[1] * (sizes[0] + sizes[-1]) > MOST_WEIGHTS:
         return None
     rows = replace(rows, targets=rows.targets.clip(*RATIOS))
-    task = Task(rows, ObjectiveSpec(VarianceLoss()), RunSpec(LM(), max_iter=LEG.steps, deadline=deadline))
+    task = Task(
+        rows, ObjectiveSpec(VarianceLoss()), RunSpec(LM(), max_iter=LEG.steps, deadline=deadline)
+    )
     starter, folds = (
         Starter([Network(sizes, device="cpu", random_state=0)], seed),
         Folds.of(rows, FRACTION, N_FOLDS),

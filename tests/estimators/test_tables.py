@@ -21,6 +21,7 @@ from gpu_mlp import (
     Monotonic,
     Odd,
     Range,
+    WildValueWarning,
     diagnose,
     grow,
     load,
@@ -166,6 +167,12 @@ def test_it_learns_each_kind_of_column():
     assert rmse(fitted().predict(new)[is_usual], truth[is_usual]) < 0.25
 
 
+def test_a_wild_target_does_not_spoil_the_effects():
+    with pytest.warns(WildValueWarning, match="row 0"):
+        model = MLPRegressor(**QUICK).fit(X, np.r_[-1e12, y[1:]])
+    assert rmse(model.predict(X[1:]), y[1:]) < 0.5  # Without any, it would be over 0.95.
+
+
 def test_the_model_describes_its_columns():
     material, length, damp, *_ = fitted().model_.columns.inputs
     assert material[:4] == ("material", "category", tuple(sorted(STIFFNESS)), False)
@@ -264,6 +271,8 @@ def test_both_backends_agree(device, backend):
         ([f"2026-01-{k + 1:02}" for k in range(30)], "'odd' of X holds dates"),
         (pd.date_range("2026-01-01", periods=30).date, "'odd' of X holds dates"),
         (pd.date_range("2026-01-01", periods=30), "'odd' of X holds dates"),
+        (pd.period_range("2026", periods=30, freq="M"), "'odd' of X holds dates"),
+        (np.arange(30) + 1j, "'odd' of X holds complex"),
         ([*range(29), np.inf], "infinity.* in row 29 of column 'odd'"),
     ],
 )
