@@ -16,8 +16,8 @@ from gpu_mlp.fitting.novelty import (
     screened_beside,
 )
 from gpu_mlp.fitting.reassessment import reassessed
-from gpu_mlp.fitting.rehearsal import imagined_rows, together
 from gpu_mlp.fitting.remembering import factors_of, with_memory
+from gpu_mlp.fitting.replay import imagined_rows, together
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet, is_auto
 from gpu_mlp.fitting.starting import carry_on, is_free, refuse_changes
 from gpu_mlp.fitting.tasks import new_task, placed, scaled_rows, settled_task
@@ -93,7 +93,7 @@ def _may_choose_better(spec: FitSpec, earlier: Fitted, news: News) -> bool:
 def _carried_on(
     spec: FitSpec, data: TrainingSet, earlier: Fitted, news: News, partial: bool
 ) -> Fitted:
-    """Where the earlier rows need no stand-in, it is an ordinary fit from those weights."""
+    """Where the earlier rows need no replay, it is an ordinary fit from those weights."""
     is_plenty = news.rows.n_targets >= earlier.model.architecture.n_weights and not partial
     is_vague = not news.memory.is_learnt and not news.is_wider
     if (news.overlap.is_whole and not partial) or (is_vague and is_plenty):

@@ -9,8 +9,8 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.fit import after_training
-from gpu_mlp.fitting.rehearsal import SURMISED_ROWS, imagined_rows, surmised_memory, together
 from gpu_mlp.fitting.remembering import with_memory
+from gpu_mlp.fitting.replay import SURMISED_ROWS, imagined_rows, surmised_memory, together
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet, is_auto
 from gpu_mlp.fitting.starting import carry_on, choose_seed, is_free, start_afresh
 from gpu_mlp.fitting.tasks import new_task, placed

@@ -9,8 +9,8 @@ from gpu_mlp.data.arrays import namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.fit import screened
 from gpu_mlp.fitting.reduction import suits_components
-from gpu_mlp.fitting.rehearsal import answered, imagined_rows, surmised_memory, together
 from gpu_mlp.fitting.remembering import Overlap, joined, overlap_with
+from gpu_mlp.fitting.replay import answered, imagined_rows, surmised_memory, together
 from gpu_mlp.fitting.scaling import transforms_for_loss
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet
 from gpu_mlp.fitting.tasks import scaled_rows

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpu_mlp.fitting.assessment import assessed, held_out_errors
 from gpu_mlp.fitting.novelty import MOST_RATIO, expected_squares
-from gpu_mlp.fitting.rehearsal import together
 from gpu_mlp.fitting.remembering import in_place_of
+from gpu_mlp.fitting.replay import together
 from gpu_mlp.fitting.updating import TRIAL_ROWS, Outcome, Update
 from gpu_mlp.model.committee import committee_outputs
 from gpu_mlp.model.curvature import Curvature
@@ -33,7 +33,7 @@ SLIGHT_MOVE = 0.1  # Of the variance of a new reading. The rivals need not follo
 def reassessed(update: Update, outcome: Outcome, fitted: Fitted, checks: Sequence[Check]) -> Fitted:
     """The `checks` are on new rows. They add to what was known, unless the rows overruled that."""
     spec, (old, _, history), (fit, strength, (lasting, *_)) = update.spec, update.start, outcome
-    rows = together(in_place_of(update.task.data, CHECKED_ROWS), update.rehearsed, strength)
+    rows = together(in_place_of(update.task.data, CHECKED_ROWS), update.replayed, strength)
     fit = replace(fit, task=replace(lasting, data=rows).with_objective(penalties=()))
     kept = old.uncertainty if spec.has_error_bars and strength == 1 else None
     if kept is None:
@@ -82,7 +82,7 @@ def _with_moved_rivals(update: Update, model: Model) -> Model:
         return model
     rivals, drawn = (
         [update.followed_by(each, RIVAL_STEPS) for each in bars.rivals],
-        update.rehearsed,
+        update.replayed,
     )
 
     def distance(rival: Network, leader: Model, points: np.ndarray) -> float:
@@ -122,7 +122,7 @@ def _with_revised_bars(update: Update, model: Model, checks: Sequence[Check]) ->
         shares = known * np.stack([of_noise, 1 - of_noise])
         sums = sums + (shares * np.minimum(ratios, MOST_RATIO * np.maximum(usual, 1))).sum(axis=1)
         counts = counts + shares.sum(axis=1)
-    drawn, (on_noise, on_gains) = update.rehearsed, sums / counts
+    drawn, (on_noise, on_gains) = update.replayed, sums / counts
     unforeseen = _moves(old, model, drawn.inputs) - expected_squares(old, drawn.inputs)
     noise = on_noise * bars.noise + np.average(unforeseen, axis=0, weights=drawn.weights).clip(0)
     gains = on_gains * (1 if bars.gains is None else bars.gains)

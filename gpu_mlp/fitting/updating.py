@@ -1,7 +1,7 @@
 """Training a fitted model on new rows, while it is held to what the earlier ones taught.
 
 Their loss is stood in for by its Gauss-Newton model, as in recursive least squares. That holds only
-near the fitted weights. Where it is not known, or the move is large, rehearsed rows stand in.
+near the fitted weights. Where it is not known, or the move is large, replayed rows stand in.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.data import Data
-from gpu_mlp.fitting.rehearsal import answered, rehearsed_rows, together
 from gpu_mlp.fitting.remembering import Overlap, curvatures, in_place_of
+from gpu_mlp.fitting.replay import answered, replayed_rows, together
 from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.fitting.tasks import settled_task
 from gpu_mlp.model.fitted import Fitted
@@ -40,12 +40,12 @@ TRIAL_ROWS, TRIAL_STEPS = 1000, 15
 FRACTION, WANTED_HELD_OUT, LEAST_GROUPS = 0.2, 300, 3
 LEAST_LEAD, CLEAR_FACTOR = 2.5, 3  # In standard errors; or else in the loss.
 CHANCE_FACTOR = 20  # Over the number of rows, it is added to that factor.
-# The weights have strayed if rehearsed rows lose so many times what the curvature foresaw, and
+# The weights have strayed if replayed rows lose so many times what the curvature foresaw, and
 # more than this share of the loss that the new rows are left with.
 STRAY_FACTOR, STRAY_SHARE = 4, 0.02
-# Of the curvature, beside rehearsed rows. It knows just where the earlier rows were.
-SHARE_IN_REHEARSAL = 0.2
-MOST_STREAMED = 50_000  # Of streamed rows, a sample of this many can join rehearsed ones.
+# Of the curvature, beside replayed rows. It knows just where the earlier rows were.
+SHARE_IN_REPLAY = 0.2
+MOST_STREAMED = 50_000  # Of streamed rows, a sample of this many can join replayed ones.
 
 
 class Outcome(NamedTuple):
@@ -73,11 +73,11 @@ class Update:
             fraction = FRACTION if isinstance(fraction, str) else fraction
             rows, held = task.data.split(held_rows(task.data, fraction, 0))
             task = replace(task, data=rows)
-        rehearsing = self._curvatures is None or (strength < 1 and not self._is_linear)
-        fit = self._train(task, strength, held, rehearsing)
-        if not (rehearsing or is_over(fit.results)) and self._has_strayed(fit.networks):
-            fit = self._train(task, strength, held, rehearsing := True)
-        return Outcome(fit, strength, self._lasting(strength, rehearsing))
+        replaying = self._curvatures is None or (strength < 1 and not self._is_linear)
+        fit = self._train(task, strength, held, replaying)
+        if not (replaying or is_over(fit.results)) and self._has_strayed(fit.networks):
+            fit = self._train(task, strength, held, replaying := True)
+        return Outcome(fit, strength, self._lasting(strength, replaying))
 
     @property
     def has_folds(self) -> bool:
@@ -109,42 +109,42 @@ class Update:
 
     def check_before(self, rows: Data) -> Check:
         """Of the model as it was, on scaled rows that it has not seen."""
-        task = replace(self.task, data=self.rehearsed.to(self.task.data.placement))
+        task = replace(self.task, data=self.replayed.to(self.task.data.placement))
         return Check(self.start.model.networks, task, rows.to(self.task.data.placement))
 
     def followed_by(self, rival: Network, n_steps: int) -> Network:
         """Another network that fitted the earlier rows, once it has met the new ones too."""
-        rival, drawn = copy(rival), answered(self.spec, self.rehearsed, (rival,))
+        rival, drawn = copy(rival), answered(self.spec, self.replayed, (rival,))
         task = self.task.for_folds(together(trial_rows(self.task.data), drawn))
         task = replace(task, objective=self.task.objective.unpenalised(), alpha_penalty=None)
         task.with_run(max_iter=n_steps).train([rival])
         return rival
 
     @cached_property
-    def rehearsed(self) -> Data:
+    def replayed(self) -> Data:
         decays = decays_of(self.start.model.architecture, settled_task(self.task, self.start))
-        return rehearsed_rows(self.spec, self.start, self.memory, decays)
+        return replayed_rows(self.spec, self.start, self.memory, decays)
 
-    def _train(self, task: Task, strength: float, held: Data | None, rehearsing: bool) -> Fit:
-        """Members rehearse apart, each its own outputs, or they would all become their mean."""
+    def _train(self, task: Task, strength: float, held: Data | None, replaying: bool) -> Fit:
+        """Members replay apart, each its own outputs, or they would all become their mean."""
         networks, fits = list(map(copy, self.start.model.networks)), []
         count = len(networks)
-        for members in [slice(k, k + 1) for k in range(count)] if rehearsing else [slice(count)]:
-            own = self._held_back(task, strength, members, rehearsing)
-            if rehearsing:
+        for members in [slice(k, k + 1) for k in range(count)] if replaying else [slice(count)]:
+            own = self._held_back(task, strength, members, replaying)
+            if replaying:
                 own = _numbered(own, members.start).with_share_of_time(1 / (count - members.start))
             some = networks[members]
             fits.append(fit_plainly(own, some) if held is None else fit_with_stop(own, some, held))
         return Fit(self.task, networks, [result for each in fits for result in each.results])
 
-    def _held_back(self, task: Task, strength: float, members: slice, rehearsing: bool) -> Task:
+    def _held_back(self, task: Task, strength: float, members: slice, replaying: bool) -> Task:
         """The task, with the earlier rows that are not among its own."""
         share, size = strength * (1 - self.overlap.returning), self._centres.shape[1]
-        if rehearsing and share:
+        if replaying and share:
             rows = in_place_of(task.data, MOST_STREAMED) if task.data.is_streamed else task.data
-            drawn = answered(self.spec, self.rehearsed, self.start.model.networks[members])
+            drawn = answered(self.spec, self.replayed, self.start.model.networks[members])
             task = replace(task, data=together(rows, drawn, share))
-            share *= SHARE_IN_REHEARSAL
+            share *= SHARE_IN_REPLAY
         if self._curvatures is not None:
             matrices = share * self._curvatures[members]
         elif type(task.run.solver) is LM:  # The pull alone keeps the decay from acting twice.
@@ -155,13 +155,13 @@ class Update:
         prior = GaussianPrior(*(each[0] if len(each) == 1 else each for each in parts))
         return task.with_objective(penalties=(*task.objective.penalties, prior))
 
-    def _lasting(self, strength: float, rehearsing: bool) -> list[Task]:
+    def _lasting(self, strength: float, replaying: bool) -> list[Task]:
         rows = self.task.data
         rows = replace(rows, row_weights=rows.weights * (1 - strength * self._seen + 1e-12))
         task = replace(self.task, data=rows)
         task = task.with_objective(mask=self.start.continuation.mask, penalties=())
-        if rehearsing or self._curvatures is None:
-            rows = together(in_place_of(rows, 10 * len(self.rehearsed)), self.rehearsed, strength)
+        if replaying or self._curvatures is None:
+            rows = together(in_place_of(rows, 10 * len(self.replayed)), self.replayed, strength)
             return [replace(task, data=rows)] * len(self._centres)
         return [
             task.with_objective(penalties=(GaussianPrior(centre, strength * matrix),))
@@ -175,26 +175,26 @@ class Update:
         foreseen = np.sum(steps[:, None] @ self._curvatures @ steps[..., None]) / 2
         lost = left = 0.0
         for old, new in zip(self.start.model.networks, networks, strict=True):
-            drawn = answered(self.spec, self.rehearsed, (old,))
+            drawn = answered(self.spec, self.replayed, (old,))
             lost += self.task.data_loss(new, drawn) - self.task.data_loss(old, drawn)
             left += self.task.data_loss(new, self.task.data)
-        unforeseen = lost - STRAY_FACTOR * foreseen / float(self.rehearsed.total_weight)
+        unforeseen = lost - STRAY_FACTOR * foreseen / float(self.replayed.total_weight)
         return bool(unforeseen > STRAY_SHARE * left)
 
     def _trial(self, strength: float) -> list[Network]:
         """The first network, once it has trained on each fold."""
         task = self.task.for_folds(self._folds.training).with_share_of_time(1 / 8)
         task = task.with_run(max_iter=min(TRIAL_STEPS, task.most_steps))
-        rehearsing = self._curvatures is None or not self._is_linear
+        replaying = self._curvatures is None or not self._is_linear
         networks = [copy(self.start.model.networks[0]) for _ in range(len(self._folds))]
-        self._held_back(task, strength, slice(1), rehearsing).train(networks)
+        self._held_back(task, strength, slice(1), replaying).train(networks)
         return networks
 
     def _checks(self, trial: list[Network], strength: float) -> list[Check]:
         checks = []
         for fold, network in enumerate(trial):
             rows, held = self._folds[fold]
-            trained = replace(self.task, data=together(rows, self.rehearsed, strength))
+            trained = replace(self.task, data=together(rows, self.replayed, strength))
             checks.append(Check([network], trained, held))
         return checks
 

@@ -73,7 +73,7 @@ def test_what_only_repeats_a_neighbour_is_noise_with_or_without_groups(rng):
         assert model.noise_std_ > 0.7
 
 
-@pytest.mark.parametrize("n_rows", [200, 4000], ids=["rehearsed", "polished"])
+@pytest.mark.parametrize("n_rows", [200, 4000], ids=["raced", "polished"])
 @pytest.mark.parametrize("solver", ["lm", "lbfgs"])
 def test_the_held_out_rows_are_trained_on_and_the_history_is_whole(rng, n_rows, solver):
     x = rng.uniform(-2, 2, size=(n_rows, 1))

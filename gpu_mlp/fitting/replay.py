@@ -37,7 +37,7 @@ def surmised_memory(model: Model, sample: Data) -> Memory:
     return Memory(SURMISED_ROWS, SURMISED_ROWS, np.zeros(0, np.uint64), Density.of(points, weights))
 
 
-def rehearsed_rows(spec: FitSpec, fitted: Fitted, memory: Memory, decays: np.ndarray) -> Data:
+def replayed_rows(spec: FitSpec, fitted: Fitted, memory: Memory, decays: np.ndarray) -> Data:
     """Scaled rows on the host, with the model's outputs for targets. `decays` are by weight."""
     model = fitted.model
     count = np.clip(POINTS_PER_WEIGHT * model.architecture.n_weights, LEAST_POINTS, MOST_POINTS)
