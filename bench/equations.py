@@ -1,154 +1,115 @@
-"""Differential equations with known solutions, for `EquationRegressor`."""
+"""How soon `EquationRegressor`, with its defaults, reaches each error.
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+python -m bench.equations [CASE ...] [--seeds 5] [--first-only] [--cpu-time] [--peers]
+"""
+
+import argparse
+import math
+import time
+import warnings
+from statistics import median
 
 import numpy as np
-import sympy
-from scipy.integrate import solve_ivp
-from sympy import Function, cos, exp, pi, sin
 
-from gpu_mlp import Equation
+from bench import equation_cases
+from bench.equation_cases import CASES, VISCOSITY
+from bench.publishing import table
+from gpu_mlp import EquationRegressor
 
-x, y, t = sympy.symbols("x y t")
-VISCOSITY = 0.01 / np.pi
-
-
-@dataclass(frozen=True)
-class Case:
-    unknowns: list
-    box: dict
-    equations: list
-    solution: Callable  # From a table of points to a column for each unknown.
-    parameters: dict = field(default_factory=dict)
-
-    def points(self, count, seed=0):
-        low, high = np.array(list(self.box.values()), float).T
-        return np.random.default_rng(seed).uniform(low, high, (count, len(low)))
-
-    def judge(self):
-        """From a predictor to the worst unknown's relative L2 error, on 20,000 points."""
-        points = self.points(20_000)
-        truth = self.solution(points).reshape(len(points), -1)
-
-        def error(predict):
-            errors = predict(points).reshape(truth.shape) - truth
-            return max(np.linalg.norm(errors, axis=0) / np.linalg.norm(truth, axis=0))
-
-        return error
-
-
-def closed_form(box, *expressions):
-    function = sympy.lambdify(list(box), expressions)
-    return lambda points: np.column_stack(function(*points.T))
-
-
-def on_faces(expression, box):
-    return [Equation(expression, at={each: end}) for each, ends in box.items() for end in ends]
-
-
-def laplacian(function, variables):
-    return sum(function.diff(each, 2) for each in variables)
-
-
-def cole_hopf(points):
-    nodes, weights = np.polynomial.hermite.hermgauss(150)
-    sources = points[:, :1] - np.sqrt(4 * VISCOSITY * points[:, 1:]) * nodes
-    shares = weights * np.exp(-np.cos(np.pi * sources) / (2 * np.pi * VISCOSITY))
-    return -(np.sin(np.pi * sources) * shares).sum(axis=1) / shares.sum(axis=1)
-
-
-def burgers(viscosity=VISCOSITY, **parameters):
-    u = Function("u")(x, t)
-    equations = [
-        Equation(u.diff(t) + u * u.diff(x) - viscosity * u.diff(x, 2)),
-        Equation(u + sin(pi * x), at={t: 0}),
-        *on_faces(u, {x: (-1, 1)}),
-    ]
-    return Case([u], {x: (-1, 1), t: (0, 1)}, equations, cole_hopf, **parameters)
-
-
-def burgers_of_unknown_viscosity():
-    nu = sympy.Symbol("nu")
-    return burgers(nu, parameters={nu: 0.01})
-
-
-def poisson(n_dimensions, combine):
-    box = dict.fromkeys(sympy.symbols(f"x:{n_dimensions}"), (0, 1))
-    u, truth = Function("u")(*box), combine(*(sin(pi * each) for each in box))
-    equations = [Equation(laplacian(u, box) - laplacian(truth, box)), *on_faces(u - truth, box)]
-    return Case([u], box, equations, closed_form(box, truth))
-
-
-def kovasznay(reynolds=40):
-    box, (u, v, p) = {x: (-0.5, 1), y: (-0.5, 1.5)}, (Function(name)(x, y) for name in "uvp")
-    rate = reynolds / 2 - sympy.sqrt(reynolds**2 / 4 + 4 * pi**2)
-    truths = (
-        1 - exp(rate * x) * cos(2 * pi * y),
-        rate / (2 * pi) * exp(rate * x) * sin(2 * pi * y),
-        (1 - exp(2 * rate * x)) / 2,
-    )
-    equations = [
-        Equation(u * w.diff(x) + v * w.diff(y) + p.diff(along) - laplacian(w, box) / reynolds)
-        for w, along in ((u, x), (v, y))
-    ]
-    equations += [Equation(u.diff(x) + v.diff(y)), Equation(p - truths[2], at={x: 1})]
-    equations += on_faces(u - truths[0], box) + on_faces(v - truths[1], box)
-    return Case([u, v, p], box, equations, closed_form(box, *truths))
-
-
-# The defaults were not tuned on these three.
-
-
-def wave():
-    box, u = {x: (0, 1), t: (0, 1)}, Function("u")(x, t)
-    truth = sin(pi * x) * cos(2 * pi * t) + sin(2 * pi * x) * cos(4 * pi * t) / 2
-    equations = [
-        Equation(u.diff(t, 2) - 4 * u.diff(x, 2)),
-        Equation(u - truth, at={t: 0}),
-        Equation(u.diff(t), at={t: 0}),
-        *on_faces(u, {x: (0, 1)}),
-    ]
-    return Case([u], box, equations, closed_form(box, truth))
-
-
-def fisher():
-    box, u = {x: (-10, 15), t: (0, 5)}, Function("u")(x, t)
-    truth = (1 + exp(x / sympy.sqrt(6) - 5 * t / 6)) ** -2
-    equations = [
-        Equation(u.diff(t) - u.diff(x, 2) - u * (1 - u)),
-        Equation(u - truth, at={t: 0}),
-        *on_faces(u - truth, {x: box[x]}),
-    ]
-    return Case([u], box, equations, closed_form(box, truth))
-
-
-def predators():
-    prey, hunters = Function("prey")(t), Function("hunters")(t)
-
-    def rates(a, b):
-        return 0.55 * a - 0.028 * a * b, 0.026 * a * b - 0.84 * b
-
-    path = solve_ivp(
-        lambda _, z: rates(*z), (0, 20), [30, 4], "DOP853", dense_output=True, rtol=1e-13, atol=0
-    )
-    equations = [
-        *(
-            Equation(z.diff(t) - r)
-            for z, r in zip((prey, hunters), rates(prey, hunters), strict=True)
-        ),
-        Equation(prey - 30, at={t: 0}),
-        Equation(hunters - 4, at={t: 0}),
-    ]
-    return Case([prey, hunters], {t: (0, 20)}, equations, lambda at: path.sol(at[:, 0]).T)
-
-
-CASES = {
-    "poisson-2": lambda: poisson(2, sympy.Mul),
-    "poisson-5": lambda: poisson(5, sympy.Add),
-    "burgers": burgers,
-    "kovasznay": kovasznay,
-    "wave": wave,
-    "fisher": fisher,
-    "predators": predators,
+TARGETS = {  # Each an error, and the seconds allowed on two cores.
+    "poisson-2": [(1e-8, 10)],
+    "poisson-5": [(1e-7, 60)],
+    "burgers": [(1e-5, 30), (1e-6, 300)],
+    "kovasznay": [(1e-6, 300)],
+    **{name: [(1e-6, math.nan)] for name in ("wave", "fisher", "predators")},
 }
+LOOK_EVERY = 5  # Steps.
+
+
+def times_to(case, errors, seed, clock):
+    """The seconds to each error, not counting those spent in measuring it; and the least error."""
+    judge, trace, lost = case.judge(), [], 0.0
+
+    def look(step):
+        nonlocal lost
+        if step.n_iter % LOOK_EVERY == 0:
+            now = clock()
+            trace.append((now - started - lost, judge(step.get_model().predict)))
+            lost += clock() - now
+        return bool(trace) and trace[-1][1] <= min(errors)
+
+    started = clock()
+    solve(case, seed, callback=look)
+    times = [next((t for t, error in trace if error <= each), math.inf) for each in errors]
+    return times, min(error for _, error in trace)
+
+
+def solve(case, seed, *readings, **settings):
+    stated = case.unknowns, case.box, case.equations, case.parameters
+    with warnings.catch_warnings(action="ignore"):  # A fit that is cut short says so.
+        return EquationRegressor(*stated, random_state=seed, verbose=False, **settings).fit(
+            *readings
+        )
+
+
+def rows_of(name, n_seeds, clock, first_only):
+    case, targets = CASES[name](), TARGETS[name][: 1 if first_only else None]
+    runs = [times_to(case, [each for each, _ in targets], seed, clock) for seed in range(n_seeds)]
+    for k, (error, allowed) in enumerate(targets):
+        times = [each[k] for each, _ in runs]
+        yield {
+            "Case": name, "Error": f"{error:.0e}", "Ours": median(times), "Slowest": max(times),
+            "At most": allowed, "Worst last error": f"{max(each for _, each in runs):.1e}",
+        }  # fmt: skip
+
+
+def viscosity_row(seed, clock):
+    """From 2,000 readings, whose noise is 1% of their deviation."""
+    case, rng = equation_cases.burgers_of_unknown_viscosity(), np.random.default_rng(seed)
+    X = case.points(2000, seed=seed + 1)
+    y, started = case.solution(X), clock()
+    model = solve(case, seed, X, y + 0.01 * y.std() * rng.normal(size=len(y)))
+    return {
+        "Seed": str(seed),
+        "Viscosity's error, %": 100 * (model.parameters_["nu"] / VISCOSITY - 1),
+        "Its standard error, %": 100 * model.parameter_std_["nu"] / VISCOSITY,
+        "Seconds": clock() - started,
+    }
+
+
+def against_peers(clock):
+    from bench import equation_peers
+
+    case = CASES["burgers"]()
+    seconds, error = equation_peers.deepxde_burgers(case, clock)
+    (ours,), _ = times_to(case, [error], 0, clock)
+    step, jax_step = equation_peers.step_seconds(case, clock)
+    rows = [(f"To DeepXDE's {error:.1e}", ours, seconds, 50), ("A step, JAX", step, jax_step, 3)]
+    return [
+        {"Burgers": what, "Ours, s": a, "Peer, s": b, "Ratio": b / a, "Target": target}
+        for what, a, b, target in rows
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"{', '.join(CASES)}, viscosity; by default all")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-only", action="store_true", help="stop at each case's first error")
+    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is shared")
+    parser.add_argument("--peers", action="store_true", help="only compare with DeepXDE and JAX")
+    options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    solve(CASES["burgers"](), 0, max_iter=80)  # It compiles the kernels.
+    if options.peers:
+        return print(table(against_peers(clock)))
+    for name in options.cases or [*CASES, "viscosity"]:
+        if name == "viscosity":
+            rows = [viscosity_row(seed, clock) for seed in range(options.seeds)]
+        else:
+            rows = list(rows_of(name, options.seeds, clock, options.first_only))
+        print(table(rows), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
