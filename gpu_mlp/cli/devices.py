@@ -13,7 +13,8 @@ from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.network.network import Network
-from gpu_mlp.objective.hints import Monotonic
+from gpu_mlp.objective.hints import Monotonic, Range
+from gpu_mlp.objective.penalties import Smoothness
 from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.optimise import optimise
@@ -45,7 +46,9 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
         ("primal evidence", many, {"evidence": True}),
         ("dual evidence", few, {"evidence": True}),
         ("evidence for each input", many, {"evidence": EvidenceSettings(per_input=True)}),
-        ("a hint", many, {"penalties": Monotonic(0, points=X[:8])}),
+        ("a hint on slopes", many, {"penalties": Monotonic(0, points=X[:8])}),
+        ("a hint on values", many, {"penalties": Range(0, 0.1, points=X[:8])}),
+        ("smoothness", many, {"penalties": Smoothness(strength=0.1, points=X[:3])}),
     ):
         yield name, train(deepcopy(untrained), *rows, FULL, max_iter=4, **options).loss_curve
     yield MIXED, train(deepcopy(untrained), X, Y, LM(precision="mixed"), max_iter=2).loss_curve

@@ -7,11 +7,13 @@ from sklearn.base import BaseEstimator
 
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.data.arrays import move
 from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.reading import UserData, read_inputs
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.function import ModelFunction
+from gpu_mlp.model.hessians import input_hessian
 
 
 def _activation_names(activations: tuple[Activation, ...]) -> str | tuple[str, ...]:
@@ -47,6 +49,17 @@ class ModelHolder(BaseEstimator):
             return self.model_.input_jacobian(self._rows_to_predict(X))
 
     @by_blocks
+    def input_hessian(self, X: UserData) -> Array:
+        """Their second derivatives: (n_rows, n_outputs, n_features, n_features)."""
+        with (home := select_backend("auto", data=X)).activate():
+            model, rows = self.model_, self._rows_to_predict(X, checked=True)
+            work = (
+                rows.size * rows.shape[1] / 2 * len(model.networks) * model.architecture.n_weights
+            )
+            backend = select_backend(model.networks[0].device, data=rows, multiply_adds=work)
+            return move(input_hessian(model, rows, backend), home)
+
+    @by_blocks
     def is_extrapolating(self, X: UserData) -> Array:
         """For each row, whether it lies where the training rows did not.
 
@@ -58,7 +71,7 @@ class ModelHolder(BaseEstimator):
             return self.model_.is_extrapolating(self._rows_to_predict(X, checked=True))
 
     def as_function(self) -> ModelFunction:
-        """The model as a quick function of one row: ``f(x)``, and ``f.value_and_jacobian(x)``."""
+        """The model as a quick function of one row: ``f(x)``, and its derivatives."""
         return ModelFunction(self.model_)
 
     def set_params(self, **parameters: Any) -> Self:

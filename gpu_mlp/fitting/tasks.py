@@ -29,6 +29,7 @@ from gpu_mlp.model.transforms import Standardisation
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.hints import Hint, Odd
 from gpu_mlp.objective.penalties import (
+    DerivativeStencil,
     OutputPenalty,
     Penalty,
     Smoothness,
@@ -243,6 +244,8 @@ def _in_scaled_units(penalty: Penalty, model: Model, raw_inputs: Array) -> Penal
             return replace(penalty, points=inputs.apply(penalty.given_points(raw_inputs)))
         return penalty
     stencil = scaled_stencil(penalty, model, raw_inputs)
+    if isinstance(stencil, DerivativeStencil):  # No transform changes the sign of a slope.
+        return stencil
     targets = model.outputs.standardisation
     bounds, total = stencil.bounds, stencil.coefficients[0].sum()
     if isinstance(penalty, Odd) and np.isfinite(bounds[0, logged]).any():

@@ -6,9 +6,11 @@ from math import isnan
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.cells import Cells
 from gpu_mlp.data.labels import entries_by_label
 from gpu_mlp.model.committee import in_float64
+from gpu_mlp.model.hessians import input_hessian
 from gpu_mlp.model.model import Model
 
 
@@ -17,7 +19,7 @@ class ModelFunction:
 
     It runs on the CPU in float64, checks only the row's length and labels, and is safe in any
     number of threads. A later fit of the estimator does not change it. Where `predict` is flat, the
-    value is a float and the Jacobian has the shape (n_features,). Derivatives are always in the
+    value is a float, and derivatives have no axis of outputs. Derivatives are always in the
     order of the training columns. A category is given as itself, as to `predict`.
     """
 
@@ -42,6 +44,10 @@ class ModelFunction:
         if row is not raw and (encoding := model.columns.encoding) is not None:
             slopes = encoding.pull_back(slopes, raw)
         return values[self._first], slopes[self._first]
+
+    def hessian(self, x: ArrayLike) -> np.ndarray:
+        """The second derivatives, (n_outputs, n_features, n_features)."""
+        return input_hessian(self._model, self._read(x), CPU)[self._first]
 
     def __reduce__(self) -> tuple[type["ModelFunction"], tuple[Model]]:
         return ModelFunction, (self._model,)  # Compiled code has addresses in this process alone.

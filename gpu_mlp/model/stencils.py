@@ -14,7 +14,13 @@ from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.model import Model
 from gpu_mlp.model.transforms import Logarithm, Transforms
 from gpu_mlp.objective.hints import Hint, Invariant, Monotonic, Odd, Range
-from gpu_mlp.objective.penalties import MOST_POINTS, OutputPenalty, Stencil, some_rows
+from gpu_mlp.objective.penalties import (
+    MOST_POINTS,
+    DerivativeStencil,
+    OutputPenalty,
+    Stencil,
+    some_rows,
+)
 
 
 def on_features(penalty: OutputPenalty, columns: Columns, features: Array) -> OutputPenalty:
@@ -61,15 +67,18 @@ def _read_points(points: UserData, columns: Columns) -> np.ndarray:
     return columns.read(cells_by_column("points", points))
 
 
-def scaled_stencil(hint: Hint, model: Model, raw_inputs: Array) -> Stencil:
+def scaled_stencil(hint: Hint, model: Model, raw_inputs: Array) -> Stencil | DerivativeStencil:
     """Its bounds stay in the user's units."""
     inputs, (first, *later) = model.inputs, model.inputs.steps
     if isinstance(first, Logarithm) and isinstance(hint, Monotonic | Range):
-        # These say the same of a logarithm, whose even points and steps reach every decade.
+        # These say the same of a logarithm, whose even points reach every decade.
         if hint.points is not None:
             hint = replace(hint, points=first.apply(hint.given_points(raw_inputs)))
         raw_inputs, inputs = rowwise(first.apply, raw_inputs), Transforms(tuple(later))
     stencil = hint.stencil(raw_inputs, model.columns.n_outputs)
+    if isinstance(stencil, DerivativeStencil):
+        directions = stencil.directions @ inputs.directions(stencil.points).mT
+        return replace(stencil, points=inputs.apply(stencil.points), directions=directions)
     # A point that is held at a floor would stand for another.
     held = stencil.points < inputs.floors
     usable = ~held.any(axis=(1, 2))

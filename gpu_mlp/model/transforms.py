@@ -306,6 +306,16 @@ class Transforms(Storable):
             slopes = step.pull_back(slopes, arguments.pop())
         return slopes
 
+    def directions(self, raw: Array) -> Array:
+        """The scaled columns' derivatives by the `raw` ones: (n_rows or 1, n_scaled, n_raw)."""
+        return self.pull_back(namespace(raw).eye(self.n_scaled)[None], raw)
+
+    def bending(self, raw: Array) -> Array:
+        """-f'' / f', for the function f that each of the `raw` columns meets first."""
+        if (step := self.logarithm) is None:
+            return namespace(raw).zeros(raw.shape)
+        return namespace(raw).asarray(step.columns) / step.inverse_slopes(raw)
+
     def invert(self, scaled: Array) -> Array:
         return self.invert_with_slopes(scaled, None)[0]
 

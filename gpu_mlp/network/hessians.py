@@ -12,7 +12,8 @@ from gpu_mlp.data.arrays import namespace
 from gpu_mlp.data.memory import require_memory, tape_budget
 from gpu_mlp.formulas.activations import ACTIVATIONS
 
-MOST_INPUTS = 256  # The channels grow with their square, and each has a feature for every input.
+WORKING_COPIES = 12  # Of the lower triangles.
+MOST_INPUTS = 128  # The channels grow with their square, and each has a feature for every input.
 
 
 class SecondOrder(NamedTuple):
@@ -42,36 +43,31 @@ class SecondOrder(NamedTuple):
         return self.slopes[..., :, None] * self.slopes[..., None, :]
 
 
-class HessianPass:
-    """The mean of K networks, of `weights` (K, W), taken before any softmax, in float64."""
+def second_order(
+    backend: Backend, architecture: Architecture, weights: np.ndarray, points: Array,
+    directions: Array,
+) -> SecondOrder:  # fmt: skip
+    """Of the mean of K networks, taken before any softmax, along the `directions` of a `JetSetup`.
 
-    def __init__(self, backend: Backend, architecture: Architecture, weights: np.ndarray) -> None:
-        if (n_inputs := architecture.n_inputs) > MOST_INPUTS:
-            raise ValueError(
-                f"A Hessian by {n_inputs:,} inputs is over the limit of {MOST_INPUTS}. "
-                "Take differences of input_jacobian along the directions that you need."
-            )
-        self._is_softmax = architecture.output_activation.normalised
-        if self._is_softmax:
-            architecture = replace(architecture, output_activation=ACTIVATIONS["identity"])
-        self._backend, self._architecture, xp = backend, architecture, backend.xp
-        self._weights = xp.asarray(np.array(weights, np.float64))
-        self._channels, self._axes = Channels.of_hessian(n_inputs), xp.eye(n_inputs)[None]
-        i, j = np.sort(np.indices((n_inputs, n_inputs)), axis=0)
-        self._entries = xp.asarray(self._channels.first_bend + j * (j + 1) // 2 + i)
-
-    def at(self, points: Array) -> SecondOrder:
-        """At a float64 table on the backend, which is active."""
-        backend, architecture, channels = self._backend, self._architecture, self._channels
-        n_networks, free = len(self._weights), backend.free_bytes()
-        shape = architecture.n_outputs, len(channels), n_networks, len(points)
-        needed = 8 * (n_networks + 8) * len(points) * architecture.n_outputs * len(channels)
-        require_memory(needed, free, backend, "The Hessian", "Pass fewer rows at a time.")
-        tape_bytes, out = tape_budget(free - needed), backend.xp.empty(shape)
-        setup = JetSetup(architecture, channels, points, self._axes, n_networks, tape_bytes)
-        backend.jets(setup).forward(self._weights, out)
-        mean = (out.sum(axis=2) / n_networks).transpose(2, 0, 1)
-        found = SecondOrder(
-            mean[..., 0], mean[..., 1 : channels.first_bend], mean.take(self._entries, axis=2)
+    The backend is active. `weights`, (K, W), are on the host.
+    """
+    if (count := directions.shape[1]) > MOST_INPUTS:
+        raise ValueError(
+            f"A Hessian by {count:,} inputs is over the limit of {MOST_INPUTS}. "
+            "Take differences of input_jacobian along the directions that you need."
         )
-        return found.through_softmax() if self._is_softmax else found
+    if is_softmax := architecture.output_activation.normalised:
+        architecture = replace(architecture, output_activation=ACTIVATIONS["identity"])
+    channels, xp, free = Channels.of_hessian(count), backend.xp, backend.free_bytes()
+    shape = architecture.n_outputs, len(channels), len(weights), len(points)
+    needed = 8 * (len(weights) + WORKING_COPIES) * shape[0] * shape[1] * shape[3]
+    require_memory(needed, free, backend, "The Hessian", "Pass fewer rows at a time.")
+    tape_bytes, out = tape_budget(free - needed), xp.empty(shape)
+    setup = JetSetup(architecture, channels, points, directions, len(weights), tape_bytes)
+    backend.jets(setup).forward(xp.asarray(np.array(weights, np.float64)), out)
+
+    mean = (out.sum(axis=2) / len(weights)).transpose(2, 0, 1)
+    i, j = np.sort(np.indices((count, count)), axis=0)
+    hessians = mean.take(xp.asarray(channels.first_bend + j * (j + 1) // 2 + i), axis=2)
+    found = SecondOrder(mean[..., 0], mean[..., 1 : channels.first_bend], hessians)
+    return found.through_softmax() if is_softmax else found

@@ -24,7 +24,7 @@ from gpu_mlp.formulas.activations import (
     find_hidden_activations,
 )
 from gpu_mlp.formulas.losses import find_loss
-from gpu_mlp.network.hessians import HessianPass
+from gpu_mlp.network.hessians import second_order
 from gpu_mlp.network.initial_weights import Seed, initial_weights
 from gpu_mlp.objective.evaluation import (
     mean_loss,
@@ -144,8 +144,9 @@ class Network(Storable):
         inputs, placement = self._placed(X, self.n_weights * self.architecture.n_inputs**2 / 2)
         with (backend := placement.backend).activate():
             points = place("X", inputs, backend, np.float64)
-            jets = HessianPass(backend, self.architecture, self._weights[None]).at(points)
-            return _beside(X, jets.hessians)
+            axes = backend.xp.eye(points.shape[1])[None]
+            found = second_order(backend, self.architecture, self._weights[None], points, axes)
+            return _beside(X, found.hessians)
 
     def loss(self, X: UserData, Y: UserData, **keywords: Unpack[LossKeywords]) -> float:
         """The loss E. The keywords are those of `train` that define it."""

@@ -16,9 +16,14 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_table, place
 from gpu_mlp.data.streaming.layout import UserData
-from gpu_mlp.objective.penalties import MOST_POINTS, OutputPenalty, Stencil, input_range, some_rows
-
-MONOTONIC_STEP = 0.02  # Of the input's range.
+from gpu_mlp.objective.penalties import (
+    MOST_POINTS,
+    DerivativeStencil,
+    OutputPenalty,
+    Stencil,
+    input_range,
+    some_rows,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +93,14 @@ class Monotonic(Hint):
     increasing: bool = True
     output: int | None = None
 
-    def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
+    def stencil(self, inputs: Array, n_outputs: int) -> DerivativeStencil:
         check_choice("feature", self.feature, range(inputs.shape[1]))
         check_choice("increasing", self.increasing, (True, False))
         x, (low, high) = self.centres(inputs), input_range(inputs)
-        half_step = MONOTONIC_STEP / 2 * (high - low) * (np.arange(len(low)) == self.feature)
-        sign = 1 if self.increasing else -1
-        terms = [(sign / MONOTONIC_STEP, x + half_step), (-sign / MONOTONIC_STEP, x - half_step)]
-        return self._stencil(terms, _bounds(0, np.inf, self.output, n_outputs))
+        across = (high - low) * (np.arange(len(low)) == self.feature)
+        directions = (across if self.increasing else -across)[None, None]
+        bounds = _bounds(0, np.inf, self.output, n_outputs)
+        return DerivativeStencil(x, directions, bounds, strength=self.strength)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,9 @@ from gpu_mlp.data.arrays import as_array, as_table, extremes, move, place
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.table import evenly_spaced
+from gpu_mlp.formulas.activations import ACTIVATIONS, require_thirds
+from gpu_mlp.formulas.losses import gives_probabilities
+from gpu_mlp.objective.derivative_block import DerivativeBlock, SoftmaxSlopeBlock
 from gpu_mlp.objective.elimination_block import EliminationBlock
 from gpu_mlp.objective.residual_block import BlockSetup, ResidualBlock
 from gpu_mlp.objective.stencil_block import StencilBlock
@@ -24,9 +27,7 @@ from gpu_mlp.storage import Storable
 Strength: TypeAlias = Array  # A number, or one for each network; once posed, of shape (K,).
 
 MOST_POINTS = 1024  # Taken from the training rows.
-MOST_DIFFERENCES = 8192  # Smoothness takes fewer rows where there are many directions.
-# Of each input's range, by order. Truncation and rounding then both err by about 1e-7 or less.
-DIFFERENCE_STEPS = {1: 1e-5, 2: 1e-4}
+MOST_DERIVATIVES = 8192  # Smoothness takes fewer rows where there are many directions.
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ class WeightElimination(Penalty):
 class Stencil(Penalty):
     """Half the mean square of how far sums of outputs, at a few points each, lie outside bounds.
 
-    Every hint, and smoothness, comes down to one of these.
+    Every hint on values comes down to one of these.
     """
 
     points: np.ndarray  # (n_sums, n_terms, n_inputs)
@@ -89,8 +90,35 @@ class Stencil(Penalty):
     logits: bool = False  # Sum the v of logistic or softmax outputs, rather than their y.
 
     def block(self, setup: BlockSetup) -> ResidualBlock:
-        parts = self.points, self.coefficients, self.bounds, self.logits
-        return StencilBlock(setup, self.strength, *parts)
+        if self.logits and gives_probabilities(setup.architecture.output_activation):
+            setup = _without_head(setup)
+        return StencilBlock(setup, self.strength, self.points, self.coefficients, self.bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class DerivativeStencil(Penalty):
+    """The same of one derivative of the outputs at each point, along one direction or two."""
+
+    points: np.ndarray  # (n_points, n_inputs)
+    directions: np.ndarray  # (n_points or 1, 1 or 2, n_inputs)
+    bounds: np.ndarray  # (2, n_outputs)
+    logits: bool = False  # With two directions, softmax outputs must be taken so.
+
+    def block(self, setup: BlockSetup) -> ResidualBlock:
+        head, kind = setup.architecture.output_activation, DerivativeBlock
+        if head.normalised and not self.logits:
+            setup, kind = _without_head(setup), SoftmaxSlopeBlock
+        elif self.logits and gives_probabilities(head):
+            setup = _without_head(setup)
+        if self.directions.shape[1] == 2:
+            require_thirds(setup.architecture.layer_activations, "Smoothness of order 2")
+        factors = setup.total_weights * self.strength / len(self.points)
+        return kind(setup, factors, self.points, self.directions, self.bounds)
+
+
+def _without_head(setup: BlockSetup) -> BlockSetup:
+    architecture = replace(setup.architecture, output_activation=ACTIVATIONS["identity"])
+    return replace(setup, architecture=architecture)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +129,7 @@ class OutputPenalty(Penalty, ABC):
     points: UserData = None
 
     @abstractmethod
-    def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
+    def stencil(self, inputs: Array, n_outputs: int) -> Stencil | DerivativeStencil:
         """This penalty, for a network that trains on `inputs`."""
 
     def posed(self, architecture: Architecture, inputs: Array, n_networks: int) -> Penalty:
@@ -132,38 +160,29 @@ class Smoothness(OutputPenalty):
     strength: Strength = 1e-4
 
     def __post_init__(self) -> None:
-        check_choice("order", self.order, DIFFERENCE_STEPS)
+        check_choice("order", self.order, (1, 2))
 
-    def posed(self, architecture: Architecture, inputs: Array, n_networks: int) -> Penalty:
-        if self.order == 2 and any(each.name == "relu" for each in architecture.activations):
-            raise ValueError("ReLU has no second derivative to smooth. Use order=1, or 'softplus'.")
-        return super().posed(architecture, inputs, n_networks)
-
-    def stencil(self, inputs: Array, n_outputs: int) -> Stencil:
+    def stencil(self, inputs: Array, n_outputs: int) -> DerivativeStencil:
         n_inputs = inputs.shape[1]
         n_directions = n_inputs if self.order == 1 else n_inputs * (n_inputs + 1) // 2
         if self.points is None:
-            centres = some_rows(inputs, np.clip(MOST_DIFFERENCES // n_directions, 16, MOST_POINTS))
+            centres = some_rows(inputs, np.clip(MOST_DERIVATIVES // n_directions, 16, MOST_POINTS))
         else:
             centres = self.given_points(inputs)
         require_memory(
             64 * len(centres) * n_directions * n_inputs, CPU.free_bytes(), CPU,
             f"Smoothness of order {self.order} in {n_inputs:,} inputs", "Pass fewer points.",
         )  # fmt: skip
-        low, high = input_range(inputs)
-        steps = DIFFERENCE_STEPS[self.order] * np.where(high > low, high - low, 1)
-        axes = np.diag(steps)
+        axes = np.eye(n_inputs)
         if self.order == 1:
-            offsets, coefficients = np.stack([axes, -axes], 1), np.outer(0.5 / steps, [1, -1])
+            directions = np.sqrt(n_directions) * axes[:, None]  # For a sum, and not a mean.
         else:
             i, j = np.tril_indices(n_inputs)
-            plus, minus = axes[i] + axes[j], axes[i] - axes[j]
-            offsets = np.stack([plus, -plus, minus, -minus], 1)
-            both_orders = np.sqrt(1 + (i != j))
-            coefficients = np.outer(both_orders / (4 * steps[i] * steps[j]), [1, 1, -1, -1])
-        return Stencil(
-            (centres[:, None, None] + offsets).reshape(-1, *offsets.shape[1:]),
-            np.tile(coefficients * np.sqrt(n_directions), (len(centres), 1)),  # Sum, not mean.
+            lengths = np.sqrt(n_directions * (1 + (i != j)))  # A mixed derivative counts twice.
+            directions = np.stack([lengths[:, None] * axes[i], axes[j]], 1)
+        return DerivativeStencil(
+            np.repeat(centres, n_directions, axis=0),
+            np.tile(directions, (len(centres), 1, 1)),
             np.zeros((2, n_outputs)),
             logits=True,
             strength=self.strength,

@@ -1,14 +1,11 @@
-"""The residual block of a `Stencil`, and so of every hint and of smoothness."""
+"""The residual block of a `Stencil`, and so of every hint on values."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array, Sweep, Sweeper
-from gpu_mlp.formulas.activations import ACTIVATIONS
-from gpu_mlp.formulas.losses import gives_probabilities
 from gpu_mlp.objective.residual_block import BlockSetup, JacobianBlock
 
 
@@ -33,15 +30,12 @@ class StencilBlock(JacobianBlock):
         points: np.ndarray,
         coefficients: np.ndarray,
         bounds: np.ndarray,
-        logits: bool,
     ) -> None:
         self._xp, xp, n_networks = setup.backend.xp, setup.backend.xp, setup.n_networks
         architecture = setup.architecture
-        if logits and gives_probabilities(architecture.output_activation):
-            architecture = replace(architecture, output_activation=ACTIVATIONS["identity"])
         (n_sums, n_terms, n_inputs), n_outputs = points.shape, architecture.n_outputs
         factors = setup.total_weights * strength / n_sums
-        super().__init__(replace(setup, architecture=architecture), factors)
+        super().__init__(setup, factors)
         self._coefficients = xp.asarray(coefficients[:, :, None])
         self._low, self._high = xp.asarray(bounds)
         self._always_active = self._low == self._high

@@ -35,6 +35,9 @@ class Compiled:
     def jacobian(self, X):
         return self._fill("jacobian", X, (self.n_outputs, X.shape[1]))
 
+    def hessian(self, X):
+        return self._fill("hessian", X, (self.n_outputs, X.shape[1], X.shape[1]))
+
     def classify(self, X):
         return [self.symbol("classify")(row.ctypes) for row in np.ascontiguousarray(X, self.dtype)]
 

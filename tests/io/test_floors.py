@@ -73,10 +73,10 @@ def test_a_floor_hides_no_bad_entry(value):
         floored()[0].predict([[value, 1.0, 1.0]])
 
 
-def test_a_monotonic_hint_takes_even_steps_in_every_decade():
+def test_a_monotonic_hint_weighs_every_decade_alike():
     X = np.geomspace([1, 1, 1], [1e6, 2, 3], 20)
-    points = scaled_stencil(Monotonic(0), floored()[0].model_, X).points
-    assert_allclose(points[:, 0, 0] - points[:, 1, 0], 0.02 * np.log(1e6) / 2)
+    directions = scaled_stencil(Monotonic(0), floored()[0].model_, X).directions
+    assert_allclose(directions, [[[np.log(1e6) / 2, 0, 0]]])
 
 
 def test_a_hint_says_nothing_of_points_under_a_floor():

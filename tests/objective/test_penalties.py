@@ -51,8 +51,7 @@ def residuals(penalty, network, weights, X):
         case Odd():
             return (v(x) + v(-x))[:, 1] / root
         case Monotonic():
-            half = np.array([0, 0.01 * np.ptp(X[:, 1])])
-            return np.maximum(0, y(x + half) - y(x - half)) / 0.02 / root
+            return np.maximum(0, by_input(y, x, 1e-4)[..., 1]) * np.ptp(X[:, 1]) / root
     return (y(x) - y(x).clip(0.1, 0.4)) / root
 
 

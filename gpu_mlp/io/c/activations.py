@@ -33,15 +33,24 @@ static void {name}_backward(size_t n, const {real} *a, {real} *d)
     {real} mean = 0;
     for (size_t i = 0; i < n; i++) mean += a[i] * d[i];
     for (size_t i = 0; i < n; i++) d[i] = a[i] * (d[i] - mean);
+}}
+
+/* The same for e, which is d's derivative along a direction in which a has the derivative t. */
+static void {name}_turn(size_t n, const {real} *a, const {real} *t, const {real} *d, {real} *e)
+{{
+    {real} mean = 0, change = 0;
+    for (size_t i = 0; i < n; i++) mean += a[i] * d[i];
+    for (size_t i = 0; i < n; i++) change += a[i] * e[i] + t[i] * d[i];
+    for (size_t i = 0; i < n; i++) e[i] = t[i] * (d[i] - mean) + a[i] * (e[i] - change);
 }}"""
 
 
 def activation_functions(name: str, activation: Activation, dtype: np.dtype) -> str:
-    """`name`, which works in place; and `name`_with_slope, or for softmax `name`_backward."""
+    """`name`, which works in place; and its _with_slope and _with_bend, or softmax's two."""
     real = C_TYPES[dtype.name]
     if activation.normalised:
         return SOFTMAX.format(name=name, real=real, f=float_suffix(dtype))
-    value, slope, _bend = trace(activation.formula)
+    value, slope, bend = trace(activation.formula)
     alone = function(
         f"static void {name}(size_t n, {real} *a)",
         [loop("n", *_assignments({"a[i]": value}, dtype))],
@@ -50,7 +59,12 @@ def activation_functions(name: str, activation: Activation, dtype: np.dtype) -> 
         f"static void {name}_with_slope(size_t n, {real} *a, {real} *slope)",
         [loop("n", *_assignments({"slope[i]": slope, "a[i]": value}, dtype))],
     )
-    return f"/* The activation {string(activation.name)}. */\n{alone}\n\n{with_slope}"
+    with_bend = function(
+        f"static void {name}_with_bend(size_t n, {real} *a, {real} *slope, {real} *bend)",
+        [loop("n", *_assignments({"bend[i]": bend, "slope[i]": slope, "a[i]": value}, dtype))],
+    )
+    heading = f"/* The activation {string(activation.name)}. */"
+    return f"{heading}\n{alone}\n\n{with_slope}\n\n{with_bend}"
 
 
 def _assignments(results: dict[str, Term], dtype: np.dtype) -> list[str]:

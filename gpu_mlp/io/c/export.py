@@ -43,8 +43,8 @@ class CExport:
     header, source : Path
     table_bytes : int
         The constant tables of weights, biases and scalings, which can stay in flash.
-    stack_bytes, jacobian_stack_bytes : int
-        The local arrays of the prediction, and of the Jacobian.
+    stack_bytes, jacobian_stack_bytes, hessian_stack_bytes : int
+        The local arrays of the prediction, of the Jacobian, and of the Hessian.
     rounding_error : ndarray of shape (n_outputs,)
         An estimate of each output's largest rounding error, in its own units.
     """
@@ -55,6 +55,7 @@ class CExport:
     stack_bytes: int
     jacobian_stack_bytes: int
     rounding_error: np.ndarray
+    hessian_stack_bytes: int
 
 
 def to_c(
@@ -67,8 +68,9 @@ def to_c(
 ) -> CExport:
     """Write a fitted model, scaling included, as C99 that needs only libm.
 
-    ``name_predict(x, y)`` computes one row of `predict`, or of a classifier's `predict_proba`, and
-    ``name_jacobian(x, jacobian)`` its derivatives by the inputs. Weights of zero are left out.
+    ``name_predict(x, y)`` computes one row of `predict`, or of a classifier's `predict_proba`.
+    ``name_jacobian(x, jacobian)`` and ``name_hessian(x, hessian)`` give its derivatives by the
+    inputs. Weights of zero are left out.
     ``name_is_extrapolating(x)`` is the estimator's method, where the training range is known.
     In ``x``, a gap is NaN, and a category is its index in ``name_categories_<column>``, or -1.
     A `NARXRegressor` also gets ``name_step``, ``name_step_jacobian`` and ``name_observe``.
@@ -111,6 +113,7 @@ def to_c(
         program.predict_stack_bytes,
         program.jacobian_stack_bytes,
         errors,
+        program.hessian_stack_bytes,
     )
 
 
@@ -146,7 +149,15 @@ def _functions(program: Program, interface: Interface, errors: np.ndarray) -> li
         f"void {name}_jacobian(const {real} *x, {real} *jacobian)",
         program.jacobian_body(),
     )
-    functions = [predict, jacobian]
+    hessian = public_function(
+        [
+            f"hessian[(k * {n_inputs} + j) * {n_inputs} + i] becomes that by x[j] and x[i].",
+            f"Local arrays: {program.hessian_stack_bytes} bytes.",
+        ],
+        f"void {name}_hessian(const {real} *x, {real} *hessian)",
+        program.hessian_body(),
+    )
+    functions = [predict, jacobian, hessian]
     if interface.classes is not None and not interface.classes.multilabel:
         functions.append(classify_function(name, n_outputs, program.dtype))
     if interface.region is not None:

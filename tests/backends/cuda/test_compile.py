@@ -76,8 +76,6 @@ def programs():
             list(exercise("cuda", dtype))
     for short, long in [
         ("sweep_rows<1,", f"sweep_rows<{LONG_BLOCK},"),
-        ("pass_jets<0>", "pass_jets<1>"),
-        ("pass_jets<0>", "pass_jets<2>"),
         ("pass_batch<1>", f"pass_batch<{batch.LONG_BLOCK}>"),
     ]:
         for one, other in ((short, long), (long, short)):

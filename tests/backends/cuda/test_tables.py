@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpu_mlp import Network, Smoothness
+from gpu_mlp import Network, Odd, Smoothness
 from gpu_mlp.objective import residual_block
 from tests.reference import assert_close, make_data
 
@@ -41,14 +41,12 @@ def test_add_gram_leaves_a_skipped_network_alone(backend, rng, n_rows):
     assert_close(np.tril(backend.download(matrix)), np.tril(expected), 1e-13)
 
 
-def test_a_stencils_jacobian_may_come_in_batches(device, rng, monkeypatch):
+@pytest.mark.parametrize("penalty", [Smoothness(1, strength=1), Odd(points=np.eye(14, 2))])
+def test_a_stencils_jacobian_may_come_in_batches(device, rng, monkeypatch, penalty):
     network = Network([2, 3, 2], device=device, random_state=0)
     X, Y = make_data(network, 7, rng)
-    penalty = Smoothness(1, strength=1)
     whole = network.normal_equations(X, Y, penalties=penalty)[0]
-    monkeypatch.setattr(
-        residual_block, "JACOBIAN_ENTRIES", 5 * 4 * network.n_weights
-    )  # 5, 5 and 4 sums.
+    monkeypatch.setattr(residual_block, "JACOBIAN_ENTRIES", 5 * network.n_weights)
     assert_close(network.normal_equations(X, Y, penalties=penalty)[0], whole, 1e-12)
 
 

@@ -10,6 +10,7 @@ from gpu_mlp import (
     MLPRegressor,
     Monotonic,
     Network,
+    Range,
     Smoothness,
     WeightElimination,
     train,
@@ -31,7 +32,12 @@ from gpu_mlp.training.spec import RunSpec
 from tests.reference import make_data
 
 POINTS = np.random.default_rng(1).normal(size=(4, 3))
-PENALTIES = [WeightElimination(), Smoothness(1, points=POINTS), Monotonic(0, points=POINTS)]
+PENALTIES = [
+    WeightElimination(),
+    Smoothness(1, points=POINTS),
+    Monotonic(0, points=POINTS),
+    Range(0, 1, points=POINTS),
+]
 
 
 def fit(n_rows, n_networks=1, n_outputs=1, max_iter=6, *, validated=True, **options):
