@@ -98,7 +98,7 @@ def memmap():
             rate = n_copied / per_step(fit(MAPPED, *copies, 3), time.perf_counter)[0]
             del copies
             with watching_anonymous_memory() as samples:
-                streamed = len(X) / per_step(fit(MAPPED, X, Y), time.perf_counter)[0]
+                streamed = len(X) / per_step(fit(MAPPED, X, Y, 3), time.perf_counter)[0]
             yield f"{name}: anonymous memory, GB", max(samples) / 1e9, "<", 1
             print(f"    {streamed:,.0f} rows/s in an LM step; in memory {rate:,.0f}")
             yield f"{name}: share of the rate in memory", streamed / rate, ">=", 0.8
