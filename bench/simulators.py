@@ -49,7 +49,7 @@ def piston(mass, area, volume, spring, pressure, ambient, filling):
     taper=(0.5, 1), thickness=(0.08, 0.18), load=(2.5, 6), gross=(1700, 2500), paint=(0.025, 0.08),
 )  # fmt: skip
 def wing_weight(area, fuel, aspect, sweep, pressure, taper, thickness, load, gross, paint):
-    factors = area, fuel, aspect, cos(np.radians(sweep)), pressure, taper, 100 * thickness
+    factors = area, fuel, aspect, cos(pi * sweep / 180), pressure, taper, 100 * thickness
     powers = 0.758, 0.0035, 0.6, -0.9, 0.006, 0.04, -0.3
     shape = np.prod([factor**power for factor, power in zip(factors, powers, strict=True)], axis=0)
     return 0.036 * shape * (load * gross) ** 0.49 + area * paint

@@ -68,6 +68,7 @@ def test_every_path_on_the_error_surface_ends_at_the_minimum():
         ("pruning_path", lambda run: not run["small"].coefs_[0][3:].any()),
         ("ipopt_design", lambda run: abs(run["simulate"](run["best"])[1] - 5) < 0.05),
         ("burgers", lambda run: abs(run["model"].parameters_["nu"] - 0.03) < 0.001),
+        ("measured_slopes", lambda run: run["errors"][1] < run["errors"][0] / 10),
         ("optimise_design", lambda run: np.allclose(run["best"].x, [2, 30], rtol=0.01)),
     ],
 )

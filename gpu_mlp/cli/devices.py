@@ -59,7 +59,15 @@ def exercise(device: str, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
     large = Network([3, 90, 90, 2], dtype=dtype, device=device, random_state=0)
     result = train(large, *few, "adam", batch_size=8, max_iter=1, random_state=0)
     yield "a large network's batches", result.loss_curve
+    yield "measured slopes", losses_with_slopes(deepcopy(untrained), X[:9], Y[:9])
     yield "closed-loop LM steps", closed_loop_losses(network, X, Y)
+
+
+def losses_with_slopes(network: Network, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    data = Data(X, Y, slopes=Y[..., None] * X[:, None], slope_axes=np.eye(X.shape[1]))
+    data = data.to(Placement(select_backend(network.device)))
+    spec = ObjectiveSpec(SquaredError(), evidence=EvidenceSettings())
+    return optimise([network], data, spec, RunSpec(FULL, max_iter=4))[0].loss_curve
 
 
 def closed_loop_losses(network: Network, X: np.ndarray, Y: np.ndarray) -> np.ndarray:

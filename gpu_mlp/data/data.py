@@ -19,12 +19,25 @@ from gpu_mlp.data.streaming.opening import alongside
 from gpu_mlp.data.streaming.table import Table, each_block, rowwise
 from gpu_mlp.formulas.hashing import mix
 
-COLUMNS = "inputs", "targets", "row_weights", "target_weights", "groups", "positions", "classes"
+COLUMNS = (
+    "inputs", "targets", "row_weights", "target_weights", "groups", "positions", "classes", "slopes"
+)  # fmt: skip
 
 
 class ColumnMap(Protocol):
     def apply(self, table: Array, dtype: np.dtype) -> Array:
         """New columns, row by row. The table may be streamed: see `rescaled` and `rowwise`."""
+
+    def column_slopes(self, raw: Array) -> Array:
+        """The derivatives of the first part of the map, which takes each column by itself."""
+
+    @property
+    def column_axes(self) -> np.ndarray:
+        """The rest of the map, which is linear: (columns, new columns)."""
+
+    @property
+    def logged(self) -> np.ndarray:
+        """The columns whose `column_slopes` depend on their values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +55,8 @@ class Data:
     positions: Array | None = None  # (N,): each row's place in the user's data.
     classes: Array | None = None  # (N,)
     placement: Placement = ON_HOST  # Where streamed rows are summed.
+    slopes: Array | None = None  # (N, M, D): the targets' derivatives; NaN where not measured.
+    slope_axes: np.ndarray | None = None  # (D, n_inputs): along these, once the rows are scaled.
 
     @classmethod
     def read(
@@ -145,10 +160,14 @@ class Data:
 
     @cached_property
     def n_targets(self) -> int:
-        """Those that are not missing."""
+        """Those that are not missing, and the slopes."""
         if self.target_weights is None:
-            return self.targets.size
-        return int((self.target_weights != 0).sum())
+            return self.targets.size + self.n_slopes
+        return int((self.target_weights != 0).sum()) + self.n_slopes
+
+    @cached_property
+    def n_slopes(self) -> int:
+        return 0 if self.slopes is None else int((~namespace(self.slopes).isnan(self.slopes)).sum())
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -195,7 +214,7 @@ class Data:
 
     def scaled(self, inputs: ColumnMap, targets: ColumnMap, dtype: np.dtype) -> Self:
         return replace(
-            self,
+            self if self.slopes is None else self._with_scaled_slopes(inputs, targets),
             inputs=inputs.apply(self.inputs, dtype),
             targets=targets.apply(self.targets, dtype),
         )
@@ -205,6 +224,17 @@ class Data:
         by_target = 0 * values + 1 if self.target_weights is None else self.target_weights
         weights = self.weights[:, None] * by_target
         return float((weights * values).sum() / weights.sum())
+
+    def _with_scaled_slopes(self, inputs: ColumnMap, targets: ColumnMap) -> Self:
+        given: Array = self.slopes
+        xp, n_columns = namespace(given), given.shape[2]
+        of_targets = targets.column_slopes(self.targets)
+        if self.target_weights is not None:  # A logarithm's slope needs the value.
+            is_lost = xp.asarray(targets.logged) & (self.target_weights == 0)
+            of_targets = xp.where(is_lost, np.nan, of_targets)
+        of_inputs = inputs.column_slopes(self.inputs)[:, None, :n_columns]
+        slopes = given * of_targets[..., None] / xp.where(of_inputs == 0, np.nan, of_inputs)
+        return replace(self, slopes=slopes, slope_axes=inputs.column_axes[:n_columns])
 
     def _mapped(self, function: Callable[[str, Array], Array]) -> Self:
         columns = {name: each for name in COLUMNS if (each := getattr(self, name)) is not None}

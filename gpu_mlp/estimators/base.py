@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from sklearn.base import is_regressor
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -29,6 +30,7 @@ from gpu_mlp.estimators.reading import (
     opened,
     read_rows,
 )
+from gpu_mlp.estimators.slopes import check_takes_slopes
 from gpu_mlp.fitting.continuing import continue_fit
 from gpu_mlp.fitting.epochs import fit_one_epoch, goes_by_epochs
 from gpu_mlp.fitting.fit import fit_model
@@ -125,6 +127,7 @@ class BaseMLP(ModelHolder, ABC):
         groups: UserData = None,
         X_val: UserData = None,
         y_val: UserData = None,
+        slopes: UserData = None,
     ) -> Self:
         """Fit the model. If that fails, the estimator is left as it was.
 
@@ -142,14 +145,18 @@ class BaseMLP(ModelHolder, ABC):
             Rows with the same label are held out together or not at all.
         X_val, y_val : arrays, optional
             Your own validation rows. They only decide when to stop.
+        slopes : array of shape (n_rows, n_features) or (n_rows, n_outputs, n_features), optional
+            For a regressor, the measured derivatives of y by X; NaN for any that was not.
         """
         if X_val is not None and not self.early_stopping:
             raise ValueError("X_val only decides when to stop. Drop it, or allow early_stopping.")
         spec, earlier = self._spec(), getattr(self, "_fitted", None) if self.warm_start else None
+        if slopes is not None:
+            check_takes_slopes(spec.loss, is_regressor=is_regressor(self), is_warm=bool(earlier))
         with self._beside(X, y) as home, ProgressBar(type(self).__name__, self.verbose) as bar:
             X, X_val = opened(X, spec), opened(X_val, spec)
             like = earlier and earlier.model.columns
-            data = self._read(home, like, X, y, sample_weight, groups, X_val, y_val)
+            data = self._read(home, like, X, y, sample_weight, groups, X_val, y_val, slopes)
             spec = replace(spec, progress_bar=bar)
             try:
                 self._fitted = (
@@ -253,11 +260,12 @@ class BaseMLP(ModelHolder, ABC):
         groups: UserData = None,
         X_val: UserData = None,
         y_val: UserData = None,
+        slopes: UserData = None,
     ) -> TrainingSet:
         if (X_val is None) != (y_val is None):
             raise ValueError("Pass X_val and y_val together, or neither.")
         read = partial(read_rows, type(self).__name__, self._read_targets, home)
-        rows, columns = read(like, X, y, sample_weight, groups)
+        rows, columns = read(like, X, y, sample_weight, groups, slopes)
         held = None if X_val is None else read(columns, X_val, y_val, are_held=True)[0]
         return TrainingSet(rows, columns, held)
 

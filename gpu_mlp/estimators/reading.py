@@ -26,6 +26,7 @@ from gpu_mlp.data.labels import column_names, columns_by_label, rows_by_label
 from gpu_mlp.data.streaming.layout import is_dask
 from gpu_mlp.data.streaming.opening import alongside, open_table, outgrows, refuse_dask
 from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
+from gpu_mlp.estimators.slopes import read_slopes
 from gpu_mlp.fitting.features import (
     choose_encoding,
     plain_encoding,
@@ -84,6 +85,7 @@ def read_rows(
     y: UserData,
     sample_weight: UserData = None,
     groups: UserData = None,
+    slopes: UserData = None,
     *,
     are_held: bool = False,
 ) -> tuple[Data, Columns]:
@@ -93,8 +95,11 @@ def read_rows(
     """
     suffix = "_val" * are_held
     y = columns_by_label(f"y{suffix}", y, like.output_names if like else None)
-    X, y, sample_weight, groups = rows_by_label(
-        **{f"X{suffix}": X, f"y{suffix}": y}, sample_weight=sample_weight, groups=groups
+    X, y, sample_weight, groups, slopes = rows_by_label(
+        **{f"X{suffix}": X, f"y{suffix}": y},
+        sample_weight=sample_weight,
+        groups=groups,
+        slopes=slopes,
     )
     inputs, names, labels, booleans = _read(owner, X, like, home)
     has_gaps = not isinstance(inputs, Table) and _has_gaps(inputs, like, names, home)
@@ -105,13 +110,18 @@ def read_rows(
     if sample_weight is not None:
         given = alongside(inputs, "sample_weight", sample_weight)
         weights = as_weights("sample_weight", given, [weights.shape], home, float)[0]
+    if slopes is not None:
+        slopes = read_slopes(slopes, inputs, names, list(labels), targets.table.shape[1], home)
     if targets.known is not None:
-        weights = weights * targets.known.any(axis=1)
+        is_used = targets.known.any(axis=1)
+        if slopes is not None:
+            is_used |= ~home.xp.isnan(slopes).all(axis=(1, 2))
+        weights = weights * is_used
     if not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some row a weight.")
     rows = Data(
         inputs, targets.table, weights, targets.known, positions=positions, classes=targets.codes,
-        groups=_read_groups(groups, inputs, home),
+        groups=_read_groups(groups, inputs, home), slopes=slopes,
     )  # fmt: skip
     columns = like
     if columns is None:

@@ -122,7 +122,7 @@ def pooled(rows: Data, loss: Loss) -> tuple[Data, np.ndarray | float]:
     A setting becomes one row, its mean, since replicates may share an error. Where the settings
     are all that there are, each becomes a few batches instead, so that every fold has them all.
     """
-    can_pool = loss.is_squares or rows.classes is not None
+    can_pool = (loss.is_squares and rows.slopes is None) or rows.classes is not None
     if rows.is_streamed or rows.target_weights is not None or not can_pool:
         return rows, 0.0
     if rows.n_groups > (1 - LEAST_REPLICATED) * len(rows):

@@ -31,7 +31,7 @@ def suits_least_squares(spec: FitSpec, rows: Data) -> bool:
     """Whether every target counts alike, by its square, as the reductions assume."""
     is_even = rows.target_weights is None and spec.output_weight is None and spec.hints is None
     is_squared = spec.has_error_bars and spec.loss.outlier_pull == "growing"
-    return is_even and is_squared
+    return is_even and is_squared and rows.slopes is None
 
 
 def suits_components(spec: FitSpec, model: Model, rows: Data) -> bool:

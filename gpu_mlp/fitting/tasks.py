@@ -105,9 +105,12 @@ def freedom_of(spec: FitSpec, task: Task, starter: Starter, columns: Columns) ->
     if is_fixed or not (is_guarded and has_evidence and spec.scaling):
         return policy.Freedom()
     committee = layers and spec.open_committee and spec.combine == "mean"
+    has_slopes = task.data.n_slopes > 0
     activation = layers and spec.open_activation
     solver = activation and all(map(is_auto, (spec.solver, spec.max_iter, spec.batch_size)))
-    return policy.Freedom(True, layers, activation, committee, solver, columns.has_categories)
+    committee, solver = committee and not has_slopes, solver and not has_slopes
+    flags = committee, solver, columns.has_categories, has_slopes
+    return policy.Freedom(True, layers, activation, *flags)
 
 
 def placed(task: Task, networks: Sequence[Network], placement: Placement | None = None) -> Task:

@@ -310,6 +310,16 @@ class Transforms(Storable):
         """The scaled columns' derivatives by the `raw` ones: (n_rows or 1, n_scaled, n_raw)."""
         return self.pull_back(namespace(raw).eye(self.n_scaled)[None], raw)
 
+    def column_slopes(self, raw: Array) -> Array:
+        """The derivatives of the steps that take each column by itself: (n_rows or 1, n_raw)."""
+        own = Transforms(tuple(step for step in self.steps if isinstance(step, Columnwise)))
+        return own.pull_back(namespace(raw).ones((1, 1, self.n_raw)), raw)[:, 0]
+
+    @property
+    def column_axes(self) -> np.ndarray:
+        """Where the inputs' other steps take each column, (n_raw, n_scaled)."""
+        return np.eye(self.n_raw) if self.rotation is None else self.rotation
+
     def bending(self, raw: Array) -> Array:
         """-f'' / f', for the function f that each of the `raw` columns meets first."""
         if (step := self.logarithm) is None:

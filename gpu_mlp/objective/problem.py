@@ -13,6 +13,7 @@ from gpu_mlp.objective.closed_loop import ClosedLoopBlock
 from gpu_mlp.objective.condition_block import ConditionBlock
 from gpu_mlp.objective.data_block import DataBlock
 from gpu_mlp.objective.penalties import Penalty, as_strengths
+from gpu_mlp.objective.slope_block import MeasuredSlopes
 from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
 from gpu_mlp.objective.streamed import StreamedBlock
 
@@ -54,6 +55,10 @@ class Problem:
             if spec.evidence.free_output_biases and not spec.evidence.per_input:
                 output_biases = architecture.groups[architecture.layers[-1].biases]
                 shares = 1.0 * (np.arange(architecture.n_groups) != output_biases)
+        penalties = [each.posed(architecture, data.inputs, n_networks) for each in spec.penalties]
+        if spec.slope_weight and data.n_slopes:
+            by_output = spec.output_weights
+            penalties.append(MeasuredSlopes.of(data, spec.slope_weight, by_output, n_networks))
         return cls(
             architecture,
             _data_block(architecture, data, spec),
@@ -63,7 +68,7 @@ class Problem:
             shares,
             spec.decay_biases or spec.evidence is not None,
             masks,
-            tuple(each.posed(architecture, data.inputs, n_networks) for each in spec.penalties),
+            tuple(penalties),
             spec.evidence,
         )
 

@@ -61,10 +61,13 @@ class ObjectiveSpec:
     evidence: EvidenceSettings | None = None
     penalties: tuple[Penalty, ...] = ()
     output_weights: np.ndarray | None = None  # (M,). They multiply the data's `target_weights`.
+    slope_weight: float = 1.0  # Of any slopes among the rows, beside their targets.
     mask: Array | None = None  # (W,): weights marked False keep their values.
     feedback: Feedback | None = None  # Closes the loop: the errors are those of free runs.
     conditions: tuple[Condition, ...] = ()  # Their residuals take the place of the rows' errors.
 
     def unpenalised(self) -> "ObjectiveSpec":
-        """Only the rows' losses, by which held-out rows are judged."""
-        return ObjectiveSpec(self.loss, output_weights=self.output_weights, feedback=self.feedback)
+        """Only the targets' losses, by which held-out rows are judged."""
+        return ObjectiveSpec(
+            self.loss, output_weights=self.output_weights, slope_weight=0, feedback=self.feedback
+        )

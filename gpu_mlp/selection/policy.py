@@ -29,6 +29,7 @@ LEAST_ROWS_TO_STOP = 50  # With fewer, the best step on held-out rows is mostly 
 RACE_BUDGET_PER_TARGET, RACE_BUDGETS = 1.1e8, (1e10, 1.2e11)
 SAMPLED_ROWS, SAMPLED_RACE_BUDGET = 1700, 6e10
 COMMITTEE_BUDGET = 1.2e11
+SLOPE_ROWS = 2  # A measured slope costs as much as so many rows.
 PASS_COST = 60  # Of all of a step but its matrix, for each row and weight.
 
 # The race.
@@ -99,6 +100,9 @@ REGRESSORS = (
     Candidate((16, 16), "tanh", Decay.SHARED),
     Candidate((32,), "tanh", Decay.LIGHT),
 )
+# Slopes make a step dear, and leave less to chance. So there are fewer entrants and folds.
+WITH_SLOPES = REGRESSORS[0], Candidate((10, 10, 10), "silu", Decay.PER_INPUT), REGRESSORS[3]
+MOST_FOLDS_WITH_SLOPES = 2
 CLASSIFIERS = (
     Candidate((24,), "silu", Decay.PER_INPUT),
     Candidate((32,), "tanh", Decay.SHARED),
@@ -125,6 +129,7 @@ class Freedom:
     committee: bool = False
     solver: bool = False  # With its limits.
     thrifty: bool = False  # The inputs have categories.
+    has_slopes: bool = False
 
 
 def thrift(freedom: Freedom, n_rows: int) -> float:
@@ -150,6 +155,7 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
         return [replace(given, decay=each) for each in decays]
     least = min(2 * architecture.n_outputs, MOST_WIDTH)
     most = max(FIRST_WEIGHTS // architecture.n_inputs, LEAST_WIDTH) if freedom.thrifty else inf
+    usual = WITH_SLOPES if freedom.has_slopes else REGRESSORS
     networks = (
         replace(
             each,
@@ -158,9 +164,7 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
             ),
             activation=each.activation if freedom.activation else given.activation[0],  # type: ignore[index]
         )
-        for each in (
-            CLASSIFIERS if gives_probabilities(architecture.output_activation) else REGRESSORS
-        )
+        for each in (CLASSIFIERS if gives_probabilities(architecture.output_activation) else usual)
     )
     plain = (Candidate((), "tanh", decay) for decay in (Decay.TOTAL, Decay.HEAVY, Decay.SHARED))
     return [*plain, *dict.fromkeys(networks)]
@@ -178,7 +182,9 @@ def race_rows(n_groups: int) -> int:
 
 
 def step_cost(task: Task, architecture: Architecture, n_rows: int) -> float:
-    """Of one network. Hints and masks rule out the dual form."""
+    """Of one network. Hints, masks and slopes rule out the dual form."""
+    if n_slopes := task.data.n_slopes:
+        n_rows += SLOPE_ROWS * n_slopes * n_rows // len(task.data) + architecture.n_weights
     if task.objective.penalties or task.objective.mask is not None:
         n_rows += 4000 * len(task.objective.penalties) + architecture.n_weights
     solver = task.run.solver

@@ -93,6 +93,7 @@ def settled(task: Task, result: TrainingResult, *, went_back: bool = False) -> T
         decay_biases=True,
         evidence=None,
         output_weights=given,
+        slope_weight=float(memory.get("slope_weight", task.objective.slope_weight)),
     )
 
 

@@ -35,6 +35,9 @@ def canonical_rows(data: Data, seed: int) -> Data:
     xp = namespace(inputs)
     if data.target_weights is not None:
         targets = xp.concatenate([targets, data.target_weights], axis=1)
+    if data.slopes is not None:
+        slopes = xp.where(xp.isnan(data.slopes), np.inf, data.slopes).reshape(len(data), -1)
+        targets = xp.concatenate([targets, slopes], axis=1)
     input_hashes = _hash_rows(inputs, seed)
     group_hashes = input_hashes if groups is None else _hash_rows(groups[:, None], seed)
     whole_hashes = mix(input_hashes + _hash_rows(targets, seed + 1))
@@ -55,7 +58,7 @@ def canonical_rows(data: Data, seed: int) -> Data:
         order, keys = order[is_new], keys[is_new]
     group_hashes, groups = keys >> HALF, xp.zeros(len(order), np.int64)
     groups[1:] = xp.cumsum(group_hashes[1:] != group_hashes[:-1])
-    names = "inputs", "targets", "target_weights", "positions", "classes"
+    names = "inputs", "targets", "target_weights", "positions", "classes", "slopes"
     columns = {
         name: _take(each, order) for name in names if (each := getattr(data, name)) is not None
     }

@@ -16,9 +16,11 @@ from gpu_mlp.backends.records import Records
 from gpu_mlp.data.arrays import namespace
 from gpu_mlp.formulas.arithmetic import clip, product, total, unchanged
 from gpu_mlp.objective.objective import Objective, penalty
+from gpu_mlp.objective.slope_block import SlopeBlock
 from gpu_mlp.objective.spec import EvidenceSettings
 from gpu_mlp.steps.damped_step import DampedStep
 from gpu_mlp.steps.relevance import Relevance
+from gpu_mlp.steps.slope_noise import SlopeNoise
 
 PERIOD = 3  # Trial steps. An estimate costs two factorisations, and moves little in one step.
 # Of one output's noise variance to another's. A steeper ratio leaves LM with tiny steps.
@@ -129,6 +131,12 @@ class Evidence:
         self._relevance = Relevance(objective, step, self._counted) if settings.per_input else None
         if self._relevance is not None:
             self.memory |= self._relevance.memory
+        self._slopes = next(
+            (SlopeNoise(each, estimates) for each in objective.blocks if type(each) is SlopeBlock),
+            None,
+        )
+        if self._slopes is not None:
+            self.memory |= self._slopes.memory
         if settings.per_input or settings.free_output_biases:
             self.memory["decay_shares"] = objective.decay_shares
 
@@ -166,6 +174,8 @@ class Evidence:
             self._rebalance(self._balance, weights, due)
         elif self._has_noise:
             self._objective.output_losses(weights, loss_sum[:, None], due)
+        if self._slopes is not None:
+            self._slopes.revise(weights, estimates)
         backend.sum(penalty, weights, self._counted, out=estimates["squares"][None], where=due)
         self._apply(weights)
         return due
@@ -181,6 +191,8 @@ class Evidence:
         decays = self._progress["weight_decay"][:, None]
         backend.map(unchanged, estimates["weight_decay"], out=decays, where=None)
         self._objective.set_ridge(estimates["ridge"])
+        if self._slopes is not None:
+            self._slopes.apply(self._precisions)
         if self._balance is not None:
             output_weights = self._objective.problem.rows.output_weights
             backend.xp.multiply(self._given, self._precisions[:, None], out=output_weights)
