@@ -97,7 +97,14 @@ def kovasznay(reynolds=40):
     return Case([u, v, p], box, equations, closed_form(box, *truths))
 
 
-# The defaults were not tuned on these three.
+# The defaults were not tuned on the next three.
+
+
+def bratu():
+    box, u, theta = {x: (0, 1)}, Function("u")(x), 2.3575510538774  # theta = 2 cosh(theta / 4)
+    truth = -2 * sympy.log(sympy.cosh((x - 0.5) * theta / 2) / np.cosh(theta / 4))
+    equations = [Equation(u.diff(x, 2) + 2 * exp(u)), *on_faces(u, box)]
+    return Case([u], box, equations, closed_form(box, truth))
 
 
 def wave():
@@ -124,6 +131,7 @@ def fisher():
 
 
 def predators():
+    """Two cycles, which a network finds only by marching through time."""
     prey, hunters = Function("prey")(t), Function("hunters")(t)
 
     def rates(a, b):
@@ -150,5 +158,6 @@ CASES = {
     "kovasznay": kovasznay,
     "wave": wave,
     "fisher": fisher,
+    "bratu": bratu,
     "predators": predators,
 }

@@ -21,7 +21,7 @@ TARGETS = {  # Each an error, and the seconds allowed on two cores.
     "poisson-5": [(1e-7, 60)],
     "burgers": [(1e-5, 30), (1e-6, 300)],
     "kovasznay": [(1e-6, 300)],
-    **{name: [(1e-6, math.nan)] for name in ("wave", "fisher", "predators")},
+    **{name: [(1e-6, math.nan)] for name in ("wave", "fisher", "bratu", "predators")},
 }
 LOOK_EVERY = 5  # Steps.
 

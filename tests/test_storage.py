@@ -145,7 +145,7 @@ def test_files_have_the_records_and_fields_that_the_manual_lists(models, tmp_pat
     labelled = MLPRegressor(1, **QUICK).fit([["high" if each > 0 else "low"] for each in y], y)
     curves = MLPRegressor(**QUICK).fit(X, np.outer(y, np.arange(20.0)))
     u = sympy.Function("u")(t := sympy.Symbol("t"))
-    solved = gpu_mlp.EquationRegressor([u], {t: (0, 1)}, [gpu_mlp.Equation(u - t)], tol=1e-3).fit()
+    solved = gpu_mlp.EquationRegressor([u], {t: (0, 1)}, [gpu_mlp.Equation(u - t)], tol=1e-5).fit()
     found = {}
 
     def note(entry):

@@ -81,7 +81,7 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
     Attributes
     ----------
     solved_ : bool
-        Whether every equation holds to 1e-3, and any readings are explained. If not, `fit` warns.
+        Whether every equation holds to 1e-4, and any readings are explained. If not, `fit` warns.
     residuals_ : ndarray of shape (n_equations,)
         Each one's root mean square on fresh points, beside the size of its terms.
     parameters_, parameter_std_ : dict of symbol to float

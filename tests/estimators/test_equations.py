@@ -10,6 +10,7 @@ from scipy import optimize, special
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from bench.equation_cases import CASES
 from gpu_mlp import Activation, Equation, EquationRegressor, FormatError, load
 from gpu_mlp.formulas.activations import hyperbolic_tangent
 from gpu_mlp.io import to_c
@@ -122,6 +123,13 @@ def test_the_defaults_find_the_known_solution(name):
     assert model.stop_reason_ == "tol"
     assert model.residuals_.shape == (len(problem[2]),)
     assert error(model, *truths) < 2e-5
+
+
+@pytest.mark.slow
+def test_two_cycles_of_predators_and_prey():
+    case = CASES["predators"]()
+    model = solve(case.unknowns, case.box, case.equations, tol=3e-5)
+    assert case.judge()(model.predict) < 1e-2
 
 
 @pytest.mark.slow

@@ -147,6 +147,11 @@ class Attempt:
                 layers_of(self.network)[layer][1][-1] = self._rng.uniform(-1, 1)
         self._judge()
 
+    def extend(self, system: System) -> None:
+        """Go on to the same equations on more of the box."""
+        self.system = system
+        self._judge()
+
     def rescale(self, offset: np.ndarray, scale: np.ndarray) -> None:
         """Take these units for the outputs. The function stays the same."""
         old, (matrix, biases) = self.units, layers_of(self.network)[-1]

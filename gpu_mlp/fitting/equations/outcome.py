@@ -8,7 +8,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
 from gpu_mlp.fitting.equations.attempt import Attempt
-from gpu_mlp.fitting.equations.solving import Search
+from gpu_mlp.fitting.equations.solving import NOISE_SHARE, SOLVED, Search
 from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import History
@@ -19,7 +19,6 @@ from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.selection.curvature import inverse_root
 from gpu_mlp.storage import require, require_array
 
-SOLVED = 1e-3  # The most that an equation's residual may be.
 MOST_MISFIT = 0.5  # Of readings, beside the size of what they read.
 # Two starts must differ by this much, and by so many times their residuals, to be two solutions.
 APART, APART_IN_RESIDUALS = 1e-3, 1e4
@@ -82,7 +81,8 @@ class Solution(NamedTuple):
     @property
     def failures(self) -> list[str]:
         """In words, each equation that does not hold, and any readings that are not explained."""
-        limits = np.where(self.noisy, MOST_MISFIT, SOLVED)
+        misfit = min(float(np.linalg.norm(self.residuals[self.noisy])), MOST_MISFIT)
+        limits = np.where(self.noisy, MOST_MISFIT, max(SOLVED, 2 * NOISE_SHARE * misfit))
         return [
             f"{name} is off by {residual:.1e} of its size"
             for name, residual, limit in zip(self.names, self.residuals, limits, strict=True)

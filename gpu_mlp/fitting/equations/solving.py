@@ -42,6 +42,9 @@ ROUNDS = (1.5e10, 2, 1000.0), (6e10, 1, 1.0)
 PATIENCE, LEAST_FALL = 5, 0.6  # In so many legs the residual must fall to that share, or it widens.
 GROWTH, MOST_WEIGHTS, MOST_WIDTH = 1.8, 2400, 320  # Of the weights; and the limits of widening.
 HOPELESS = 0.8  # It stops once two widenings have left that share of the residual.
+SOLVED = 1e-4  # The most that an equation's residual may be.
+KEEPING_UP = 3e-4  # The residual at which a network that marches through time takes on more of it.
+SPANS, MOST_MARCHING = np.geomspace(1 / 32, 1, 24).tolist(), 1.5e12
 MOST_WORK = 1.2e13
 NOISE_SHARE = 1e-3  # Of the readings' misfit. Equations that held better would change nothing.
 
@@ -69,6 +72,12 @@ class Entrant:
     @property
     def score(self) -> float:
         return self.attempt.residual + self.attempt.misfit
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it has not solved the equations, and its last widening did not help."""
+        reached = self.at_widenings
+        return self.score > SOLVED and len(reached) > 1 and reached[-1] > LEAST_FALL * reached[-2]
 
     @property
     def has_stalled(self) -> bool:
@@ -109,9 +118,34 @@ class Search:
         self.rival = min(others, key=lambda each: each.score).attempt if others else None
         if self._revise_units(winner) or winner.attempt.misfit > 0:
             self.best = winner.attempt.snapshot()
+        while self.stop_reason is None and not (winner.ending or winner.is_stuck):
+            self._advance(winner)
+        if winner.score > SOLVED and (marcher := self._march(units)) is not None:
+            winner = min(winner, marcher, key=lambda each: each.score)
         while self.stop_reason is None and not winner.ending:
             self._advance(winner)
         self.stop_reason = self.stop_reason or winner.ending
+
+    def _march(self, units: tuple[np.ndarray, np.ndarray]) -> Entrant | None:
+        """Solve an initial-value problem over a growing span of time. None, if that fails.
+
+        Over a long span at once, a network can settle on a wrong path, and jump to it early on.
+        """
+        if (axis := self._system.time_axis) is None:
+            return None
+        entrant = Entrant(self._attempt(self._shapes[-1], *units), [], [])
+        for share in SPANS:
+            entrant.attempt.extend(self._system.until(axis, share))
+            entrant.since_widening = []
+            while not entrant.attempt.residual < KEEPING_UP:
+                if self.stop_reason or entrant.ending or entrant.work > MOST_MARCHING:
+                    return None
+                self._advance(entrant)
+        entrant.attempt.extend(self._system)
+        for _ in range(PATIENCE):
+            if not (self.stop_reason or entrant.ending):
+                self._advance(entrant)
+        return entrant
 
     def _advance(self, entrant: Entrant) -> None:
         """Train for a leg; then stop, widen, or neither."""
@@ -124,12 +158,13 @@ class Search:
         entrant.work += result.n_trials * attempt.step_cost
         entrant.since_widening.append(attempt.residual)
         self.losses += result.loss_curve.tolist()
-        if attempt.misfit > 0 or attempt.residual <= self.best.residual:
+        is_whole, goal = attempt.system is self._system, max(spec.tol, NOISE_SHARE * attempt.misfit)
+        if is_whole and (attempt.misfit > 0 or attempt.residual <= self.best.residual):
             self.best = attempt.snapshot()
 
         if result.stop_reason in ("max_time", "callback"):
             self.stop_reason = result.stop_reason
-        elif attempt.residual <= max(spec.tol, NOISE_SHARE * attempt.misfit) and attempt.is_settled:
+        elif is_whole and attempt.residual <= goal and attempt.is_settled:
             entrant.ending = "tol"
             if not attempt.misfit:  # Or else another may yet explain the readings better.
                 self.stop_reason = "tol"

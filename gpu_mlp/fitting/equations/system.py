@@ -72,6 +72,24 @@ class System:
     guesses: np.ndarray  # Of the parameters.
     positive: np.ndarray
 
+    @property
+    def time_axis(self) -> int | None:
+        """An input with conditions at its low end and nowhere else along it, if there is one."""
+        if any(each.table is not None for each in self.constraints):
+            return None
+        boxes = np.array([each.box for each in self.constraints])
+        is_pinned = boxes[:, 0] == boxes[:, 1]
+        is_start = is_pinned.any(axis=0) & ~(is_pinned & (boxes[:, 0] > self.box[0])).any(axis=0)
+        periodic = {each.periodic[0] for each in self.constraints if each.periodic}
+        return next((k for k in np.flatnonzero(is_start).tolist() if k not in periodic), None)
+
+    def until(self, axis: int, share: float) -> "System":
+        """The same on the first `share` of that side of the box."""
+        ends = self.box[1].copy()
+        ends[axis] -= (1 - share) * np.ptp(self.box[:, axis])
+        cut = (replace(each, box=np.minimum(each.box, ends)) for each in self.constraints)
+        return replace(self, constraints=tuple(cut))
+
     def spread_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Through the box; or among the user's own points, if no equation covers the box."""
         n_inputs = len(self.variables)
