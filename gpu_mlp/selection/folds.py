@@ -64,9 +64,24 @@ class Folds:
             objective = replace(objective, loss=SquaredError())
         held = self.repeated(len(networks) // len(self)).held
         by_row = move(entry_losses(networks, held, objective.unpenalised()).sum(axis=0), CPU)
+        if held.n_slopes:
+            by_output = 1 if objective.output_weights is None else objective.output_weights
+            by_row += by_output * _slope_losses(networks, held.on_host())
         used = move(held.weights.any(axis=0), CPU)
         groups = np.arange(len(held)) if held.groups is None else move(held.groups, CPU)
         _, numbers = np.unique(groups[used], return_inverse=True)
         by_group = np.zeros((numbers.max() + 1, by_row.shape[1]))
         np.add.at(by_group, numbers, np.where(np.isnan(by_row), np.inf, by_row)[used])
         return by_group / (2 * held.total_weight.sum())
+
+
+def _slope_losses(networks: Sequence[Network], held: Data) -> np.ndarray:
+    """(N, M), each row's by the networks that did not see it. A few values alone say too little."""
+    measured, axes = np.asarray(held.slopes), np.asarray(held.slope_axes)
+    losses = np.zeros(held.targets.shape)
+    for network, weights in zip(networks, held.weights, strict=True):
+        rows = weights > 0
+        errors = network.input_jacobian(held.inputs[rows]) @ axes.T - measured[rows]
+        squares = np.where(np.isnan(measured[rows]), 0, errors**2)
+        losses[rows] += weights[rows, None] * squares.sum(axis=2)
+    return losses

@@ -62,7 +62,8 @@ class Guard:
         n_affordable /= self._thrift
         count = policy.fold_count(max(n_affordable, least), self.groups_in_fold(rows))
         if self.freedom.has_slopes:
-            count = min(count, policy.MOST_FOLDS_WITH_SLOPES)
+            fraction = max(self.fraction, policy.FRACTION_WITH_SLOPES)
+            return Folds.of(rows, fraction, min(count, policy.MOST_FOLDS_WITH_SLOPES))
         return Folds.of(rows, self.fraction, count)
 
     def race(self, candidates: list[Candidate], folds: Folds) -> Race:

@@ -102,7 +102,7 @@ REGRESSORS = (
 )
 # Slopes make a step dear, and leave less to chance. So there are fewer entrants and folds.
 WITH_SLOPES = REGRESSORS[0], Candidate((10, 10, 10), "silu", Decay.PER_INPUT), REGRESSORS[3]
-MOST_FOLDS_WITH_SLOPES = 2
+MOST_FOLDS_WITH_SLOPES, FRACTION_WITH_SLOPES = 2, 0.25
 CLASSIFIERS = (
     Candidate((24,), "silu", Decay.PER_INPUT),
     Candidate((32,), "tanh", Decay.SHARED),

@@ -126,7 +126,8 @@ def test_the_defaults_find_the_known_solution(name):
 
 
 @pytest.mark.slow
-def test_two_cycles_of_predators_and_prey():
+def test_two_cycles_of_predators_and_prey(monkeypatch):
+    monkeypatch.setattr("gpu_mlp.fitting.equations.solving.MOST_WEIGHTS", 400)  # To fail sooner.
     case = CASES["predators"]()
     model = solve(case.unknowns, case.box, case.equations, tol=3e-5)
     assert case.judge()(model.predict) < 1e-2

@@ -83,13 +83,18 @@ def test_evidence_finds_the_ratio_of_the_noises(of_values, of_slopes, rng):
     )
 
 
+@pytest.mark.slow
 def test_slopes_make_few_rows_go_far_and_the_bars_hold(tmp_path):
-    X, y, G = rows(16)
-    model = MLPRegressor(random_state=0).fit(X, y, slopes=G)
-    assert error(model) < error(MLPRegressor(8, **QUICK).fit(X, y)) / 5
-    low, high = model.predict_interval(NEW)
-    assert np.mean((low < TRUTH) & (high > TRUTH)) > 0.85
-    assert np.median(high - low) < 0.1 * TRUTH.std()
+    figures = []
+    for X, y, G in (rows(16, seed) for seed in range(3)):
+        model = MLPRegressor(random_state=0).fit(X, y, slopes=G)
+        low, high = model.predict_interval(NEW)
+        gain = error(MLPRegressor(8, **QUICK).fit(X, y)) / error(model)
+        figures.append([gain, np.mean((low < TRUTH) & (high > TRUTH)), np.median(high - low)])
+    gain, coverage, width = np.median(figures, axis=0)
+    assert gain > 5
+    assert coverage > 0.85
+    assert width < 0.1 * TRUTH.std()
     model.save(tmp_path / "model.npz")
     assert np.array_equal(load(tmp_path / "model.npz").predict(NEW), model.predict(NEW))
 
