@@ -1,5 +1,5 @@
 # CuPy's wheels bring the CUDA libraries, so the host needs only a driver. Run with `--gpus all`.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 ARG CUDA=cuda13
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -22,7 +22,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - name: Install the compiler for exported C on a Cortex-M
         run: |
           sudo apt-get update
@@ -30,19 +30,18 @@ jobs:
       - run: .ci/run
 
   cpu:
-    name: CPU, ${{ matrix.os }}, Python ${{ matrix.python }}
+    name: CPU, ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, ubuntu-24.04-arm, windows-latest, macos-latest]
-        python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: pyproject.toml
       - run: python -m pip install ".[test]"

@@ -1,5 +1,5 @@
 """The type of data on a device. CuPy is optional, so there is no class to name."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
-Array: TypeAlias = Any  # A C-contiguous NumPy or CuPy array on the backend's device.
+type Array = Any  # A C-contiguous NumPy or CuPy array on the backend's device.

@@ -7,13 +7,13 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from gpu_mlp.data.streaming.layout import UserData
 
-Kind: TypeAlias = Literal["number", "boolean", "category"]
+type Kind = Literal["number", "boolean", "category"]
 
 UNSEEN = -1  # The index of a category that a model does not have.
 TRUTHS = {"false": 0.0, "true": 1.0}

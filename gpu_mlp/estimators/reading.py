@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -37,7 +37,7 @@ from gpu_mlp.fitting.spec import FitSpec
 from gpu_mlp.model.columns import Classes, Columns
 from gpu_mlp.training.choice import is_full_batch
 
-UserData: TypeAlias = Any  # An array, a list, a frame, a tensor or a Dask collection.
+type UserData = Any  # An array, a list, a frame, a tensor or a Dask collection.
 
 MOST_SHARE = 0.25  # Of the free memory, for X. A fit in memory holds several copies of it.
 DTYPES = [np.float64, np.float32]  # Any other becomes the first.

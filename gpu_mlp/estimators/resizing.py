@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,10 +27,8 @@ from gpu_mlp.selection.pruning import METHODS, Pruner
 from gpu_mlp.selection.recipe import Check, Fit
 from gpu_mlp.selection.task import Task
 
-Estimator = TypeVar("Estimator", bound=BaseMLP)
 
-
-def prune(
+def prune[Estimator: BaseMLP](
     model: Estimator,
     X: UserData,
     y: UserData,
@@ -77,7 +74,7 @@ def prune(
         return _resized(model, network, task, held, network.weights != 0, pruning_path=path)
 
 
-def grow(
+def grow[Estimator: BaseMLP](
     model: Estimator,
     X: UserData,
     y: UserData,
@@ -168,7 +165,7 @@ def _error(model: Model, loss: Loss, rows: Data, network: Network) -> float:
     return rows.mean_of((outputs > 0.5) != (rows.targets > 0.5))
 
 
-def _resized(
+def _resized[Estimator: BaseMLP](
     estimator: Estimator,
     network: Network,
     task: Task,

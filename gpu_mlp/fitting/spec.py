@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -24,8 +23,8 @@ from gpu_mlp.training.spec import RunSpec, deadline_after
 
 MOST_NETWORKS = 100_000
 
-Penalties: TypeAlias = Penalty | Sequence[Penalty]
-RandomState: TypeAlias = int | np.random.RandomState | None
+type Penalties = Penalty | Sequence[Penalty]
+type RandomState = int | np.random.RandomState | None
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,8 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, reduce
-from typing import TypeVar
 
 from gpu_mlp.formulas.parsing import Formula, parse, refusal
-
-T = TypeVar("T")
 
 ARITHMETIC: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
@@ -53,7 +50,7 @@ def trace(formula: Formula) -> Terms:
     return tuple(map(_as_number, _Tracer(formula).call([(Term("argument"),)])))
 
 
-def translator(visit: Callable[[Term, list[T]], T]) -> Callable[[Term], T]:
+def translator[T](visit: Callable[[Term, list[T]], T]) -> Callable[[Term], T]:
     """A function that visits each term once, given what the visits of its operands returned."""
 
     @cache

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -216,9 +215,6 @@ class Rotation(Transform):
         require_array("a rotation", self.matrix, (None, None))
 
 
-Kind = TypeVar("Kind", bound=Transform)
-
-
 @dataclass(frozen=True, eq=False)
 class Transforms(Storable):
     """A chain of transforms: scaled = (raw - offset) / scale, times `rotation` if there is one.
@@ -361,5 +357,5 @@ class Transforms(Storable):
             scaled[band] = values
         return scaled
 
-    def _first(self, kind: type[Kind]) -> Kind | None:
+    def _first[Kind: Transform](self, kind: type[Kind]) -> Kind | None:
         return next((step for step in self.steps if isinstance(step, kind)), None)

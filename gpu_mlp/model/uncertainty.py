@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import mul
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gpu_mlp.network.network import Network
 from gpu_mlp.storage import Storable, require, require_array
 
 # Other networks that fit about as well, each with the weight of its squared distance.
-Rivals: TypeAlias = Sequence[tuple[Network, float]]
+type Rivals = Sequence[tuple[Network, float]]
 
 LOG_SHAPES = -5.0, 4.0  # The bounds of what `ErrorBars.shape` gives.
 TINY = 1e-300

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +24,7 @@ from gpu_mlp.objective.residual_block import BlockSetup, ResidualBlock
 from gpu_mlp.objective.stencil_block import StencilBlock
 from gpu_mlp.storage import Storable
 
-Strength: TypeAlias = Array  # A number, or one for each network; once posed, of shape (K,).
+type Strength = Array  # A number, or one for each network; once posed, of shape (K,).
 
 MOST_POINTS = 1024  # Taken from the training rows.
 MOST_DERIVATIVES = 8192  # Smoothness takes fewer rows where there are many directions.

@@ -1,11 +1,11 @@
 """What every picture needs."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Predictor: TypeAlias = Any  # Whatever has a `predict`: ours, a pipeline, or another library's.
+type Predictor = Any  # Whatever has a `predict`: ours, a pipeline, or another library's.
 
 # For users' text, in which a dollar sign is just that.
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}

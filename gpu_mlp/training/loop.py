@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,7 +27,6 @@ PATH_SETTINGS = (
     "max_iter", "batch_size", "shuffle", "tol", "absolute_tol", "gradient_tol",
     "loss_goal", "n_iter_no_change",
 )  # fmt: skip
-Number = TypeVar("Number", bound=float)
 GRADIENT_TOL = {np.dtype(np.float64): 1e-8, np.dtype(np.float32): 1e-5}
 
 
@@ -312,5 +310,5 @@ class TrainingLoop:
         ]
 
 
-def _or_default(setting: Number | str, default: Number) -> Number:
+def _or_default[Number: float](setting: Number | str, default: Number) -> Number:
     return default if isinstance(setting, str) else setting  # "auto"

@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 from itertools import zip_longest
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ FLOAT64 = np.dtype(np.float64)
 LINK = np.dtype([(name, np.intp) for name in (*Link._fields, "value_loop", "derivative_loop")])
 
 # Arguments in a plain tuple, which its one reader unpacks. Numba is slow to recognise named ones.
-Bundle: TypeAlias = tuple[Any, ...]
+type Bundle = tuple[Any, ...]
 
 
 class Loops(NamedTuple):

@@ -3,14 +3,12 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.extending import register_jitable
 
 from gpu_mlp.backends.cpu.caching import cached_njit
 from gpu_mlp.backends.cpu.linking import linking_options
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS = {
     "error_model": "numpy",
@@ -36,22 +34,22 @@ SOURCE_DIGEST = digest(
 )
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile, on first use, a function that Python calls. It runs without the GIL."""
     function.__qualname__ += f"_{SOURCE_DIGEST}"
     return cached_njit(function, nogil=True, no_cfunc_wrapper=True, **UNCOUNTED)
 
 
-def subroutine(function: Function) -> Function:
+def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call."""
     return register_jitable(**LINKED)(function)
 
 
-def view(function: Function) -> Function:
+def view[Function: Callable[..., Any]](function: Function) -> Function:
     """A subroutine that returns parts of arrays, which Numba allows only if it may count them."""
     return register_jitable(**LINKED | {"_nrt": True})(function)
 
 
-def summing_subroutine(function: Function) -> Function:
+def summing_subroutine[Function: Callable[..., Any]](function: Function) -> Function:
     """A subroutine whose sums may be reordered, so that they vectorise."""
     return register_jitable(**LINKED | {"fastmath": {"contract", "reassoc"}})(function)

@@ -8,7 +8,7 @@ import inspect
 from dataclasses import fields
 from functools import cache
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numba import carray, from_dtype, types
@@ -21,7 +21,7 @@ from gpu_mlp.backends.cpu.vector_math import inlined, vector_math
 from gpu_mlp.formulas.parsing import Formula, parse
 from gpu_mlp.formulas.rules import MOST_NUMBERS, is_rule, n_memories, number_names
 
-Pointer: TypeAlias = Any  # To numbers in C, which Numba indexes like an array.
+type Pointer = Any  # To numbers in C, which Numba indexes like an array.
 
 # Each compiled copy of a loop has its own.
 formula: Any = None

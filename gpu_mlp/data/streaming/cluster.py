@@ -18,7 +18,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, Future, KilledWorker, futures_of, get_client
 
-from gpu_mlp.data.streaming.layout import Layout, Result, Store, UserData, is_dask, on_host
+from gpu_mlp.data.streaming.layout import Layout, Store, UserData, is_dask, on_host
 from gpu_mlp.data.streaming.order import Order
 from gpu_mlp.data.streaming.recipes import Pieces, Spans, divide
 
@@ -134,7 +134,7 @@ class ClusterLayout(Layout):
         ]
 
     @_explaining_lost_data()
-    def combine(self, results: Store, join: Callable[[Result, Result], Result]) -> Result:
+    def combine[Result](self, results: Store, join: Callable[[Result, Result], Result]) -> Result:
         """Within each worker first, so that it sends one result; then up a fixed tree."""
 
         def joined(group: Sequence[tuple[str, Future]]) -> tuple[str, Future]:
@@ -278,5 +278,5 @@ def _gather_pieces(*pieces: Pieces) -> Pieces:
     return {first: piece for each in pieces for first, piece in each.items()}
 
 
-def _join_all(join: Callable[[Result, Result], Result], *results: Result) -> Result:
+def _join_all[Result](join: Callable[[Result, Result], Result], *results: Result) -> Result:
     return reduce(join, results)

@@ -1,7 +1,7 @@
 """Where rows are stored, and where work on them runs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,8 @@ BLOCK_BYTES = 2**24  # Long enough to hide each block's fixed costs, on a GPU to
 BLOCKS_IN_LIMIT = 16  # Several are under way at once, each with temporaries, beside the tapes.
 
 # As a user passes it: a list, an array or a tensor on any device, a frame, or a Dask collection.
-UserData: TypeAlias = Any
-Store: TypeAlias = list[Any]  # Something for each share, or a future of it.
-Result = TypeVar("Result")
+type UserData = Any
+type Store = list[Any]  # Something for each share, or a future of it.
 
 
 class Layout:
@@ -36,7 +35,7 @@ class Layout:
         """Call job(spans, *stores) for each share, and leave the results where they are."""
         return [job(*each) for each in zip(self.shares, *stores, strict=True)]
 
-    def combine(self, results: Store, join: Callable[[Result, Result], Result]) -> Result:
+    def combine[Result](self, results: Store, join: Callable[[Result, Result], Result]) -> Result:
         """Join the shares' results, always in the same order."""
         (result,) = results
         return result

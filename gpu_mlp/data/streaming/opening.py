@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from gpu_mlp.data.streaming.table import Selection, Table
 LARGE_BYTES = 2**28  # A smaller array is simply copied, as are the maps that joblib makes.
 TALL = 100  # Rows for each column. With fewer, LM may need its dual form, and so all rows at once.
 PREDICTED_BYTES = 2**26  # Of inputs, at a time.
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def refuse_dask(data: object, what: str) -> None:
@@ -70,7 +68,7 @@ def alongside(inputs: Array, name: str, data: UserData) -> UserData:
     return Table.of(*inputs.rows.layout.store(name, data), inputs.rows)
 
 
-def by_blocks(method: Method) -> Method:
+def by_blocks[Method: Callable[..., Any]](method: Method) -> Method:
     """Let a model's method, which maps rows X to arrays, take Dask data and large maps."""
 
     @wraps(method)

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
 
-Pieces: TypeAlias = dict[int, np.ndarray]  # Runs of one array's rows, in order, by their first row.
-Spans: TypeAlias = list[slice]  # Runs of rows, in order.
+type Pieces = dict[int, np.ndarray]  # Runs of one array's rows, in order, by their first row.
+type Spans = list[slice]  # Runs of rows, in order.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Gather:
     constants: tuple[object, ...]
 
 
-Recipe: TypeAlias = Source | Step | Gather
+type Recipe = Source | Step | Gather
 
 
 class Block(NamedTuple):
@@ -82,7 +82,7 @@ def _follow(
     known: dict[Recipe, np.ndarray],
 ) -> Array:
     """The recipe's array for one block. Steps that recipes share are `known`, and run once."""
-    if not isinstance(recipe, Recipe):
+    if not isinstance(recipe, Source | Step | Gather):
         return recipe
     if recipe in known:
         return known[recipe]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.data.streaming.layout import Layout, Result, Store, UserData
+from gpu_mlp.data.streaming.layout import Layout, Store, UserData
 from gpu_mlp.data.streaming.recipes import (
     POSITIONS,
     Block,
@@ -158,7 +158,7 @@ def rowwise(function: Callable[..., Array], *operands: Array) -> Array:
     return Table(Step(function, recipes), empty, _shared_rows(tables), _stores_of(tables), width)
 
 
-def map_reduce(
+def map_reduce[Result](
     function: Callable[..., Result], join: Callable[[Result, Result], Result], *tables: Array
 ) -> Result:
     """Join the function's results on each block. An ordinary array is one block.
@@ -176,7 +176,7 @@ def map_reduce(
     return outcome[0]
 
 
-def each_block(function: Callable[..., Result], *tables: Array) -> list[Result]:
+def each_block[Result](function: Callable[..., Result], *tables: Array) -> list[Result]:
     """The function's result on each block, in the order of the rows."""
     if not isinstance(tables[0], Table):
         return [function(*tables)]
@@ -235,17 +235,18 @@ class Refusal(NamedTuple):
     error: Exception
 
 
-Outcome = Refusal | list[Result]  # The one result of some blocks, or none if they have no rows.
+# The one result of some blocks, or none if they have no rows.
+type Outcome[Result] = Refusal | list[Result]
 
 
-def _read_share(
+def _read_share[Result](
     job: Callable[..., Result], reader: Reader, spans: Spans, *stores: Pieces
 ) -> Result:
     n_sources = len(reader.sources)
     return job(reader.blocks(spans, stores[:n_sources]), *stores[n_sources:])
 
 
-def _reduce_share(
+def _reduce_share[Result](
     function: Callable[..., Result],
     join: Callable[[Result, Result], Result],
     blocks: Iterator[Block],
@@ -260,7 +261,7 @@ def _reduce_share(
     return outcome
 
 
-def _join_outcomes(
+def _join_outcomes[Result](
     join: Callable[[Result, Result], Result], first: Outcome[Result], second: Outcome[Result]
 ) -> Outcome[Result]:
     if isinstance(first, list) and isinstance(second, list):
@@ -269,7 +270,7 @@ def _join_outcomes(
     return min(refusals, key=operator.attrgetter("first_row"))
 
 
-def _numbered(
+def _numbered[Result](
     function: Callable[..., Result], positions: np.ndarray, *arrays: Array
 ) -> dict[int, Result]:
     return {int(positions[0]) if len(positions) else 0: function(*arrays)}

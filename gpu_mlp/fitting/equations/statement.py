@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from gpu_mlp.storage import Storable
 
-Symbolic: TypeAlias = Any  # A SymPy expression, or one that is `Written`. SymPy is optional.
+type Symbolic = Any  # A SymPy expression, or one that is `Written`. SymPy is optional.
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.io import loadmat
 
 from gpu_mlp.io.matlab.container import SAVE_AGAIN, check_container
 
-Value: TypeAlias = Any  # What SciPy makes of a MATLAB variable.
+type Value = Any  # What SciPy makes of a MATLAB variable.
 
 
 class Struct:
