@@ -71,7 +71,7 @@ def test_a_linear_classifier_carried_on_is_near_logistic_regression_on_all_the_r
     X = rng.normal(size=(600, 2))
     y = X @ [1.5, -1] + rng.logistic(size=600) > 0
     model = MLPClassifier(**LINE).fit(X[:500], y[:500]).partial_fit(X[500:], y[500:])
-    expected = LogisticRegression(C=1 / 3, tol=1e-10).fit(X, y).predict_proba(X)
+    expected = LogisticRegression(alpha=3, tol=1e-10).fit(X, y).predict_proba(X)
     assert_close(model.predict_proba(X), expected, 2e-3)
 
 

@@ -177,7 +177,7 @@ def test_hessian_products_match_differences_of_the_gradient(device, rng, activat
     X, Y = make_data(network, 19, rng)
     options = {
         "loss": loss,
-        "loss_scale": 0.25,
+        "loss_scale": 0.25 if loss in ("huber", "cauchy") else 1.0,
         "weight_decay": 0.01,
         "sample_weight": rng.uniform(size=19),
     }

@@ -82,7 +82,7 @@ def test_a_linear_classifier_is_logistic_regression(device, rng, n_classes):
 
     result = train(network, X, Y, weight_decay=1 / 120, tol=0)
 
-    oracle = LogisticRegression(C=1, tol=1e-12, solver="newton-cg").fit(X, labels)
+    oracle = LogisticRegression(alpha=1, tol=1e-12, solver="newton-cg").fit(X, labels)
     assert_close(network.predict(X), oracle.predict_proba(X)[:, columns], 1e-6)
     assert result.n_iter < 12, "exact curvature should converge as Newton's method does"
 

@@ -44,7 +44,7 @@ def test_emphasis_draws_by_loss_and_its_factors_undo_the_bias(backend):
     network, y = Network([1, 1]), np.array([0.0, 1, 2, 5])
     network.weights = [0, 0]
     drawn, factors = np.concatenate(
-        list(orders(backend, network, np.zeros(4), y, "unbiased_emphasis", 150)), axis=1
+        list(orders(backend, network, np.zeros((4, 1)), y, "unbiased_emphasis", 150)), axis=1
     )
     chances = 0.5 / 4 + 0.5 * y**2 / 30
     assert_close(np.bincount(drawn.astype(int)) / 600, chances, 0.06)

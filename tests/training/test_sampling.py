@@ -68,7 +68,7 @@ def test_a_classifier_ends_at_scikit_learns_minimum(rng, sizes):
 
     train(logistic, X, y, SAMPLED, loss="cross_entropy", tol=0, random_state=0)
 
-    oracle = LogisticRegression(C=np.inf, tol=1e-10).fit(X, y)
+    oracle = LogisticRegression(alpha=0, tol=1e-10).fit(X, y)
     assert_allclose(logistic.weights, [*oracle.coef_[0], *oracle.intercept_], atol=1e-5)
     assert max(matrix for _, matrix in sizes) < len(X) / 2
 
