@@ -43,6 +43,7 @@ def fit_both(kind, X, y, on_gpu):
     return gpu, cpu
 
 
+@pytest.mark.slow
 def test_a_regressor_of_a_replicated_grid_with_decades_and_a_wild_value(on_gpu, rng):
     grid = np.array(list(product(np.geomspace(1, 1e4, 6), np.linspace(-1, 1, 4))))
     X, new = grid.repeat(2, axis=0), grid[::3] * [1.5, 0.9]
