@@ -22,6 +22,7 @@ from gpu_mlp.model.fitted import Fitted, Layers
 from gpu_mlp.model.model import Model
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import remove_idle_units, silence_dead_units
+from gpu_mlp.selection.candidates import Candidate, Decay, Starter
 from gpu_mlp.selection.growing import Grower
 from gpu_mlp.selection.pruning import METHODS, Pruner
 from gpu_mlp.selection.recipe import Check, Fit
@@ -93,7 +94,8 @@ def grow[Estimator: BaseMLP](
     Parameters
     ----------
     model : a fitted MLPRegressor or MLPClassifier, with one network and at least one hidden layer
-        Where the fit chose a committee by itself, the first member grows.
+        Where the fit chose a committee by itself, the first member grows. Where it chose a line,
+        one new unit takes its place.
     X, y, sample_weight : its training rows
     max_units : int, default=64
         In each hidden layer.
@@ -112,18 +114,21 @@ def grow[Estimator: BaseMLP](
     if goal is not None:
         check_number("goal", goal)
     _check_estimator(model)
-    network = model.networks_[0]
-    if model._fitted.is_requested_committee or len(network.layer_sizes) < 3:
-        raise ValueError(
-            "grow starts from one network with a hidden layer. "
-            "Fit one with n_networks=1 and, say, hidden_layer_sizes=1."
-        )
+    network, seed = model.networks_[0], model._fitted.continuation.seed
+    if model._fitted.is_requested_committee:
+        raise ValueError("grow starts from one network. Fit one with n_networks=1.")
+    if len(network.layer_sizes) < 3:
+        if not (spec := model._spec()).hidden_layer_sizes:
+            raise ValueError(
+                "grow starts from a network with a hidden layer. Pass, say, hidden_layer_sizes=1."
+            )
+        network = Starter([network], seed).network(Candidate((1,), spec.activation, Decay.GIVEN), 0)
     with _job(model, X, y, sample_weight, X_val, y_val) as (task, held, error):
         # Evidence starts afresh at each size: too small a network mistakes signal for noise.
         if (evidence := task.objective.evidence) is not None:
             task = task.with_objective(alpha=0, evidence=replace(evidence, per_input=False))
         task = task.with_objective(decay_shares=None, mask=None)
-        rng = np.random.default_rng(model._fitted.continuation.seed)
+        rng = np.random.default_rng(seed)
         fit, path = Grower(task, held, error, max_units, max_layers or 1, goal, rng).run(network)
         return _resized(model, fit.networks[0], fit.settled, held, None, growth_path=path)
 

@@ -155,3 +155,15 @@ def test_bad_requests_are_refused(two_units, resize, keywords, message):
         resize(MLPRegressor((), **PLAIN).fit(*two_units), *two_units, **keywords)
     with pytest.raises(ValueError, match="not fitted"):
         resize(MLPRegressor(), *two_units)
+
+
+def test_a_default_fit_that_chose_a_line_can_grow(rng):
+    X = rng.uniform(-1, 1, size=(200, 2))
+    y = X @ [1, 2] + 0.1 * rng.normal(size=200)
+    line = MLPRegressor(random_state=0).fit(X, y)
+    assert line.hidden_layer_sizes_ == ()
+
+    grown = grow(line, X, y, max_units=2)
+
+    assert grown.growth_path_[0][0] == (1,)
+    assert np.std(grown.predict(X) - X @ [1, 2]) < 0.06
