@@ -1,4 +1,4 @@
-"""A noisy curve with a gap in its data. The error bars widen in the gap and beyond the ends."""
+"""A noisy curve with a gap in its data. The error bars widen a little there, and far more outside."""
 
 import matplotlib.pyplot as plt
 import numpy as np

@@ -61,7 +61,7 @@ class Guard:
         n_affordable = policy.race_budget(self.task.data.n_targets) / cost_of_fold
         n_affordable /= self._thrift
         count = policy.fold_count(max(n_affordable, least), self.groups_in_fold(rows))
-        if self.freedom.has_slopes:
+        if self.freedom.has_slopes and rows.n_groups >= policy.FEW_WITH_SLOPES:
             fraction = max(self.fraction, policy.FRACTION_WITH_SLOPES)
             return Folds.of(rows, fraction, min(count, policy.MOST_FOLDS_WITH_SLOPES))
         return Folds.of(rows, self.fraction, count)

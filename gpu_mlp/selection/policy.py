@@ -103,6 +103,9 @@ REGRESSORS = (
 # Slopes make a step dear, and leave less to chance. So there are fewer entrants and folds.
 WITH_SLOPES = REGRESSORS[0], Candidate((10, 10, 10), "silu", Decay.PER_INPUT), REGRESSORS[3]
 MOST_FOLDS_WITH_SLOPES, FRACTION_WITH_SLOPES = 2, 0.25
+# Fewer rows keep the usual folds. Each says so much that none can be predicted from the rest, so a
+# plain model wins only if it leads the network by this many standard errors.
+FEW_WITH_SLOPES, LEAD_OVER_SLOPES = 13, 2.0
 CLASSIFIERS = (
     Candidate((24,), "silu", Decay.PER_INPUT),
     Candidate((32,), "tanh", Decay.SHARED),

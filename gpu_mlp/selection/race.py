@@ -115,6 +115,8 @@ class Race:
         network, best_plain = self.best_network, min(self.plain, key=by_loss)
         if network is None:
             return chosen
+        if self._freedom.has_slopes and self._task.data.n_groups < policy.FEW_WITH_SLOPES:
+            return chosen if _beats(best_plain, network, policy.LEAD_OVER_SLOPES) else network
         is_trusted = self._is_sound_bet(network) or self._task.objective.loss.link == "logit"
         lead = policy.LEAD_OF_TRUSTED if is_trusted else policy.LEAD_OF_NETWORK
         return network if _beats(network, best_plain, lead) else chosen
