@@ -1,4 +1,4 @@
-"""A noisy curve with a gap in its data. The error bars widen a little there, and far more outside."""
+"""A noisy curve with a gap in its data. The error bars widen there a little, and outside a lot."""
 
 import matplotlib.pyplot as plt
 import numpy as np
