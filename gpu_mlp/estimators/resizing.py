@@ -43,8 +43,9 @@ def prune[Estimator: BaseMLP](
 ) -> Estimator:
     """A new fitted estimator with fewer weights, retrained by LM after each removal.
 
-    Biases are pruned too, dead units are removed, and a committee becomes one network. With neither
-    goal, it stops before the training loss has risen by a tenth.
+    Biases are pruned too, dead units are removed, and a committee becomes one network: where the
+    fit chose it by itself, its first member. With neither goal, it stops before the training loss
+    has risen by a tenth.
 
     Parameters
     ----------
@@ -70,7 +71,9 @@ def prune[Estimator: BaseMLP](
     _check_estimator(model)
     with _job(model, X, y, sample_weight, X_val, y_val) as (task, held, error):
         task = settled_task(task, model._fitted)
-        network, path = Pruner(task, method, error, n_weights, max_error).run(model.network_)
+        # Merged, a committee that the fit chose can have tens of thousands of weights.
+        start = model.network_ if model._fitted.is_requested_committee else model.networks_[0]
+        network, path = Pruner(task, method, error, n_weights, max_error).run(start)
         remove_idle_units(network, silence_dead_units(network))
         return _resized(model, network, task, held, network.weights != 0, pruning_path=path)
 

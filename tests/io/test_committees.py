@@ -102,7 +102,7 @@ def test_a_line_is_drawn_and_pruned(n_networks):
     assert diagnose(pruned, X[:60], y).leverage.sum() == pytest.approx(2, abs=0.05)
 
 
-def test_a_committee_that_the_fit_chose_is_diagnosed_and_grown_by_its_first_member():
+def test_a_committee_that_the_fit_chose_is_diagnosed_and_resized_by_its_first_member():
     rows, y = X[:40], TARGETS["values"][:40]
     asked = MLPRegressor(2, n_networks=3, **SMALL).fit(rows, y)
     continuation = asked._fitted.continuation
@@ -110,6 +110,7 @@ def test_a_committee_that_the_fit_chose_is_diagnosed_and_grown_by_its_first_memb
     chosen = asked._holding(asked._fitted._replace(continuation=left_open))
     first = models.with_parts(asked, networks=asked.model_.networks[:1])
     assert_array_equal(diagnose(chosen, rows, y).leverage, diagnose(first, rows, y).leverage)
+    assert prune(chosen, rows, y).pruning_path_ == prune(first, rows, y).pruning_path_
     assert len(grow(chosen, rows, y, max_units=3).networks_) == 1
     for use in (diagnose, grow):
         with pytest.raises(ValueError, match="one network"):
