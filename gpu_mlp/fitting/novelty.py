@@ -24,10 +24,8 @@ from gpu_mlp.objective.spec import ObjectiveSpec
 from gpu_mlp.selection.splitting import canonical_rows, sample_of
 
 JUDGED_ROWS = 1000
-SCREENED_ROWS, FAR = (
-    100,
-    8,
-)  # Fewer, with a value so many deviations out, need company to be screened.
+# Fewer rows, with a value so many deviations out, need company to be screened.
+SCREENED_ROWS, FAR = 100, 8
 MARGIN, MOST_OUTSIDE = 0.1, 0.2  # Of an input's range; and of the inputs.
 LEAST_SPREAD = 0.25  # Of some input's range.
 WIDER = 1.5  # A range so many times the old one is well outside it.

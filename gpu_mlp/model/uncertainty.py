@@ -40,9 +40,7 @@ class ErrorBars(Storable):
     shape: Network | None = None  # From `variance_inputs` to a logarithm for each output.
     box: np.ndarray | None = None  # (2, n_inputs)
     slopes: np.ndarray | None = None  # (M, n_inputs)
-    levels: np.ndarray | None = (
-        None  # (n_inputs, MOST_LEVELS): in order; NaN for an input with none.
-    )
+    levels: np.ndarray | None = None  # (n_inputs, MOST_LEVELS): in order, or all NaN.
 
     def variances(
         self, networks: Sequence[Network], inputs: Array, *, include_noise: bool
@@ -131,9 +129,8 @@ class ErrorBars(Storable):
             gaps = abs(inside[:, columns, None] - levels).min(axis=2)
             parts.append((GAP_SLOPE * gaps / n_gaps**2)[:, None] * slopes[:, columns])
             depth = xp.minimum(4 * (gaps * n_gaps / (high - low)[columns]).max(axis=1), 1)
-            weights = (
-                self.rival_weights / max(len(distances), 1)
-            ) ** 0.25  # A poor one counts more here.
+            # A poor rival counts for more here.
+            weights = (self.rival_weights / max(len(distances), 1)) ** 0.25
             parts += [depth[:, None, None] * each for each in map(mul, weights.tolist(), distances)]
         return parts
 

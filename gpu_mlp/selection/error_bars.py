@@ -25,10 +25,8 @@ from gpu_mlp.solvers import LM
 ROWS_PER_WEIGHT = 10
 QUICK = 5e7  # Multiply-adds.
 LEAST_CHECKED, CHECKED_ROWS, CHECKED_ENTRIES = 1000, 5000, 2**16
-SHAPE_ROWS, SHAPE_ENTRIES = (
-    3000,
-    2**15,
-)  # Training rows make up this many, to show how the errors vary.
+# Training rows make up this many, to show how the errors vary.
+SHAPE_ROWS, SHAPE_ENTRIES = 3000, 2**15
 
 NOISE_SHARES = np.linspace(0, 1, 41)[:-1] + 1 / 80  # Of the held-out errors' mean square.
 GAIN_SPREAD = 1.5  # Of the prior on the logarithm of the curve's gain.
@@ -90,10 +88,8 @@ def _calibrated(
 ) -> ErrorBars:
     """The bars, with the noise and the gains that best account for the checks' errors."""
     parts = [_errors(each, each.held, curvature) for each in checks]
-    errors, curve = (
-        _joined([each[0] for each in parts]),
-        np.concatenate([each[1] for each in parts]),
-    )
+    errors = _joined([each[0] for each in parts])
+    curve = np.concatenate([each[1] for each in parts])
     weights = errors.weights[:, None] * (
         1 if errors.target_weights is None else errors.target_weights
     )
@@ -117,11 +113,8 @@ def _affordable_curvature(fit: Fit, wanted: bool | str) -> str | None:
     """LM has built many whole matrices. Beside a cheap solver's whole fit, one can be dear."""
     if not wanted:
         return None
-    architecture, n_rows, solver = (
-        fit.networks[0].architecture,
-        len(fit.task.data),
-        fit.task.run.solver,
-    )
+    architecture, solver = fit.networks[0].architecture, fit.task.run.solver
+    n_rows = len(fit.task.data)
     size, n_trials = architecture.n_weights, sum(each.n_trials for each in fit.results)
     cost = size**2 * (min(n_rows, 2 * ROWS_PER_WEIGHT * size) / 4 + size / 3)
     is_quick = cost <= QUICK + n_trials * solver.iteration_cost(architecture, n_rows) / 4

@@ -81,9 +81,8 @@ HEAT_STEPS, HEAT_ENTRANTS, HEAT_BUDGET, HEAT_JUDGES = 24, 3, 6e10, 8000
 # under this share of that, and then takes so many on all the rows.
 AMPLE_PATIENCE, WORTHWHILE, AMPLE_POLISH = 6, 0.1, 2
 MOST_JUDGES = 40_000  # Held rows. More would cost as much as the steps that they judge.
-RETRIAL_FROM = (
-    300_000  # Rows, which can show detail that a deep network had no use for in the heat.
-)
+# So many rows can show detail that a deep network had no use for in the heat.
+RETRIAL_FROM = 300_000
 WIDE_IF_BLEND_GAINS = 0.003  # A share of the loss, from blending the heat's networks with it.
 
 # No held-out row lies between a design's levels. This one is the soundest there, so it wins if its
