@@ -213,10 +213,8 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
         """A frame's columns go by the variables' names, and an array's by their order."""
         columns = self.model_.columns
         X = columns_by_label("X", X, columns.input_names)
-        table, unnamed = (
-            as_table("X", X, columns.n_inputs, "inputs"),
-            replace(columns, input_names=None),
-        )
+        table = as_table("X", X, columns.n_inputs, "inputs")
+        unnamed = replace(columns, input_names=None)
         return read_inputs(type(self).__name__, table, unnamed, checked=checked)
 
     def _to_record(self) -> storage.Record:

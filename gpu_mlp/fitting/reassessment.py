@@ -80,10 +80,8 @@ def _with_moved_rivals(update: Update, model: Model) -> Model:
     inputs = sample_of(update.task.data, TRIAL_ROWS).on_host().inputs
     if np.mean(_moves(old, model, inputs) / expected_squares(old, inputs)) < SLIGHT_MOVE:
         return model
-    rivals, drawn = (
-        [update.followed_by(each, RIVAL_STEPS) for each in bars.rivals],
-        update.replayed,
-    )
+    rivals = [update.followed_by(each, RIVAL_STEPS) for each in bars.rivals]
+    drawn = update.replayed
 
     def distance(rival: Network, leader: Model, points: np.ndarray) -> float:
         return float(

@@ -58,10 +58,8 @@ def search_then_start(
         for layers in search.layers
     ]
     runs = [(start, alphas) for start in starts for alphas in _alpha_batches(search)]
-    placement, scores = (
-        _device_for(spec, starts, len(folds.training) * len(search.alphas), rows),
-        [],
-    )
+    placement = _device_for(spec, starts, len(folds.training) * len(search.alphas), rows)
+    scores = []
     for done, (start, alphas) in enumerate(runs):
         task = new_task(replace(spec, alpha=alphas[0]), start, folds.rows, spec.solver)
         n_left = len(runs) - done + 1  # With the last fit.

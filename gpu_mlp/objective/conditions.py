@@ -75,11 +75,9 @@ class ConditionResiduals:
             JetSetup(architecture, formula.channels, points, directions, 1, tape_bytes)
         )
         shape = architecture.n_outputs, len(formula.channels), 1, n_points
-        self._outputs, self._seed, self._values = (
-            xp.empty(shape),
-            xp.zeros(shape),
-            xp.empty(shape[2:]),
-        )
+        self._outputs = xp.empty(shape)
+        self._seed = xp.zeros(shape)
+        self._values = xp.empty(shape[2:])
         self._by_parameters = xp.zeros((len(formula.parameters), 1, n_points))
         self._fields = [xp.asarray(each[None].copy()) for each in condition.fields]
         self._scale = xp.asarray(units.output_scale[:, None, None, None])

@@ -56,10 +56,8 @@ def fit_log_variance(rows: Data, seed: int, deadline: float | None) -> Network |
     task = Task(
         rows, ObjectiveSpec(VarianceLoss()), RunSpec(LM(), max_iter=LEG.steps, deadline=deadline)
     )
-    starter, folds = (
-        Starter([Network(sizes, device="cpu", random_state=0)], seed),
-        Folds.of(rows, FRACTION, N_FOLDS),
-    )
+    starter = Starter([Network(sizes, device="cpu", random_state=0)], seed)
+    folds = Folds.of(rows, FRACTION, N_FOLDS)
     assert folds is not None
     varying, even = (Trial.begin(each, task, folds, starter).after(LEG) for each in (VARYING, EVEN))
     if not varying.lead_over(even) > LEAST_LEAD:

@@ -81,10 +81,8 @@ def with_checks(guard: Guard, fit: Fit) -> Fit:
     is_roomy = policy.ROOMY_BELOW * network.n_weights > rows.n_targets
     if not is_roomy or 2 * task.data_loss(network, rows) > policy.UNFITTED * rows.targets.shape[1]:
         return fit
-    candidate, leg = (
-        replace(guard.starter.given, decay=fit.decay),
-        Leg(max(fit.results[0].n_iter, 1)),
-    )
+    candidate = replace(guard.starter.given, decay=fit.decay)
+    leg = Leg(max(fit.results[0].n_iter, 1))
     cost = policy.CHECK_THRIFT * leg.steps * guard.step_cost(candidate, len(rows))
     if (folds := guard.folds(rows, cost)) is None:
         return fit

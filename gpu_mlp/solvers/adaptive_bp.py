@@ -39,10 +39,8 @@ class AdaptiveBP(StepwiseSolver):
         return 300
 
     def step(self, function: ObjectiveFunction, point: Point, memory: Memory) -> Point | None:
-        rate, momentum = (
-            memory.get("rate", self.learning_rate),
-            memory.get("momentum", self.momentum),
-        )
+        rate = memory.get("rate", self.learning_rate)
+        momentum = memory.get("momentum", self.momentum)
         step = momentum * memory.get("step", 0.0) - (1 - momentum) * rate * point.gradient
         trial = function.at(point.weights + step)
         # A prior can take the loss below zero.

@@ -88,10 +88,8 @@ class RecursiveSolver(EpochSolver):
             )
         order = np.flatnonzero(chosen)[np.argsort(blocks[chosen], kind="stable")]
         members, sizes = members[order], np.unique(blocks[order], return_counts=True)[1]
-        members["first"], members["size"] = (
-            np.repeat(np.cumsum(sizes) - sizes, sizes),
-            np.repeat(sizes, sizes),
-        )
+        members["first"] = np.repeat(np.cumsum(sizes) - sizes, sizes)
+        members["size"] = np.repeat(sizes, sizes)
         members["row"] = np.cumsum(members["size"]) - members["size"]
         covariances = np.zeros(np.sum(sizes**2))
         covariances[members["row"] + np.arange(len(members)) - members["first"]] = self.variance
@@ -102,17 +100,13 @@ class RecursiveSolver(EpochSolver):
     def _candidates(self, architecture: Architecture) -> tuple[np.ndarray, np.ndarray]:
         """Every weight as a `MEMBER`, and its block."""
         one = TapeLayout.of(architecture, curvature=True).one
-        members, blocks = (
-            np.zeros(architecture.n_weights, MEMBER),
-            np.empty(architecture.n_weights, int),
-        )
+        members = np.zeros(architecture.n_weights, MEMBER)
+        blocks = np.empty(architecture.n_weights, int)
         members["weight"] = np.arange(architecture.n_weights)
         for link in architecture.links:
             units, inputs = link.target + np.arange(link.n_out), link.source + np.arange(link.n_in)
-            n_biases, own = (
-                (link.fan_in - link.n_in) * link.n_out,
-                slice(link.weights, link.weights + link.n_out * link.fan_in),
-            )
+            n_biases = (link.fan_in - link.n_in) * link.n_out
+            own = slice(link.weights, link.weights + link.n_out * link.fan_in)
             members["unit"][own] = np.r_[units.repeat(link.n_in), units[:n_biases]]
             members["input"][own] = np.r_[np.tile(inputs, link.n_out), np.full(n_biases, one)]
             blocks[own] = self.block_of(architecture, link, members["unit"][own])
@@ -174,10 +168,8 @@ class IGLS(RecursiveSolver):
         return np.where(link.target == architecture.layers[-1].target, units, LEFT_OUT)
 
     def equip(self, optimiser: Optimiser, objective: Objective) -> Optimiser:
-        optimiser, architecture = (
-            super().equip(optimiser, objective),
-            objective.problem.architecture,
-        )
+        optimiser = super().equip(optimiser, objective)
+        architecture = objective.problem.architecture
         hidden = np.arange(architecture.n_weights) < architecture.layers[-1].weights
         masks = objective.backend.xp.asarray(hidden[None].astype(architecture.dtype))
         optimiser = replace(

@@ -111,11 +111,9 @@ class EpochSolver(Solver):
         )
         optimiser = bare_optimiser(objective, weights, tally, batching.batch_size)
         optimiser = self._with_rate(online=batching.batch_size == 1).equip(optimiser, objective)
-        trainer, running, loss = (
-            objective.new_trainer(optimiser),
-            progress["running"],
-            tally["loss_sum"],
-        )
+        trainer = objective.new_trainer(optimiser)
+        running = progress["running"]
+        loss = tally["loss_sum"]
         # Each epoch's order follows from these, so that a resumed run carries on the sequence.
         epochs = np.tile([batching.seed, 0], (problem.n_networks, 1))
         memory = {"count": tally["count"], "loss_rose": tally["loss_rose"], "epochs": epochs}
@@ -126,10 +124,8 @@ class EpochSolver(Solver):
             counts, batch_loss = tally["count"].copy(), backend.xp.zeros(len(weights))
             loss[...] = loss * (1 - running)
             for start in range(0, n_rows, batching.batch_size):
-                batch, exact = (
-                    slice(start, start + batching.batch_size),
-                    optimiser.weights.astype(float),
-                )
+                batch = slice(start, start + batching.batch_size)
+                exact = optimiser.weights.astype(float)
                 pushes = sum(block.gradient(exact) for block in objective.blocks)
                 optimiser.push[...] = pushes / tally["total_weight"][:, None]  # type: ignore[index]
                 own_factors = None if factors is None else factors[batch]

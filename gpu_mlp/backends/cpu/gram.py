@@ -36,12 +36,10 @@ def add_tiles(board: np.ndarray, job: Bundle, n_threads: int) -> None:
 def add_tile(job: Bundle, task: int, worker: int) -> None:
     tables, factors, matrices, networks, tiles, all_sums, panels = job
     k, tile = networks[task % len(networks)], tiles[task // len(networks)]
-    table, sums, panel, (_, n_rows, size) = (
-        tables[k],
-        all_sums[worker],
-        panels[worker],
-        tables.shape,
-    )
+    table = tables[k]
+    sums = all_sums[worker]
+    panel = panels[worker]
+    _, n_rows, size = tables.shape
     top, left = tile[0] * SIDE, tile[1] * SIDE
     bottom, right = min(top + SIDE, size), min(left + SIDE, size)
     for first in range(0, n_rows, DEPTH):

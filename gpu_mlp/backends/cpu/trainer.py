@@ -100,10 +100,8 @@ class CpuTrainer:
     def _least_squares(self) -> BoundLeastSquares | None:
         if (squares := self._optimiser.least_squares) is None:
             return None
-        n, members = (
-            self._optimiser.batch_size * self._layout.n_outputs,
-            squares.members.view(MEMBER),
-        )
+        n = self._optimiser.batch_size * self._layout.n_outputs
+        members = squares.members.view(MEMBER)
         scratch = np.empty(n), *np.empty((2, n, len(members))), np.empty((n, n))
         return BoundLeastSquares(members[:, 0], squares.covariances, squares.numbers, *scratch)
 

@@ -145,10 +145,8 @@ def _sine(dtype: np.dtype, *, quarter_turns: int) -> Function:
         shift = np.uint64(max(int((bits >> 52) & 0x7FF) - 1075, 0))
         m = np.int64(bits - (np.int64(shift) << 52)).view(np.float64)
         first, second = m * table[0, shift], m * table[1, shift]
-        first_error, second_error = (
-            fma(m, table[0, shift], -first),
-            fma(m, table[1, shift], -second),
-        )
+        first_error = fma(m, table[0, shift], -first)
+        second_error = fma(m, table[1, shift], -second)
         leading = fma(-4.0, np.rint(0.25 * first), first)
         n = np.rint(leading + first_error + second)
         smallest = fma(m, table[2, shift], second_error)

@@ -89,10 +89,8 @@ class Attempt:
     @property
     def shares(self) -> np.ndarray:
         """How much each unknown counts in the equation, inside the box, where it counts most."""
-        pairs, n_inputs = (
-            zip(self.system.constraints, self.verdicts, strict=True),
-            len(self.system.variables),
-        )
+        pairs = zip(self.system.constraints, self.verdicts, strict=True)
+        n_inputs = len(self.system.variables)
         inside = [v.shares for each, v in pairs if each.n_dimensions == n_inputs and not each.noisy]
         return np.max([np.zeros(len(self.system.unknowns)), *inside], axis=0)
 

@@ -55,10 +55,8 @@ class SystemReader:
             raise ValueError("Pass readings as X and y together, or pass neither.")
         if X is not None:
             X, y = rows_by_label(X=X, y=y)
-            X, y = (
-                _columns("X", X, self.variables, "inputs"),
-                _columns("y", y, self.unknowns, "outputs"),
-            )
+            X = _columns("X", X, self.variables, "inputs")
+            y = _columns("y", y, self.unknowns, "outputs")
             check_consistent_length(X, y)
             check_finite("X", X, CPU)
             check_finite("y", np.where(np.isnan(y), 0, y), CPU)
