@@ -56,7 +56,7 @@ def plan_torques(model, past_torques, readings, target, guess):
 
 u = rng.uniform(-MOST_TORQUE, MOST_TORQUE, 300).repeat(6)
 y = record(u)
-model = NARXRegressor(random_state=0).fit(u[:1500], y[:1500])
+model = NARXRegressor(output_lags=2, input_lags=2, random_state=0).fit(u[:1500], y[:1500])
 print(f"Free run on unseen data: R2 = {model.score(u[1500:], y[1500:]):.5f}")
 
 plant, plan = Pendulum(), np.zeros(HORIZON)

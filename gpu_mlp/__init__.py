@@ -10,6 +10,7 @@ from gpu_mlp.estimators.loading import load
 from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.resizing import grow, prune
+from gpu_mlp.estimators.state_space import StateSpaceRegressor
 from gpu_mlp.fitting.equations.statement import Equation
 from gpu_mlp.fitting.wild_values import WildValueWarning
 from gpu_mlp.formulas.activations import Activation
@@ -59,6 +60,7 @@ __all__ = [
     "Range",
     "Smoothness",
     "SquaredError",
+    "StateSpaceRegressor",
     "TrainingResult",
     "WeightElimination",
     "WildValueWarning",

@@ -140,6 +140,7 @@ def test_files_have_the_records_and_fields_that_the_manual_lists(models, tmp_pat
     rows = re.findall(r"^\| `(\w+)`.* \| (`.*`) \|$", manual, re.MULTILINE)
     listed = {record: re.findall(r"`(\w+)`", fields) for record, fields in rows}
     plant = gpu_mlp.NARXRegressor(1, 1).partial_fit(y[:20], y[:20])
+    hidden = gpu_mlp.StateSpaceRegressor(1, MLPRegressor(()), windows=[8]).fit(None, y)
     correlated = MLPRegressor(1, **QUICK).fit(np.c_[y, 2 * y], y)
     wide = MLPRegressor(300, solver="adam", max_iter=1, early_stopping=False).fit(X, y)
     labelled = MLPRegressor(1, **QUICK).fit([["high" if each > 0 else "low"] for each in y], y)
@@ -152,7 +153,7 @@ def test_files_have_the_records_and_fields_that_the_manual_lists(models, tmp_pat
         found.update({tag: list(entry[tag]) for tag in entry if tag in listed})
         return entry
 
-    for model in (*models.values(), solved, plant, correlated, wide, labelled, curves):
+    for model in (*models.values(), solved, plant, hidden, correlated, wide, labelled, curves):
         model.save(tmp_path / "model.npz")
         json.loads(np.load(tmp_path / "model.npz")["header"].tobytes(), object_hook=note)
     assert found == listed

@@ -6,7 +6,7 @@ from typing import cast
 
 from gpu_mlp.cli.notes import say
 from gpu_mlp.cli.paths import check_outputs, open_model, require_suffix
-from gpu_mlp.estimators.narx import NARXRegressor
+from gpu_mlp.estimators.dynamic.base import DynamicRegressor
 from gpu_mlp.io import to_c, to_onnx
 from gpu_mlp.io.chain import Exportable
 
@@ -24,7 +24,7 @@ def export(options: Namespace) -> None:
             f"{written.rounding_error.max():.1g}."
         )
         return
-    if isinstance(model, NARXRegressor):
+    if isinstance(model, DynamicRegressor):
         raise TypeError(f"{options.model} holds a model with delays, which only --to c can take.")
     if options.name or options.dtype:
         raise ValueError("--name and --dtype are for C. Leave them out for ONNX.")

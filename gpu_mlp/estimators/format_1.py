@@ -11,10 +11,10 @@ import numpy as np
 from gpu_mlp.estimators.base import BaseMLP, as_layers
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.cross_validated import MLPClassifierCV, MLPRegressorCV
-from gpu_mlp.estimators.narx.lags import Lags
+from gpu_mlp.estimators.dynamic.lags import Lags
+from gpu_mlp.estimators.dynamic.series import Channels
 from gpu_mlp.estimators.narx.online import Stream
 from gpu_mlp.estimators.narx.regressor import NARXRegressor
-from gpu_mlp.estimators.narx.series import Channels
 from gpu_mlp.estimators.narx.system import System
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.model.columns import Classes, Columns

@@ -42,14 +42,14 @@ def without_wild_rows(
     counted = rows if rows.weights.all() else rows[rows.weights > 0]
     if len(counted) < LEAST_ROWS:
         return rows, ()
-    for column, positions, values in _wild_values(counted, counted.inputs, INPUT_GAP):
+    for column, positions, values in wild_entries(counted, counted.inputs, INPUT_GAP):
         if not columns.measured[column] or _mark_a_class(counted, positions):
             continue
         name = columns.input_title(column)
         wild |= {
             row: f"{value:g} in input {name}" for row, value in zip(positions, values, strict=True)
         }
-    in_targets = _wild_values(counted, counted.targets, TARGET_GAP) if targets else []
+    in_targets = wild_entries(counted, counted.targets, TARGET_GAP) if targets else []
     for column, positions, values in in_targets:
         if not _lie_together(counted, positions):
             where = columns.output_title(column)
@@ -59,19 +59,24 @@ def without_wild_rows(
     found = tuple(sorted(wild))
     if not wild or len(found) > len(counted) / 2:
         return rows, ()
-    named = "; ".join(f"row {row} has {wild[row]}" for row in found[:MOST_NAMED])
-    warnings.warn(
-        f"The fit leaves out {len(found):,} of the rows, for values far from all the others: "
-        f"{named}{'; and more' * (len(found) > MOST_NAMED)}. discounted_rows_ lists them. If the "
-        "values are true, set wild_values='keep'.",
-        WildValueWarning,
-        stacklevel=6,
-    )
+    warn_of_wild_rows(wild, "set wild_values='keep'", stacklevel=7)
     kept = ~rowwise(_is_among, rows.positions, np.array(found))
     return replace(rows, row_weights=rows.weights * kept), found
 
 
-def _wild_values(rows: Data, table: Array, gap: float) -> list[tuple[int, list[int], list[float]]]:
+def warn_of_wild_rows(wild: dict[int, str], way_out: str, stacklevel: int) -> None:
+    """`wild` says, for each row, which value is wild and where."""
+    named = "; ".join(f"row {row} has {wild[row]}" for row in sorted(wild)[:MOST_NAMED])
+    warnings.warn(
+        f"The fit leaves out {len(wild):,} of the rows, for values far from all the others: "
+        f"{named}{'; and more' * (len(wild) > MOST_NAMED)}. discounted_rows_ lists them. If the "
+        f"values are true, {way_out}.",
+        WildValueWarning,
+        stacklevel=stacklevel,
+    )
+
+
+def wild_entries(rows: Data, table: Array, gap: float) -> list[tuple[int, list[int], list[float]]]:
     """For each tail that has any: the column, and their positions and values."""
     n_rows, found = len(rows), []
     n_wanted = np.clip(SAMPLE_ENTRIES // table.shape[1], LEAST_SAMPLE, MOST_SAMPLE)

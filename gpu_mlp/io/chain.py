@@ -79,7 +79,7 @@ def describe(exported: Exportable) -> tuple[Chain, Interface]:
         raise TypeError(
             f"Cannot export a {kind.__module__}.{kind.__name__}. Pass gpu_mlp's "
             "EquationRegressor, MLPRegressor, MLPClassifier or Network: a search's "
-            "best_estimator_, for instance, a NARXRegressor's estimator_, or what from_sklearn, "
+            "best_estimator_, for instance, a dynamic model's estimator_, or what from_sklearn, "
             "from_torch or from_matlab returns."
         )
     model = exported.model_

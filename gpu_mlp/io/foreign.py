@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from gpu_mlp.estimators.classifier import MLPClassifier
+from gpu_mlp.estimators.dynamic.lags import LagChoice, Lags
+from gpu_mlp.estimators.dynamic.series import Channels
 from gpu_mlp.estimators.narx import NARXRegressor
-from gpu_mlp.estimators.narx.lags import LagChoice, Lags
-from gpu_mlp.estimators.narx.series import Channels
 from gpu_mlp.estimators.narx.system import System
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.fitting.starting import fixed_settings

@@ -17,23 +17,26 @@ def summary(fitted: Fitted) -> str:
     logged = [*inputs[model.inputs.logged[: len(inputs)]], *outputs[model.outputs.logged]]
     described = list(zip(inputs, columns.inputs, strict=True))
     lines = {
-        "Model": _networks(model),
-        "Categories": _listed(
+        "Model": describe_networks(model),
+        "Categories": listed(
             [f"{name} ({len(each.categories):,})" for name, each in described if each.categories]
         ),
-        "Gaps": _listed([name for name, each in described if each.has_gaps]),
-        "Logarithms": _listed(logged),
+        "Gaps": listed([name for name, each in described if each.has_gaps]),
+        "Logarithms": listed(logged),
     }
     if history.stop_reason is not None:
         decay = f", with {history.decay}" if history.decay else ""
         steps = f"{history.n_iter} steps of {history.solver} on {history.device}"
         lines["Training"] = f"{steps}{decay}; stopped by {history.stop_reason}"
     if len(history.discounted_rows):
-        lines["Rows left out"] = _listed(list(map(str, history.discounted_rows)))
+        lines["Rows left out"] = listed(list(map(str, history.discounted_rows)))
     if history.assessment is not None:
         lines["Relevance"] = _relevance(history.assessment.relevance, inputs)
-    text = [f"{name + ':':<15}{line}" for name, line in lines.items() if line]
-    return "\n".join(text + _errors(model, history.assessment, outputs))
+    return "\n".join(labelled(lines) + _errors(model, history.assessment, outputs))
+
+
+def labelled(lines: dict[str, str]) -> list[str]:
+    return [f"{name + ':':<15}{line}" for name, line in lines.items() if line]
 
 
 def _names(given: np.ndarray | None, letter: str, count: int) -> np.ndarray:
@@ -42,12 +45,12 @@ def _names(given: np.ndarray | None, letter: str, count: int) -> np.ndarray:
     return np.array([letter] if count == 1 else [f"{letter}{k}" for k in range(count)])
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     more = len(items) - MOST_LISTED
     return ", ".join(items[:MOST_LISTED]) + f", and {more:,} more" * (more > 0)
 
 
-def _networks(model: Model) -> str:
+def describe_networks(model: Model) -> str:
     architecture, count = model.architecture, len(model.networks)
     sizes = "-".join(map(str, architecture.sizes))
     if len(architecture.sizes) == 2:
@@ -61,8 +64,8 @@ def _networks(model: Model) -> str:
 def _relevance(relevance: np.ndarray, names: np.ndarray) -> str:
     order = [k for k in np.argsort(-relevance) if relevance[k] >= SHOWN_RELEVANCE]
     idle = len(relevance) - len(order)
-    listed = _listed([f"{names[k]} {relevance[k]:.2g}" for k in order])
-    return "; ".join(filter(None, [listed, f"{idle:,} with next to none" * (idle > 0)]))
+    named = listed([f"{names[k]} {relevance[k]:.2g}" for k in order])
+    return "; ".join(filter(None, [named, f"{idle:,} with next to none" * (idle > 0)]))
 
 
 def _errors(model: Model, assessment: Assessment | None, names: np.ndarray) -> list[str]:

@@ -36,6 +36,47 @@ class ClosedLoopBlock(DataBlock):
         return cast(Sweeper, ClosedLoopSweeper(self.backend, setup, self.feedback))
 
 
+@dataclass(frozen=True)
+class RebasedBlock(ClosedLoopBlock):
+    """The network that runs has `basis` times the weights that the solver sees.
+
+    Fed-back outputs cannot be whitened or rescaled on their way, as other inputs can. This gives
+    the damping and the decay the units that they would then have had.
+    """
+
+    basis: np.ndarray
+
+    replayable = False  # Its products are cuBLAS's on a GPU.
+
+    def sweeper(self, setup: SweepSetup) -> Sweeper:
+        return cast(Sweeper, RebasedSweeper(self.backend, super().sweeper(setup), self.basis))
+
+
+class RebasedSweeper:
+    def __init__(self, backend: Backend, sweeper: Sweeper, basis: np.ndarray) -> None:
+        self._backend, self._sweeper, self._basis = backend, sweeper, backend.xp.asarray(basis)
+
+    def run(self, sweep: Sweep) -> None:
+        xp, basis, (n_networks, size) = self._backend.xp, self._basis, sweep.weights.shape
+        inner = replace(sweep, weights=sweep.weights @ basis.T, diagonal=None)
+        if sweep.acceleration is not None:
+            inner.acceleration = sweep.acceleration @ basis.T
+        if sweep.diagonal is not None:
+            inner.matrix, inner.gradient = xp.zeros((n_networks, size, size)), 0 * sweep.weights
+        self._sweeper.run(inner)
+        if sweep.vector is None:
+            return
+        where = np.ones(n_networks) if sweep.where is None else self._backend.download(sweep.where)
+        for k in np.flatnonzero(where).tolist():
+            if sweep.gradient is not None:
+                sweep.gradient[k] = sweep.gradient[k] @ basis
+            if inner.matrix is not None:
+                lower = xp.tril(inner.matrix[k])
+                inner.matrix[k] = basis.T @ (lower + xp.tril(lower, -1).T) @ basis
+                if sweep.diagonal is not None:
+                    sweep.diagonal[k] = inner.matrix[k].diagonal()
+
+
 class ClosedLoopSweeper:
     """A backend's `Recurrence`, and the results that can be built from several of its runs."""
 

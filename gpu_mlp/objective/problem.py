@@ -9,7 +9,7 @@ from gpu_mlp.backends.protocol import Array, Backend, Rows
 from gpu_mlp.data.arrays import as_weights, cast
 from gpu_mlp.data.data import Data
 from gpu_mlp.formulas.losses import Loss
-from gpu_mlp.objective.closed_loop import ClosedLoopBlock
+from gpu_mlp.objective.closed_loop import ClosedLoopBlock, RebasedBlock
 from gpu_mlp.objective.condition_block import ConditionBlock
 from gpu_mlp.objective.data_block import DataBlock
 from gpu_mlp.objective.penalties import Penalty, as_strengths
@@ -147,6 +147,8 @@ def _data_block(architecture: Architecture, data: Data, spec: ObjectiveSpec) -> 
         return ConditionBlock(backend, rows, spec.conditions)
     if spec.feedback is None:
         return DataBlock(backend, rows)
+    if spec.basis is not None:
+        return RebasedBlock(backend, rows, spec.feedback, spec.basis)
     return ClosedLoopBlock(backend, rows, spec.feedback)
 
 

@@ -64,10 +64,10 @@ class ObjectiveSpec:
     slope_weight: float = 1.0  # Of any slopes among the rows, beside their targets.
     mask: Array | None = None  # (W,): weights marked False keep their values.
     feedback: Feedback | None = None  # Closes the loop: the errors are those of free runs.
+    basis: np.ndarray | None = None  # (W, W): a closed loop runs on this times the weights.
     conditions: tuple[Condition, ...] = ()  # Their residuals take the place of the rows' errors.
 
     def unpenalised(self) -> "ObjectiveSpec":
         """Only the targets' losses, by which held-out rows are judged."""
-        return ObjectiveSpec(
-            self.loss, output_weights=self.output_weights, slope_weight=0, feedback=self.feedback
-        )
+        kept = {name: getattr(self, name) for name in ("output_weights", "feedback", "basis")}
+        return ObjectiveSpec(self.loss, slope_weight=0, **kept)

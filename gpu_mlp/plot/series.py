@@ -1,12 +1,13 @@
-"""Pictures that judge a fitted `NARXRegressor` on one experiment. They need Matplotlib."""
+"""Pictures that judge a fitted dynamic model on one experiment. They need Matplotlib."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.signal import correlate
 
 from gpu_mlp.checks import check_count, check_kind
-from gpu_mlp.estimators.narx import DivergenceError, NARXRegressor
-from gpu_mlp.estimators.narx.system import System
+from gpu_mlp.estimators.dynamic.base import DynamicRegressor
+from gpu_mlp.estimators.dynamic.simulation import DivergenceError
+from gpu_mlp.estimators.dynamic.system import DynamicSystem
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.plot.canvas import VERBATIM
 
@@ -14,7 +15,7 @@ NORMAL_95 = 1.96
 
 
 def free_run(
-    model: NARXRegressor, u: UserData, y: UserData, *, axes: ArrayLike | None = None
+    model: DynamicRegressor, u: UserData, y: UserData, *, axes: ArrayLike | None = None
 ) -> np.ndarray:
     """Draw each measured output, and the model's free run from its first samples.
 
@@ -27,7 +28,7 @@ def free_run(
     except DivergenceError as error:
         run, note = error.outputs, f"free run, diverges at step {error.step}"
     panels = _panels(axes, model.n_outputs_, 1)[:, 0]
-    names = _names(model.output_names_, "y", model.n_outputs_)
+    names = system.outputs.titles("y")
     for panel, name, measured, simulated in zip(panels, names, experiment.y.T, run.T, strict=True):
         panel.plot(measured, color="0.6", label="measured")
         limits = panel.get_ylim()
@@ -37,14 +38,14 @@ def free_run(
         if len(simulated) < len(measured):
             panel.set_ylim(limits)
         else:
-            rmse = np.sqrt(np.mean((simulated - measured)[start:] ** 2))
+            rmse = np.sqrt(np.nanmean((simulated - measured)[start:] ** 2))
             panel.set_title(f"RMSE {rmse:.3g}")
     panels[0].legend()
     return panels
 
 
 def residual_correlations(
-    model: NARXRegressor,
+    model: DynamicRegressor,
     u: UserData,
     y: UserData,
     *,
@@ -62,11 +63,11 @@ def residual_correlations(
     residuals = (experiment.y - system.one_step_ahead(experiment))[start:]
     max_lag, band = min(max_lag, len(residuals) - 1), NORMAL_95 / np.sqrt(len(residuals))
     past, both_ways = np.arange(1, max_lag + 1), np.arange(-max_lag, max_lag + 1)
-    names = _names(model.input_names_, "u", model.n_inputs_)
+    names = system.inputs.titles("u")
     inputs = [(*each, both_ways) for each in zip(names, experiment.u[start:].T, strict=True)]
 
     panels = _panels(axes, model.n_outputs_, 1 + model.n_inputs_)
-    outputs = _names(model.output_names_, "y", model.n_outputs_)
+    outputs = system.outputs.titles("y")
     for row, output, errors in zip(panels, outputs, residuals.T, strict=True):
         for panel, (name, other, lags) in zip(
             row, [("their past", errors, past), *inputs], strict=True
@@ -78,20 +79,18 @@ def residual_correlations(
     return panels
 
 
-def _system_of(model: NARXRegressor) -> System:
-    check_kind("This plot", model, NARXRegressor, "a fitted NARXRegressor")
+def _system_of(model: DynamicRegressor) -> DynamicSystem:
+    check_kind(
+        "This plot", model, DynamicRegressor, "a fitted NARXRegressor or StateSpaceRegressor"
+    )
     return model.system_
 
 
 def _correlations(later: np.ndarray, earlier: np.ndarray, lags: np.ndarray) -> np.ndarray:
     """The correlation of later[t] with earlier[t - lag]; 0 if either is constant."""
-    later, earlier = later - later.mean(), earlier - earlier.mean()
+    later, earlier = (np.nan_to_num(each - np.nanmean(each)) for each in (later, earlier))
     size = np.linalg.norm(later) * np.linalg.norm(earlier)
     return correlate(later, earlier)[len(earlier) - 1 + lags] / (size or 1)
-
-
-def _names(names: list[str] | None, letter: str, count: int) -> list[str]:
-    return names or ([letter] if count == 1 else [f"{letter}{index}" for index in range(count)])
 
 
 def _panels(axes: ArrayLike | None, n_rows: int, n_columns: int) -> np.ndarray:

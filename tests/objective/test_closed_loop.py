@@ -16,6 +16,7 @@ from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.backends.protocol import Sweep
 from gpu_mlp.network.free_run import run_freely, total_derivatives
+from gpu_mlp.objective.closed_loop import RebasedBlock
 from gpu_mlp.objective.objective import Objective
 from gpu_mlp.solvers import LBFGS, LM, SOLVERS, Rprop
 from gpu_mlp.training.checkpoints import checkpointing
@@ -109,6 +110,28 @@ def test_the_sums_of_several_weighted_networks(backend, rng, dtype, tape_bytes, 
     assert all(set(np.unique(result[0])) <= {0, 7} for result in results)
     actual, entry_weights = [result[2] for result in results], by_row[2, :, None] * by_output
     assert_sums_match(actual, network, weights[2], X, Y, feedback, entry_weights, tolerance)
+
+
+@pytest.mark.parametrize("is_rebased", [False, True])
+@pytest.mark.parametrize("tape_bytes", [ROOMY, CRAMPED])
+def test_the_sums_with_hidden_states_and_gaps(backend, rng, tape_bytes, is_rebased):
+    network = Network([3, 2, 3], shortcut=True, random_state=0)
+    X, Y = reference.make_data(network, 41, rng)
+    feedback, size = feedback_of([(0, 0, 1), (1, 1, 1)], [0, 35, 41]), network.n_weights
+    counted = np.outer(rng.uniform(size=41) < 0.8, [0.0, 0.0, 1.0])
+    basis = np.eye(size) + is_rebased * 0.1 * rng.normal(size=(size, size))
+    problem = closed_problem(backend, network, X, Y, feedback, output_weight=counted)
+    if is_rebased:
+        problem = replace(problem, data_block=RebasedBlock(backend, problem.rows, feedback, basis))
+    weights = np.linalg.solve(basis, 0.5 * network.weights)
+
+    def errors(weights):
+        return (counted * (simulate(network, basis @ weights, X, feedback)[0] - Y)).ravel()
+
+    e, J = errors(weights), reference.derivative(errors, weights)
+    expected = e @ e, J.T @ e, np.tril(J.T @ J), np.sum(J * J, axis=0)
+    for ours, theirs in zip(sums(problem, weights[None], tape_bytes), expected, strict=True):
+        assert_close(ours[0], theirs, 1e-7)
 
 
 @settings(max_examples=20)

@@ -11,7 +11,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import Link
 from gpu_mlp.backends.cpu.binding import Bundle, Data, Loops, own, own_data
 from gpu_mlp.backends.cpu.jit import kernel, subroutine, view
-from gpu_mlp.backends.cpu.native import PLAIN, UPPER, call_loop, matrix_at, syrk
+from gpu_mlp.backends.cpu.native import PLAIN, UPPER, call_loop, gemm, matrix_at, syrk
 from gpu_mlp.backends.cpu.passes import (
     BEND,
     DELTA,
@@ -203,15 +203,26 @@ def carry_derivatives(
     slot: int,
 ) -> None:
     """`Backend.carry` for the rows that lie from `slot` on in the ring `derivatives`."""
-    n_columns = derivatives.shape[1]
+    n_columns, n_taps = derivatives.shape[1], len(taps)
+    is_state = n_taps > 1  # The first outputs are the next row's first inputs: one product a row.
+    for index in range(n_taps):
+        is_state &= taps[index].input == taps[index].output == index and taps[index].lag == 1
     for row in range(len(ages)):
+        here = (slot + row) * n_outputs
+        if is_state and ages[row] > 0:
+            before = derivatives[(here if here else len(derivatives)) - n_outputs :]
+            gemm((
+                PLAIN, PLAIN, n_columns, n_outputs, n_taps, 1.0, before, n_columns,
+                slopes[row * n_outputs :], slopes.shape[1], 1.0, derivatives[here:], n_columns,
+            ))  # fmt: skip
+            continue
         for m in range(n_outputs):
-            total = matrix_at(derivatives, ((slot + row) * n_outputs + m) * n_columns, 1, n_columns)
-            for index in range(len(taps)):
+            total = matrix_at(derivatives, (here + m) * n_columns, 1, n_columns)
+            for index in range(n_taps):
                 tap = taps[index]
                 if tap.lag > ages[row]:
                     continue
-                source = (slot + row - tap.lag) * n_outputs + tap.output
+                source = here - tap.lag * n_outputs + tap.output
                 source += len(derivatives) if source < 0 else 0
                 earlier = matrix_at(derivatives, source * n_columns, 1, n_columns)
                 slope = slopes[row * n_outputs + m, tap.input]
@@ -231,13 +242,16 @@ def multiply_derivatives(
     gains = output_units(scratch.tape, layout, SLOPE)
     residuals = output_units(scratch.tape, layout, DELTA)
     derivatives = scratch.derivatives[slot * n_outputs :]
+    depth = 0
     for index in range(n_rows * n_outputs):
         row, m = divmod(index, n_outputs)
         gain = gains[m, row]
+        if gain == 0 and residuals[m, row] == 0:  # A hidden state, or a gap, adds nothing.
+            continue
         for column in range(size - 1):
-            augmented[index, column] = gain * derivatives[index, column]
-        augmented[index, size - 1] = residuals[m, row]
-    depth = n_rows * n_outputs
+            augmented[depth, column] = gain * derivatives[index, column]
+        augmented[depth, size - 1] = residuals[m, row]
+        depth += 1
     if len(gram) > 1:
         syrk((UPPER, PLAIN, size, depth, 1.0, augmented, size, 1.0 if add else 0.0, gram, size))
         return

@@ -228,15 +228,20 @@ def write_jacobian(
 ) -> None:
     for index in range(n_rows * layout.n_outputs):
         row, output = divmod(index, layout.n_outputs)
+        for column in range(jacobian.shape[1]):
+            jacobian[index, column] = 0
         for link in links:
             z = units(tape, layout, SENSITIVITY + output, link.target, link.n_out)
             a = units(tape, layout, VALUE, link.source, link.n_in)
             for j in range(link.n_out):
+                sensitivity = z[j, row]
+                if sensitivity == 0:  # As it is to each of the other outputs.
+                    continue
                 out = jacobian[index][link.weights + j * link.n_in :]
                 for i in range(link.n_in):
-                    out[i] = z[j, row] * a[i, row]
+                    out[i] = sensitivity * a[i, row]
                 if link.biases != NO_BIASES:
-                    jacobian[index, link.biases + j] = z[j, row]
+                    jacobian[index, link.biases + j] = sensitivity
 
 
 @subroutine

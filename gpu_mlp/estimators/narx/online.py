@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from gpu_mlp.data.data import Data
-from gpu_mlp.estimators.narx.lags import Lags
-from gpu_mlp.estimators.narx.series import Experiment, series_array
+from gpu_mlp.estimators.dynamic.lags import Lags
+from gpu_mlp.estimators.dynamic.series import Experiment, series_array
 from gpu_mlp.estimators.narx.template import scaled_record
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.fitting.spec import FitSpec, is_auto
@@ -71,13 +71,6 @@ def refuse_decay(spec: FitSpec) -> None:
             "partial_fit applies no weight decay, so it cannot use its estimator's alpha. Leave "
             "alpha out, and lower the solver's variance for smaller steps; or start with fit."
         )
-
-
-def as_samples(name: str, values: UserData, n_channels: int) -> UserData:
-    """Where there are several channels, a flat array is one sample of them."""
-    if values is None or n_channels < 2 or series_array(name, values).ndim != 1:
-        return values
-    return values.to_frame().T if hasattr(values, "to_frame") else series_array(name, values)[None]
 
 
 def learn(

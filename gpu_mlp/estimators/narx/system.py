@@ -1,66 +1,57 @@
-"""A fitted dynamic model: a static one from regressors to outputs, and the lags around it."""
+"""A fitted NARX model."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpu_mlp.estimators.narx.lags import Lags
+from gpu_mlp.estimators.dynamic.series import Experiment
+from gpu_mlp.estimators.dynamic.system import DynamicSystem
 from gpu_mlp.estimators.narx.online import Stream
-from gpu_mlp.estimators.narx.series import Channels, Experiment, read_long_enough
-from gpu_mlp.estimators.narx.shooting import OPEN_LOOP
-from gpu_mlp.estimators.narx.simulation import free_run
-from gpu_mlp.estimators.reading import UserData
-from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.model.fitted import Fitted
-from gpu_mlp.model.model import Model
-from gpu_mlp.storage import Storable, require, require_array
+from gpu_mlp.storage import require, require_array
 
 
 @dataclass(frozen=True, eq=False)
-class System(Storable):
-    """All that a fit leaves a `NARXRegressor`, whose attributes describe these fields."""
+class System(DynamicSystem):
+    """Its state is the last samples themselves."""
 
-    estimator: MLPRegressor
-    lags: Lags
-    inputs: Channels
-    outputs: Channels
-    output_range: np.ndarray
     stream: Stream = field(default_factory=Stream)
-    window: int | None = OPEN_LOOP
-    n_iter: int = 0
-    validation_errors: dict[int | None, float] = field(default_factory=dict)
+    chose_lags: bool = False  # A program then cannot know how many samples to start a run from.
 
     @property
-    def model(self) -> Model:
-        return self.estimator.model_
+    def n_initial(self) -> int:
+        return self.lags.longest
 
     @property
-    def fitted(self) -> Fitted:
-        return self.estimator._fitted
+    def least_given(self) -> int:
+        return min(self.n_initial, 1) if self.chose_lags else self.n_initial
 
-    def holding(self, fitted: Fitted) -> "System":
-        return replace(self, estimator=self.estimator._holding(fitted))
-
-    def read(self, u: UserData, y: UserData, label: str = "") -> Experiment:
-        return read_long_enough(u, y, self.inputs, self.outputs, label, self.lags.longest)
+    def with_states(self, given: Experiment) -> np.ndarray:
+        return given.y
 
     def one_step_ahead(self, experiment: Experiment) -> np.ndarray:
         predictions = self.estimator.predict(self.lags.regressors(experiment))
         given = experiment.y[: self.lags.longest]
         return np.concatenate([given, predictions.reshape(-1, self.outputs.count)])
 
-    def free_run(self, u: np.ndarray, y_init: np.ndarray) -> np.ndarray:
-        return free_run(self.model, self.lags, u, y_init, self.output_range)
+    def structure(self) -> dict[str, str]:
+        return {
+            "Output lags": _in_words(self.lags.outputs, self.outputs.titles("y")),
+            "Input lags": _in_words(self.lags.inputs, self.inputs.titles("u")),
+        }
 
     def check_loaded(self) -> None:
-        lags, columns = self.lags, self.model.columns
-        for table, channels in ((lags.outputs, self.outputs), (lags.inputs, self.inputs)):
-            require_array("a table of lags", table, (None, 2), np.signedinteger)
-            fit = (table >= 0).all() and (table[:, 0] < channels.count).all()
-            require(bool(fit), "the lags do not fit the channels")
-        ends = len(lags.outputs) + len(lags.inputs), self.outputs.count
-        require(ends == (columns.n_inputs, columns.n_outputs), "the lags do not fit the network")
-        require_array("the outputs' range", self.output_range, (2, self.outputs.count))
+        super().check_loaded()
+        require(self.n_hidden == 0, "the lags do not fit the network")
         for samples in filter(None, [self.stream.tail, *(self.stream.settling or ())]):
             require_array("a stream's inputs", samples.u, (len(samples), self.inputs.count))
             require_array("a stream's outputs", samples.y, (None, self.outputs.count))
+
+
+def _in_words(table: np.ndarray, names: list[str]) -> str:
+    parts = []
+    for channel, name in enumerate(names):
+        if lags := table[table[:, 0] == channel, 1].tolist():
+            is_range = len(lags) > 2 and lags[-1] - lags[0] == len(lags) - 1
+            words = f"{lags[0]} to {lags[-1]}" if is_range else ", ".join(map(str, lags))
+            parts.append(f"{name} {words}")
+    return "; ".join(parts)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpu_mlp.estimators.dynamic.base import DynamicRegressor
 from gpu_mlp.estimators.holder import ModelHolder
-from gpu_mlp.estimators.narx import NARXRegressor
 from gpu_mlp.estimators.reading import UserData, read_inputs
 from gpu_mlp.files import write_files
 from gpu_mlp.io.c.dynamics import Dynamics
@@ -59,7 +59,7 @@ class CExport:
 
 
 def to_c(
-    model: Exportable | NARXRegressor,
+    model: Exportable | DynamicRegressor,
     folder: str | PathLike[str],
     name: str = "model",
     *,
@@ -73,11 +73,11 @@ def to_c(
     inputs. Weights of zero are left out.
     ``name_is_extrapolating(x)`` is the estimator's method, where the training range is known.
     In ``x``, a gap is NaN, and a category is its index in ``name_categories_<column>``, or -1.
-    A `NARXRegressor` also gets ``name_step``, ``name_step_jacobian`` and ``name_observe``.
+    A dynamic model also gets ``name_step``, ``name_step_jacobian`` and ``name_observe``.
 
     Parameters
     ----------
-    model : MLPRegressor, MLPClassifier, NARXRegressor or Network
+    model : MLPRegressor, MLPClassifier, NARXRegressor, StateSpaceRegressor or Network
     folder : path
         Where ``name.h`` and ``name.c`` go. It is made if need be.
     name : str, default="model"
@@ -91,7 +91,7 @@ def to_c(
     _check_name(name)
     dtype, folder = check_dtype(dtype), Path(folder)
     dynamics = None
-    if isinstance(model, NARXRegressor):
+    if isinstance(model, DynamicRegressor):
         model, dynamics = model.estimator_, Dynamics(model.system_, name, dtype)
     chain, interface = describe(model)
     program = Program(chain, name, dtype)

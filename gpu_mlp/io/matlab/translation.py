@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_mlp.estimators.narx.lags import Lags
+from gpu_mlp.estimators.dynamic.lags import Lags
 from gpu_mlp.io.foreign import Dense, Foreign
 from gpu_mlp.io.matlab.blueprint import Blueprint, Connection
 from gpu_mlp.io.matlab.processing import Port

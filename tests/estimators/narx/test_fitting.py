@@ -10,8 +10,9 @@ from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 from bench.identification import free_run_error, swing
 from gpu_mlp import MLPRegressor, NARXRegressor
-from gpu_mlp.estimators.narx.lags import Lags
-from gpu_mlp.estimators.narx.shooting import Candidate, Record, choose
+from gpu_mlp.estimators.dynamic.record import Record
+from gpu_mlp.estimators.dynamic.training import Candidate
+from gpu_mlp.estimators.narx.shooting import choose
 from tests.estimators.narx.plants import (
     INPUT_LAGS,
     OUTPUT_LAGS,
@@ -93,8 +94,8 @@ def test_with_no_output_lags_there_is_no_loop_to_close(rng):
 
 def test_under_output_noise_the_default_halves_the_open_loops_error():
     (u, _, measured), (u_test, y_test, _) = swing(1000, seed=0), swing(1000, seed=1)
-    closed = NARXRegressor(random_state=0).fit(u, measured)
-    opened = NARXRegressor(windows=(), random_state=0).fit(u, measured)
+    closed = NARXRegressor(2, 2, random_state=0).fit(u, measured)
+    opened = NARXRegressor(2, 2, windows=(), random_state=0).fit(u, measured)
     assert len(closed.estimator_.networks_) == 5
     assert closed.window_ > opened.window_ == 1
     errors = [free_run_error(model, u_test, y_test, 2) for model in (closed, opened)]
@@ -131,7 +132,9 @@ def test_a_short_noisy_series_is_not_overfitted(reference_data):
     ],
 )
 def test_which_stage_is_kept(errors, kept):
-    stages = [Candidate(w, 0, [], error) for w, error in zip((1, 32, 128), errors, strict=True)]
+    stages = [
+        Candidate(None, [], w, 0, error) for w, error in zip((1, 32, 128), errors, strict=True)
+    ]
     assert choose(stages).window == kept
 
 
@@ -142,14 +145,14 @@ def test_which_stage_is_kept(errors, kept):
 )
 def test_windows_and_the_hold_out_keep_to_time_and_to_experiments(lengths, window, fraction):
     owners = np.repeat(np.arange(len(lengths)), lengths)
-    record = Record(np.arange(len(owners)), owners, lengths)
-    training, held = record.split(fraction)
+    record = Record(np.arange(len(owners)), owners[:, None], lengths)
+    training, held = record.split(round(fraction * len(owners)))
     if held is not record:
         assert_array_equal(np.r_[training.X, held.X], record.X)
     for part in (training, held):
-        edges = Lags.parse(1, 0, 0, 1).feedback(part.lengths, window).edges
-        assert (edges[0], edges[-1]) == (0, len(part.X))
-        for piece in np.split(part.Y, edges[1:-1]):
+        runs = part.cut(window)
+        assert_array_equal(runs.X, part.X)
+        for piece in np.split(runs.Y[:, 0], runs.starts[1:]):
             assert len(set(piece)) == 1
             assert len(piece) <= (window or 200)
 
@@ -164,7 +167,7 @@ def test_units_do_not_matter():
 @pytest.mark.parametrize("seed", range(4))
 def test_the_decay_does_not_flatten_a_mild_nonlinearity(seed):
     u, y = simple_plant(200, seed)
-    model = NARXRegressor(random_state=seed).fit(u, y)
+    model = NARXRegressor(2, 2, random_state=seed).fit(u, y)
     assert free_run_error(model, *simple_plant(200, seed=9), 2) < 0.01  # A linear model has 0.2.
 
 
@@ -194,16 +197,16 @@ def test_a_model_that_cannot_run_freely_warns():
         linear(1, 0, windows=[None]).fit(None, experiments)
 
 
-def test_an_interrupted_fit_leaves_the_model_whole():
+def test_a_failed_fit_leaves_the_model_whole():
     u, y = simple_plant(100)
     model = quick().fit(u, y)
     before = model.simulate(u, y[:2])
 
-    def interrupt(iteration):
-        raise KeyboardInterrupt
+    def fail(iteration):
+        raise RuntimeError
 
-    with pytest.raises(KeyboardInterrupt):
-        model.set_params(output_lags=5, estimator__callback=interrupt).fit(u, -y)
+    with pytest.raises(RuntimeError):
+        model.set_params(output_lags=5, estimator__callback=fail).fit(u, -y)
     assert_array_equal(model.simulate(u, y[:2]), before)
 
 
@@ -223,7 +226,7 @@ def test_ctrl_c_leaves_the_best_stage_so_far():
     model = quick(alpha=0.01, callback=interrupt_the_second_stage)
     with pytest.raises(KeyboardInterrupt):
         model.fit(u, y)
-    assert list(model.validation_errors_) == [model.window_] == [1]
+    assert list(model.validation_errors_) == [model.window_]
     assert model.score(u, y) > 0.9
 
 

@@ -31,7 +31,8 @@ def test_a_loaded_model_runs_and_learns_on_to_the_same_bits(tmp_path):
     loaded = load(tmp_path / "plant.npz")
     assert vars(loaded).keys() == vars(model).keys()
     runs = (
-        each.partial_fit(frame[9:20], Y[9:20]).simulate(frame, Y[:3]) for each in (model, loaded)
+        each.partial_fit(frame[9:20], Y[9:20]).simulate(frame[:30], Y[:3])
+        for each in (model, loaded)
     )
     assert np.array_equal(*runs)
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_mlp import DivergenceError
-from gpu_mlp.estimators.narx import simulation
+from gpu_mlp.estimators.dynamic import simulation
 from tests.estimators.narx.plants import (
     INPUT_LAGS,
     OUTPUT_LAGS,

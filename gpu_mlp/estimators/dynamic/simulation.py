@@ -4,8 +4,8 @@ import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.memory import require_memory
-from gpu_mlp.estimators.narx.lags import Lags
-from gpu_mlp.estimators.narx.series import Experiment
+from gpu_mlp.estimators.dynamic.lags import Lags
+from gpu_mlp.estimators.dynamic.series import Experiment
 from gpu_mlp.model.model import Model
 from gpu_mlp.network.free_run import run_freely, total_derivatives
 
@@ -31,7 +31,10 @@ class DivergenceError(ArithmeticError):
 def free_run(
     model: Model, lags: Lags, u: np.ndarray, y_init: np.ndarray, bounds: np.ndarray
 ) -> np.ndarray:
-    """`y_init`, and then the model's own outputs to the end of `u`. `bounds` is their range."""
+    """`y_init`, and then the model's own outputs to the end of `u`.
+
+    `bounds` is the range of the measured outputs, which come after any hidden ones.
+    """
     network, (low, high) = model.network, bounds
     margin = RUNAWAY * np.where(high > low, high - low, np.maximum(abs(high), 1))
     run = Experiment(u, np.zeros((len(u), y_init.shape[1])))
@@ -43,7 +46,8 @@ def free_run(
         with np.errstate(all="ignore"):
             y = model.outputs.invert(run_freely(network, X, lags.feedback([len(X)])))
         run.y[begin : begin + len(y)] = y
-        sound = ((low - margin <= y) & (y <= high + margin)).all(axis=1)
+        measured = y[:, -len(low) :]
+        sound = ((low - margin <= measured) & (measured <= high + margin)).all(axis=1)
         if not sound.all():
             step = begin + int(sound.argmin())
             raise DivergenceError(step, run.y[:step])

@@ -1,5 +1,6 @@
 """Users' time series: told apart from lists of them, checked, and made float64 tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from gpu_mlp.data.labels import is_reordered
 from gpu_mlp.data.streaming.opening import refuse_dask
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.storage import Storable
+
+TAKERS = "StateSpaceRegressor or NARXRegressor"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,16 @@ class Experiment(Storable):
     def __getitem__(self, samples: slice) -> "Experiment":
         return Experiment(self.u[samples], self.y[samples])
 
+    @classmethod
+    def joined(cls, experiments: Sequence["Experiment"]) -> "Experiment":
+        return cls(
+            *(np.concatenate([getattr(each, name) for each in experiments]) for name in "uy")
+        )
+
+    def filled(self) -> "Experiment":
+        """With a straight line across each gap."""
+        return Experiment(_interpolated(self.u), _interpolated(self.y))
+
     def __add__(self, later: "Experiment") -> "Experiment":
         return Experiment(np.concatenate([self.u, later.u]), np.concatenate([self.y, later.y]))
 
@@ -37,6 +50,7 @@ class Channels(Storable):
     count: int
     names: list[str] | None = None
     flat: bool = False  # The one channel came without an axis of its own.
+    takes_gaps: bool = False  # NaN is then a sample that was not measured.
 
     @classmethod
     def of(cls, name: str, series: UserData) -> "Channels":
@@ -44,6 +58,10 @@ class Channels(Storable):
             return cls(0)
         shape = series_array(name, series).shape
         return cls(shape[1] if len(shape) > 1 else 1, _column_names(series), len(shape) < 2)
+
+    def titles(self, letter: str) -> list[str]:
+        numbered = [f"{letter}{index}" for index in range(self.count)]
+        return self.names or ([letter] if self.count == 1 else numbered)
 
     def read(self, name: str, series: UserData) -> np.ndarray:
         """A copy of the series, as a table. A number is one sample."""
@@ -59,8 +77,8 @@ class Channels(Storable):
         names = _column_names(series)
         if names is not None and self.names is not None and names != self.names:
             raise ValueError(f"{name} has the columns {names}. Pass {self.names}, in that order.")
-        if not np.isfinite(table).all():
-            sample, channel = np.argwhere(~np.isfinite(table))[0]
+        if (faults := np.isinf(table) if self.takes_gaps else ~np.isfinite(table)).any():
+            sample, channel = np.argwhere(faults)[0]
             found = "NaN" if np.isnan(table[sample, channel]) else "infinity"
             raise ValueError(
                 f"{name} contains {found} at sample {sample} of channel {channel}. Dropping "
@@ -72,8 +90,15 @@ class Channels(Storable):
 
 def series_array(name: str, series: UserData) -> Array:
     """The series as an array of numbers, on the device where it is."""
-    refuse_dask(series, "NARXRegressor")
+    refuse_dask(series, TAKERS)
     return as_array(name, series)
+
+
+def as_samples(name: str, values: UserData, n_channels: int) -> UserData:
+    """Where there are several channels, a flat array is one sample of them."""
+    if values is None or n_channels < 2 or series_array(name, values).ndim != 1:
+        return values
+    return values.to_frame().T if hasattr(values, "to_frame") else series_array(name, values)[None]
 
 
 def read_inputs(name: str, u: UserData, channels: Channels, n_samples: int) -> np.ndarray:
@@ -151,7 +176,7 @@ def is_list_of_series(name: str, data: UserData) -> bool:
     if not isinstance(data, list | tuple) or len(data) == 0 or not all(map(_has_length, data)):
         return False
     for each in data:
-        refuse_dask(each, "NARXRegressor")
+        refuse_dask(each, TAKERS)
     lengths = set(map(len, data))
     if len(lengths) > 1 or np.ndim(data[0]) != 1:
         return True
@@ -163,6 +188,19 @@ def is_list_of_series(name: str, data: UserData) -> bool:
             "arrays for experiments."
         )
     return arrays
+
+
+def held_back(table: np.ndarray, n_samples: int) -> np.ndarray:
+    """The table after so many copies of its first row."""
+    return np.pad(table, ((n_samples, 0), (0, 0)), "edge") if n_samples else table
+
+
+def _interpolated(table: np.ndarray) -> np.ndarray:
+    table, times = table.copy(), np.arange(len(table))
+    for column, gaps in zip(table.T, np.isnan(table).T, strict=True):
+        if gaps.any() and not gaps.all():
+            column[gaps] = np.interp(times[gaps], times[~gaps], column[~gaps])
+    return table
 
 
 def _has_length(item: UserData) -> bool:

@@ -10,13 +10,13 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.feedback import TAP, Feedback
 from gpu_mlp.data.memory import require_memory
-from gpu_mlp.estimators.narx.series import Experiment
+from gpu_mlp.estimators.dynamic.series import Experiment
 from gpu_mlp.model.transforms import Standardisation
 from gpu_mlp.storage import Storable
 
 MOST_LAGS = 100_000
 
-LagChoice = int | Sequence[int] | Sequence[Sequence[int]]
+LagChoice = int | Sequence[int] | Sequence[Sequence[int]] | str
 
 
 @dataclass(frozen=True)
@@ -78,15 +78,11 @@ class Lags(Storable):
             self.per_regressor(of_inputs.scale, of_outputs.scale),
         )
 
-    def feedback(self, lengths: Sequence[int], window: int | None = None) -> Feedback:
-        """Cut experiments of so many rows into even windows of at most `window`."""
+    def feedback(self, lengths: Sequence[int]) -> Feedback:
+        """For free runs of so many rows, one after another."""
         taps = np.empty(len(self.outputs), TAP)
         taps["input"], (taps["output"], taps["lag"]) = np.arange(len(taps)), self.outputs.T
-        edges = [np.zeros(1, int)]
-        for length in lengths:
-            n_windows = -(-length // (window or length))
-            edges.append(edges[-1][-1] + np.arange(1, n_windows + 1) * length // n_windows)
-        return Feedback(taps, np.concatenate(edges))
+        return Feedback(taps, np.cumsum([0, *lengths]))
 
 
 def _table(name: str, lags: Any, n_channels: int, least: int) -> np.ndarray:
@@ -111,7 +107,7 @@ def _channel_lags(name: str, lags: Any, least: int) -> Sequence[int]:
         return range(1, lags + 1)
     if not _is_list(lags) or not all(map(_is_integer, lags)):
         raise ValueError(
-            f"{name} cannot take {lags!r}. Give a count n for the lags 1 to n, a list of "
+            f"{name} cannot take {lags!r}. Give 'auto', a count n for the lags 1 to n, a list of "
             "integer lags, or a list of such lists, one for each channel."
         )
     if len(set(lags)) < len(lags) or min(lags, default=least) < least:
