@@ -10,7 +10,7 @@ from jax_sysid.models import LinearModel, Model
 
 N_STATES, N_UNITS = 6, 12  # The first is the Wiener-Hammerstein circuit's true order.
 N_SAMPLES = 20_000  # Its optimiser gains more from further steps than from further samples.
-ADAM_STEPS, LBFGS_STEPS, LBFGS_MEMORY = 1000, 3000, 50
+ADAM_STEPS, LBFGS_STEPS, LBFGS_MEMORY = 1000, 2000, 50
 SETTLING = 1000  # These test samples are not counted, so that it need not estimate a state.
 
 

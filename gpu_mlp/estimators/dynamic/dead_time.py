@@ -1,4 +1,4 @@
-"""How many samples pass before each input shows in the outputs."""
+"""What a long linear predictor shows: each input's dead time, and a bound on the noise."""
 
 from collections.abc import Sequence
 
@@ -45,6 +45,16 @@ def dead_times(experiments: Sequence[Experiment]) -> np.ndarray:
         first = min(int(is_needed.argmax()), span - INPUT_LAGS)
         found.append(_onset(losses, first))
     return np.array(found)
+
+
+def unpredictable_part(experiments: Sequence[Experiment]) -> float:
+    """The RMSE of a long linear predictor, which bounds the noise; 0 if the samples are too few."""
+    span, n_outputs = OUTPUT_LAGS + 1, experiments[0].y.shape[1]
+    n_columns = span * (experiments[0].u.shape[1] + n_outputs)
+    if sum(max(len(each) - span, 0) for each in experiments) < ROWS_PER_COLUMN * n_columns:
+        return 0.0
+    X, Y = np.hsplit(_lagged(experiments, span), [-n_outputs])
+    return float(np.std(X @ np.linalg.lstsq(X, Y)[0] - Y))
 
 
 def _onset(losses: np.ndarray, first: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.estimators.dynamic.lags import Lags
-from gpu_mlp.estimators.dynamic.linearisation import matrices_of
+from gpu_mlp.estimators.dynamic.linearisation import outer_poles
 from gpu_mlp.network.network import Network
 from gpu_mlp.network.surgery import layers_of
 
@@ -18,8 +18,7 @@ LEAST_MEMORY = 300  # Samples. A mode that lasts so long may be an integrator.
 
 
 def count_slow_modes(linear: Network, lags: Lags) -> int:
-    slopes, undriven = layers_of(linear)[0][0], Lags(lags.outputs, lags.inputs[:0])
-    poles = np.linalg.eigvals(matrices_of(slopes[:, : len(lags.outputs)], undriven, 0, 0).A)
+    poles = outer_poles(linear, lags)
     return min(int(np.sum(abs(poles - 1) < 1 / LEAST_MEMORY)), len(_fed_back(lags)))
 
 

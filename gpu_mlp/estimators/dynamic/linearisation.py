@@ -7,6 +7,7 @@ from scipy.optimize import least_squares
 
 from gpu_mlp.estimators.dynamic.lags import Lags
 from gpu_mlp.estimators.dynamic.system import DynamicSystem
+from gpu_mlp.network.network import Network
 
 MOST_DRIFT = 1e-8  # Of a steady state in one step, in scaled units.
 FARTHEST = 100  # From the training data's mean, likewise.
@@ -24,10 +25,10 @@ class Linearisation(NamedTuple):
 def linearise(system: DynamicSystem, u: np.ndarray, y: np.ndarray | None) -> Linearisation:
     point = system.lags.per_regressor(u, _steady_outputs(system, u, y))
     slopes = system.model.input_jacobian(point[None])[0]
-    return matrices_of(slopes, system.lags, len(u), system.n_hidden)
+    return _matrices(slopes, system.lags, len(u), system.n_hidden)
 
 
-def matrices_of(slopes: np.ndarray, lags: Lags, n_inputs: int, n_hidden: int) -> Linearisation:
+def _matrices(slopes: np.ndarray, lags: Lags, n_inputs: int, n_hidden: int) -> Linearisation:
     """The state has, for each fed-back channel and then each input, its past from the newest on."""
     n_outputs = len(slopes)
     channels, delays = np.vstack([lags.outputs, lags.inputs + np.array([n_outputs, 0])]).T
@@ -43,6 +44,13 @@ def matrices_of(slopes: np.ndarray, lags: Lags, n_inputs: int, n_hidden: int) ->
     following[firsts[depths > 0]] = present[depths > 0]
     measured = present[n_hidden:n_outputs]
     return Linearisation(*np.hsplit(following, [size]), *np.hsplit(measured, [size]))
+
+
+def outer_poles(network: Network, lags: Lags) -> np.ndarray:
+    """Those of a linear network; or of a shortcut, which rules once the hidden units saturate."""
+    link, undriven = network.architecture.links[-1], Lags(lags.outputs, lags.inputs[:0])
+    slopes = network.weights[link.matrix_slice].reshape(link.n_out, -1)[:, : len(lags.outputs)]
+    return np.linalg.eigvals(_matrices(slopes, undriven, 0, 0).A)
 
 
 def _steady_outputs(system: DynamicSystem, u: np.ndarray, y: np.ndarray | None) -> np.ndarray:

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from gpu_mlp.estimators.dynamic.dead_time import unpredictable_part
 from gpu_mlp.estimators.dynamic.integrators import count_slow_modes, made_to_integrate
 from gpu_mlp.estimators.dynamic.outcome import Contest
 from gpu_mlp.estimators.dynamic.problem import Structure
@@ -21,14 +22,13 @@ LINEAR_GAIN, CLEAR_GAIN, SMALL_GAIN, PATIENCE = 0.03, 0.1, 0.01, 2
 PLAUSIBLE = 2  # Hidden units do not mend dynamics whose linear error is so many times the best.
 COSTLY_STEP, LEG_WORK = 2.5e9, 6e10  # Multiply-adds, on a trial's rows.
 DECAY_PER_NOISE = 100
-FIRST_DECAY = 0.05  # A linear model's errors are no noise, and would switch the new units off.
-MOST_DECAY = 100
+# A young model's errors are no noise, and their decay would switch the new units off. So it starts
+# at no more than this, and past what noise explains, grows by at most this factor a leg.
+FIRST_DECAY, DECAY_GROWTH = 0.05, 2
 MOST_FOLDS = 5
 INTEGRATORS_LEAD = 0.8  # A model without them must have this share of the error.
 FAST_GAIN, EXTRA_LEGS = 0.3, 3  # A trial goes on while a leg removes that share.
-AMPLE_SAMPLES = (
-    20_000  # With so many, a miss in a race is more often a poor start than a poor size.
-)
+AMPLE_SAMPLES = 20_000  # With so many, a race is worth one more miss; with few, that is cheap.
 TARGETS_PER_WEIGHT = 100  # With so many left, a model that has stalled gets twice the units.
 
 
@@ -38,10 +38,12 @@ class Search:
     def __init__(self, trainer: Trainer, ladders: Sequence[Sequence[Candidate]]) -> None:
         self._trainer, self._given = trainer, ladders[0][0].structure.measurements
         self._rng, self._refined = np.random.default_rng([self._given.seed, 1]), cache(self._refine)
-        self._n_integrators = 0
-        # The last has the dead times, which serve where a long model without them does no better.
+        self._n_integrators, self._noise = 0, unpredictable_part(self._given.training)
+        # The last has the dead times, which must spare either errors or half the weights.
         bests = [self._best_linear(ladder) for ladder in ladders]
-        is_delayed = (1 - LINEAR_GAIN) * bests[-1].score <= bests[0].score
+        is_smaller = 2 * bests[-1].network.n_weights <= bests[0].network.n_weights
+        share = 1 + LINEAR_GAIN if is_smaller else 1 - CLEAR_GAIN
+        is_delayed = bests[-1].score < share * bests[0].score
         self.linear, self.starts = bests[-is_delayed], ladders[-is_delayed]
 
     def race(self) -> Candidate:
@@ -63,7 +65,7 @@ class Search:
 
     def _race_sizes(self) -> Candidate:
         best, n_misses, is_past = None, 0, False
-        patience = PATIENCE + (self._given.n_samples >= AMPLE_SAMPLES)
+        patience = PATIENCE + (self._given.is_short or self._given.n_samples >= AMPLE_SAMPLES)
         for start in self.starts:
             is_own = start.structure.lags is self.linear.structure.lags
             if not is_own and (n_misses or not is_past) and is_costly(self._with_units(start)):
@@ -211,7 +213,8 @@ class Search:
     ) -> Candidate:
         alpha = self._given.spec.alpha
         if isinstance(alpha, str):
-            most = MOST_DECAY if start.states else FIRST_DECAY
+            grown = max(DECAY_GROWTH * start.alpha, DECAY_PER_NOISE * self._noise**2)
+            most = max(grown if start.states else 0, FIRST_DECAY)
             alpha = min(DECAY_PER_NOISE * min(start.training_error, 1) ** 2, most)
         steps = int(np.clip(LEG_WORK / _work(start), LEAST_STEPS, LEG_STEPS))
         alpha = 0.0 if start.is_linear else float(alpha)

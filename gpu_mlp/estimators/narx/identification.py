@@ -8,10 +8,11 @@ import numpy as np
 from gpu_mlp.estimators.dynamic.basis import is_ill_scaled
 from gpu_mlp.estimators.dynamic.dead_time import dead_time_choices
 from gpu_mlp.estimators.dynamic.lags import LagChoice, Lags
+from gpu_mlp.estimators.dynamic.linearisation import outer_poles
 from gpu_mlp.estimators.dynamic.outcome import Outcome
 from gpu_mlp.estimators.dynamic.problem import MOST_ENTRIES, Measurements, Structure
 from gpu_mlp.estimators.dynamic.record import OPEN_LOOP, Windows, plan_windows
-from gpu_mlp.estimators.dynamic.search import CLEAR_GAIN, TRIAL_ROWS, Search, best_of, is_costly
+from gpu_mlp.estimators.dynamic.search import CLEAR_GAIN, TRIAL_ROWS, Search, is_costly
 from gpu_mlp.estimators.dynamic.training import Candidate, Trainer
 from gpu_mlp.estimators.narx.shooting import Shooting, choose
 from gpu_mlp.estimators.narx.structure import Lagged
@@ -19,12 +20,13 @@ from gpu_mlp.fitting.spec import FitSpec, is_auto
 
 USUAL_LAGS = 2
 LAG_COUNTS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
-# A short hold-out tells lags apart poorly. Where they are nearly equal, the stages take at least so
-# many rungs: spare lags average the noise, and the decay keeps them in check.
+# A short hold-out tells lags apart poorly. Where they are nearly equal, the stages also try so many
+# rungs: spare lags average the noise, and the decay keeps them in check.
 SHORT_RECORD_RUNGS = 6
 ROWS_PER_REGRESSOR = 10
 LAGS_SHARE = 4  # The shortest experiment has at least so many times the longest lag.
 CLEAR_LEAD = 0.7  # On such a record, a start from the linear model must beat the stages by so much.
+UNSTABLE_HANDICAP = 2  # On the score of a model that may run away outside its data.
 
 
 def usual_lags(outputs: LagChoice, inputs: LagChoice, n_inputs: int, n_outputs: int) -> Lags:
@@ -62,36 +64,48 @@ def identify(
         best = search.converged(raced) if is_better else raced
         best = best if best.error < linear.error else linear
         return Outcome(linear, best, search.on_all_rows(best))
-    structure = raced.structure
+    structures = [raced.structure]
     if is_chosen and is_free and given.is_short and _is_finely_sampled(linear):
         ample = search.starts[:SHORT_RECORD_RUNGS][-1].structure
-        structure = max(structure, ample, key=lambda each: each.lags.longest)
+        structures += [ample] * (ample.lags.longest > raced.structure.lags.longest)
     rival = raced if is_free and raced.score < linear.score else None
-    return _by_stages(trainer, search, _untrained(structure), rival)
+    return _by_stages(trainer, search, list(map(_untrained, structures)), rival)
 
 
 def _by_stages(
-    trainer: Trainer, search: Search, untrained: Candidate, rival: Candidate | None
+    trainer: Trainer, search: Search, starts: list[Candidate], rival: Candidate | None
 ) -> Outcome:
-    """The committee from its stages; or from the linear model, if a `rival` from there leads."""
-    linear, shooting, structure = search.linear, Shooting(trainer), untrained.structure
+    """A committee from its stages; or from the linear model, if a `rival` from there leads."""
+    linear, shooting, untrained = search.linear, Shooting(trainer), starts[0]
     if trainer.checkpoints is not None:
         trainer.checkpoints.hand_down(untrained.networks)
     # On a long record, one network on a part of it shows how the stages would do.
-    is_trial = rival is not None and not structure.measurements.is_short
-    alone = replace(untrained, networks=untrained.networks[:1])
-    stages = Shooting(trainer, TRIAL_ROWS).stages(alone) if is_trial else shooting.stages(untrained)
-    if rival is not None and rival.score < (1 if is_trial else CLEAR_LEAD) * best_of(stages).score:
+    is_trial = rival is not None and not untrained.structure.measurements.is_short
+    if is_trial:
+        alone = replace(untrained, networks=untrained.networks[:1])
+        stages = Shooting(trainer, TRIAL_ROWS).stages(alone)
+    else:
+        stages = min(map(shooting.stages, starts), key=lambda each: _risk(choose(each)))
+    lead = 1 if is_trial else CLEAR_LEAD
+    if rival is not None and _risk(rival) < lead * _risk(choose(stages)):
+        trainer.errors = {stage.window: stage.error for stage in stages}
         best = search.converged(search.with_members(rival, len(untrained.networks)))
         if best.error < linear.error:
             return Outcome(linear, best, search.on_all_rows(best))
     stages = shooting.stages(untrained) if is_trial else stages
+    trainer.errors = {stage.window: stage.error for stage in stages}
     best, others = choose(stages), []
     if best.is_linear:  # The user's own linear model is the one to compare with.
         linear = best
     elif best.error > linear.error and not (others := search.second_opinion(best, _on_fold)):
         best = min([linear, *stages], key=lambda each: each.error)
     return Outcome(linear, best, (shooting if best in stages else search).on_all_rows(best), others)
+
+
+def _risk(candidate: Candidate) -> float:
+    network, lags = candidate.network, candidate.structure.lags
+    is_unstable = network.architecture.shortcut and (abs(outer_poles(network, lags)) > 1).any()
+    return candidate.score * (UNSTABLE_HANDICAP if is_unstable else 1)
 
 
 def _untrained(structure: Structure) -> Candidate:

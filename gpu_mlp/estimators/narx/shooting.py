@@ -27,9 +27,7 @@ class Shooting:
             paths.append(list(self._path(start, decay)))
             if not start.structure.rows.holds_out or not self._trainer.has_time():
                 break
-        stages = min(paths, key=lambda path: choose(path).error)
-        self._trainer.errors = {stage.window: stage.error for stage in stages}
-        return stages
+        return min(paths, key=lambda path: choose(path).error)
 
     def on_all_rows(self, best: Candidate) -> Candidate:
         """That stage once more, with the held-out rows, unless it is then worse on all the rows."""
