@@ -14,6 +14,7 @@ from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.estimators.dynamic.basis import basis_for, is_ill_scaled, takes_basis
 from gpu_mlp.estimators.dynamic.integrators import free_weights, shifts_first
+from gpu_mlp.estimators.dynamic.linearisation import outer_poles
 from gpu_mlp.estimators.dynamic.problem import Measurements, Structure
 from gpu_mlp.estimators.dynamic.record import OPEN_LOOP, Record
 from gpu_mlp.estimators.dynamic.system import DynamicSystem
@@ -29,6 +30,7 @@ from gpu_mlp.training.progress_bar import ProgressBar
 from gpu_mlp.training.resuming import SolverState
 
 MOST_JUDGED_ROWS = 20_000
+UNSTABLE_HANDICAP, LARGEST_POLE = 2, 1 + 1e-6  # The second lets an integrator pass.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,14 @@ class Candidate:
     @property
     def network(self) -> Network:
         return merge(self.networks)
+
+    @property
+    def handicap(self) -> float:
+        """On its score, if it may run away outside its data."""
+        network, lags = self.network, self.structure.lags
+        if not network.architecture.shortcut or not np.isfinite(network.weights).all():
+            return 1
+        return UNSTABLE_HANDICAP if (abs(outer_poles(network, lags)) > LARGEST_POLE).any() else 1
 
     @property
     def is_linear(self) -> bool:
@@ -133,6 +143,7 @@ class Trainer:
         score = error = self.error(candidate, structure.rows.held)
         if structure.measurements.is_short:  # One of many poor models may suit so few rows.
             score = math.hypot(error, self.error(candidate, structure.rows.training)) / 2**0.5
+            score *= candidate.handicap
         judged = replace(candidate, error=error, score=score)
         if self.best is None or judged.error < self.best.error:
             self.best = judged

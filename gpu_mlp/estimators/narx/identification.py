@@ -8,7 +8,6 @@ import numpy as np
 from gpu_mlp.estimators.dynamic.basis import is_ill_scaled
 from gpu_mlp.estimators.dynamic.dead_time import dead_time_choices
 from gpu_mlp.estimators.dynamic.lags import LagChoice, Lags
-from gpu_mlp.estimators.dynamic.linearisation import outer_poles
 from gpu_mlp.estimators.dynamic.outcome import Outcome
 from gpu_mlp.estimators.dynamic.problem import MOST_ENTRIES, Measurements, Structure
 from gpu_mlp.estimators.dynamic.record import OPEN_LOOP, Windows, plan_windows
@@ -26,7 +25,6 @@ SHORT_RECORD_RUNGS = 6
 ROWS_PER_REGRESSOR = 10
 LAGS_SHARE = 4  # The shortest experiment has at least so many times the longest lag.
 CLEAR_LEAD = 0.7  # On such a record, a start from the linear model must beat the stages by so much.
-UNSTABLE_HANDICAP = 2  # On the score of a model that may run away outside its data.
 
 
 def usual_lags(outputs: LagChoice, inputs: LagChoice, n_inputs: int, n_outputs: int) -> Lags:
@@ -51,7 +49,7 @@ def identify(
     ]
     search = Search(trainer, starts)
     linear, has_units = search.linear, spec.open_layers or bool(spec.hidden_layer_sizes)
-    is_free = has_units and _is_free(spec) and trainer.windows != [OPEN_LOOP]
+    is_free = has_units and spec.shortcut and _is_open(spec) and trainer.windows != [OPEN_LOOP]
     raced = linear
     if has_units and (is_chosen or (is_free and _is_finely_sampled(linear))):
         raced = search.race()
@@ -85,9 +83,8 @@ def _by_stages(
         alone = replace(untrained, networks=untrained.networks[:1])
         stages = Shooting(trainer, TRIAL_ROWS).stages(alone)
     else:
-        stages = min(map(shooting.stages, starts), key=lambda each: _risk(choose(each)))
-    lead = 1 if is_trial else CLEAR_LEAD
-    if rival is not None and _risk(rival) < lead * _risk(choose(stages)):
+        stages = min(map(shooting.stages, starts), key=lambda each: choose(each).score)
+    if rival is not None and _leads(rival, choose(stages)):
         trainer.errors = {stage.window: stage.error for stage in stages}
         best = search.converged(search.with_members(rival, len(untrained.networks)))
         if best.error < linear.error:
@@ -95,17 +92,18 @@ def _by_stages(
     stages = shooting.stages(untrained) if is_trial else stages
     trainer.errors = {stage.window: stage.error for stage in stages}
     best, others = choose(stages), []
-    if best.is_linear:  # The user's own linear model is the one to compare with.
-        linear = best
+    if best.is_linear:  # The user asked for one. If they also said how to train it, theirs it is.
+        is_open = _is_open(untrained.structure.measurements.spec)
+        linear = best = linear if is_open and linear.error < best.error else best
     elif best.error > linear.error and not (others := search.second_opinion(best, _on_fold)):
         best = min([linear, *stages], key=lambda each: each.error)
     return Outcome(linear, best, (shooting if best in stages else search).on_all_rows(best), others)
 
 
-def _risk(candidate: Candidate) -> float:
-    network, lags = candidate.network, candidate.structure.lags
-    is_unstable = network.architecture.shortcut and (abs(outer_poles(network, lags)) > 1).any()
-    return candidate.score * (UNSTABLE_HANDICAP if is_unstable else 1)
+def _leads(rival: Candidate, stage: Candidate) -> bool:
+    if rival.structure.measurements.is_short:  # Then the scores have their handicaps.
+        return rival.score < CLEAR_LEAD * stage.score
+    return rival.score * rival.handicap < stage.score * stage.handicap
 
 
 def _untrained(structure: Structure) -> Candidate:
@@ -116,10 +114,10 @@ def _on_fold(trainer: Trainer, structure: Structure) -> Candidate:
     return choose(Shooting(trainer, TRIAL_ROWS).stages(_untrained(structure)))
 
 
-def _is_free(spec: FitSpec) -> bool:
-    """Whether the user has left it open how the networks start and train."""
+def _is_open(spec: FitSpec) -> bool:
+    """Whether the user has left it open how the networks train."""
     settings = spec.alpha, spec.solver, spec.max_iter
-    return spec.shortcut and spec.hints is None and all(map(is_auto, settings))
+    return spec.hints is None and all(map(is_auto, settings))
 
 
 def _is_finely_sampled(linear: Candidate) -> bool:

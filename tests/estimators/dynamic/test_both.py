@@ -166,6 +166,14 @@ def test_narx_finds_its_lags_and_the_dead_time():
     assert_allclose(model.simulate(u, y[:2])[100:], y[100:], atol=0.1)  # Fewer than its lags.
 
 
+def test_a_linear_narx_model_takes_no_decay_that_makes_it_worse():
+    u, y = linear_plant(300, noise=0.5)
+    default, plain = (
+        narx(estimator=each).fit(u, y) for each in (LINEAR, MLPRegressor((), alpha=0))
+    )
+    assert held_out_errors(default)[0] <= 1.001 * held_out_errors(plain)[0]
+
+
 def test_auto_lags_are_two_in_a_stream():
     model = NARXRegressor(estimator=LINEAR).partial_fit(*linear_plant(30))
     assert model.output_lags_[:, 1].tolist() == model.input_lags_[:, 1].tolist() == [1, 2]
