@@ -25,6 +25,7 @@ DECAY_PER_NOISE = 100
 # A young model's errors are no noise, and their decay would switch the new units off. So it starts
 # at no more than this, and past what noise explains, grows by at most this factor a leg.
 FIRST_DECAY, DECAY_GROWTH = 0.05, 2
+FIRM_PULL = 1e4
 MOST_FOLDS = 5
 INTEGRATORS_LEAD = 0.8  # A model without them must have this share of the error.
 FAST_GAIN, EXTRA_LEGS = 0.3, 3  # A trial goes on while a leg removes that share.
@@ -219,7 +220,10 @@ class Search:
         steps = int(np.clip(LEG_WORK / _work(start), LEAST_STEPS, LEG_STEPS))
         alpha = 0.0 if start.is_linear else float(alpha)
         leg = Leg(window, alpha, steps, most_rows, is_conditioned=True, accelerates=True, **flags)
-        return self._trainer.train(start, leg)
+        trained = self._trainer.train(start, leg)
+        if self._given.is_short and trained.handicap > start.handicap:  # It has turned unstable.
+            return self._trainer.train(start, replace(leg, pull=FIRM_PULL))
+        return trained
 
 
 def best_of(candidates: Iterable[Candidate]) -> Candidate:

@@ -96,6 +96,7 @@ class Leg:
     on_all_rows: bool = False  # The held-out ones too.
     is_conditioned: bool = False  # The solver works in the units of `Structure.conditioning`.
     accelerates: bool = False
+    pull: float = 1.0  # Times alpha, it draws the shortcut to the anchor.
     is_trial: bool = False  # The user's callback and checkpoints do not see it.
 
 
@@ -204,7 +205,7 @@ class Trainer:
             mask = free_weights(architecture, structure.lags, trained.n_integrators)
             objective = replace(objective, mask=mask)
         if trained.anchor is not None and leg.alpha:
-            pull = _pull(trained.anchor, architecture, basis, leg.alpha)
+            pull = _pull(trained.anchor, architecture, basis, leg.pull * leg.alpha)
             objective = replace(objective, penalties=(*objective.penalties, pull))
         resume = states and [
             replace(state, weights=network.weights)

@@ -222,3 +222,11 @@ def test_bad_data(data, message):
         model.fit(*data)
     with pytest.raises(NotFittedError):
         model.summary()
+
+
+@pytest.mark.slow
+def test_a_model_of_a_short_record_runs_from_anywhere_in_it(reference_data):
+    path = reference_data("series/cascaded_tanks.csv")
+    u, y = np.loadtxt(path, delimiter=",", skiprows=1, usecols=(0, 1)).T
+    model = StateSpaceRegressor(random_state=0).fit(u, y)
+    assert min(model.score(u[start:], y[start:]) for start in range(0, 800, 80)) > 0.8
