@@ -38,6 +38,9 @@ def identify(
 ) -> Outcome:
     ladders, spec = _ladders(given, outputs, inputs), given.spec
     is_chosen, lags = sum(map(len, ladders)) > 1, ladders[0][0]
+    if not is_chosen:  # The fraction is then of the samples that can be predicted.
+        share = 1 - lags.longest * len(given.experiments) / given.n_samples
+        given = replace(given, validation_fraction=share * given.validation_fraction)
     planned = plan_windows(windows, len(lags.inputs) > 0, given.longest - lags.longest)
     trainer.windows = planned if planned and len(lags.outputs) else [OPEN_LOOP]
     starts = [
