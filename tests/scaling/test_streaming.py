@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 from gpu_mlp import (
     MLPClassifier,
@@ -265,14 +266,15 @@ def test_past_the_counted_units_the_split_is_estimated(rng, monkeypatch):
 def test_the_default_fit_makes_no_copy(mapped, rng, monkeypatch):
     monkeypatch.setattr(layout, "BLOCK_BYTES", 2**19)
     X = rng.normal(size=(120_000, 40))
-    y, model = X[:, 0].copy(), MLPRegressor(1, max_iter=2)
-    model.fit(X[:500], y[:500])  # Loading the kernels takes memory too.
+    y, model = X[:, 0].copy(), MLPRegressor(1, max_iter=2, random_state=0)
     rows = mapped(X)
+    model.fit(rows, y)  # Loading the kernels takes memory too.
 
-    tracemalloc.start()
-    model.fit(rows, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with threadpool_limits(1):  # So does each thread's tape, whatever the rows.
+        tracemalloc.start()
+        model.fit(rows, y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
 
     assert peak < X.nbytes / 4
 
