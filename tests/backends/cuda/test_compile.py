@@ -136,13 +136,15 @@ def check_resources(report, ptx, architecture):
         assert sum(map(int, re.findall(r"(\d+) bytes smem", usage[2]))) <= shared_limit, name
 
 
+@pytest.mark.slow
 def test_no_kernel_escapes_this_gate(programs):
     source = "".join(path.read_text() for path in KERNELS.glob("*.cu"))
     written = set(re.findall(r"__global__ void (?:__launch_bounds__\([^)]*\)\s+)?(\w+)", source))
     assert written == {program.kernel.partition("<")[0] for program in programs}
 
 
-@pytest.mark.parametrize("architecture", slow_except([86], [75, 80, 86, 89, 90, 100, 120]))
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
 def test_every_kernel_compiles_and_keeps_to_registers(units, architecture):
     with ThreadPoolExecutor() as pool:
         reports = list(pool.map(lambda program: compile_program(program, architecture)[0], units))
