@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from gpu_mlp import Network, train, train_together
 from gpu_mlp.objective import residual_block
@@ -52,6 +51,7 @@ def test_a_new_block_under_lm(case):
 
 @pytest.mark.parametrize("batch_size", [6, 12])
 def test_a_new_block_under_adam(case, batch_size):
+    torch = pytest.importorskip("torch")
     network, X, Y = case
     expected = torch.tensor(network.weights)
     oracle = torch.optim.Adam([expected], lr=0.01)
