@@ -29,6 +29,8 @@ PROBE_ROWS, PROBE_FOLDS, FRACTION = 1000, 4, 0.25
 PROBE_BUDGET = 1e10
 LEAST_GAIN = 0.03  # In the logarithm of the typical error, beside one standard error.
 MOST_RAW_LOSS = 1.2  # The factor by which the RMSE in the user's units may rise.
+# Under this share of the targets' deviation, a probe's RMSE only shows how far its few steps got.
+NEGLIGIBLE = 0.02
 NOISY = 0.25  # An RMSE over this share of the targets' deviation.
 
 
@@ -53,14 +55,15 @@ def choose_logarithms(spec: FitSpec, rows: Data, columns: Columns, seed: int) ->
         _score(spec, sample, start_afresh(spec, sample, columns, seed, each))
         for each in (plain, *others)
     ]
+    spread = np.log(move(sample.targets, CPU).std(axis=0) + 1e-300).mean()
     least_error = min(each.error for each in scores)
+    most_error = max(least_error + np.log(MOST_RAW_LOSS), spread + np.log(NEGLIGIBLE))
     margins = [0, *[LEAST_GAIN + 1 / np.sqrt(2 * sample.n_groups)] * len(others)]
     surprises = [
-        each.surprise + margin if each.error <= least_error + np.log(MOST_RAW_LOSS) else np.inf
+        each.surprise + margin if each.error <= most_error else np.inf
         for each, margin in zip(scores, margins, strict=True)
     ]
     best = int(np.argmin(np.nan_to_num(surprises, nan=np.inf)))
-    spread = np.log(move(sample.targets, CPU).std(axis=0) + 1e-300).mean()
     is_measured = columns.classes is None and spec.has_error_bars
     is_noisy = not is_measured or scores[best].error > spread + np.log(NOISY)
     return (plain, *others)[best]._replace(is_noisy=bool(is_noisy))

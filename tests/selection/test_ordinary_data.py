@@ -13,6 +13,7 @@ from sklearn.linear_model import LinearRegression
 from bench.tables import judge, random_table, ratio_to_plain, rmse
 from gpu_mlp import MLPClassifier, MLPRegressor
 from gpu_mlp.selection import trials
+from tests.tiers import slow_except
 
 slow = pytest.mark.slow
 
@@ -134,6 +135,14 @@ def test_a_law_over_decades_is_fitted_in_logarithms(rng):
     assert not fit(
         X[:150], drop[:150], hidden_layer_sizes=4, max_iter=3
     ).input_scaling_.logged.any()
+
+
+@pytest.mark.parametrize("seed", slow_except([0], range(4)))
+def test_an_exact_law_takes_logarithms_even_where_its_large_values_need_none(seed):
+    flow, bore = np.random.default_rng(seed).uniform([0, 1], [3, 2], size=(300, 2)).T
+    X = np.c_[10**flow, bore]
+    model = MLPRegressor(max_iter=30, n_networks=1, random_state=seed).fit(X, (X[:, 0] + 3) * bore)
+    assert model.target_scaling_.logged.all()
 
 
 def test_the_unit_of_the_weights_changes_nothing(rng):
