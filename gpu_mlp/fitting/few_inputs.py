@@ -14,6 +14,7 @@ ROWS_PER_INPUT = 24  # With more, they outnumber a network's weights, and can ch
 LEAST_GROUPS, MOST_ENTRIES = 100, 2**25
 MOST_AXES, MOST_COLUMNS = 24, 32
 DEGREE, FARTHEST = 3, 3.0  # Of the polynomial in each column, which is held at so many deviations.
+LEAST_OWN = 1e-6  # Of a column's deviation. Any less is rounding.
 CHANCE = 0.05  # Of taking an idle column.
 MOST_LINEAR_LOSS = 0.02  # Of the variance that is left: what a line on all the inputs may find.
 
@@ -28,7 +29,7 @@ def choose_directions(rows: Data) -> np.ndarray | None:
     n_axes = min(spectrum.n_above_noise, MOST_AXES)
     axes = spectrum.axes[:, :n_axes] / np.sqrt(spectrum.variances[:n_axes])
     known = [roots, *_polynomials(inputs @ axes, roots)]
-    candidates, columns = _polynomials(inputs, roots), list[int]()
+    candidates, columns = _polynomials(_own_parts(inputs, spectrum, n_axes), roots), list[int]()
     while len(columns) <= MOST_COLUMNS and DEGREE * len(known) < rows.n_groups / 2:
         basis, targets = np.hstack(known), rows.targets * roots
         rest = targets - basis @ np.linalg.lstsq(basis, targets)[0]
@@ -40,6 +41,15 @@ def choose_directions(rows: Data) -> np.ndarray | None:
         columns.append(column)
         known.append(candidates[column])
     return None
+
+
+def _own_parts(inputs: np.ndarray, spectrum: Spectrum, n_axes: int) -> np.ndarray:
+    """What the axes leave of each column. Whole, every point of a spectrum would seem to matter."""
+    if not n_axes:
+        return inputs
+    axes = spectrum.axes[:, :n_axes]
+    parts = inputs - inputs @ axes @ axes.T
+    return parts / np.maximum(parts.std(axis=0), LEAST_OWN)
 
 
 def _polynomials(table: np.ndarray, roots: np.ndarray) -> np.ndarray:

@@ -108,8 +108,10 @@ def freedom_of(spec: FitSpec, task: Task, starter: Starter, columns: Columns) ->
     has_slopes = task.data.n_slopes > 0
     activation = layers and spec.open_activation
     solver = activation and all(map(is_auto, (spec.solver, spec.max_iter, spec.batch_size)))
-    committee, solver = committee and not has_slopes, solver and not has_slopes
-    flags = committee, solver, columns.has_categories, has_slopes
+    has_components = columns.classes is None and task.data.targets.shape[1] < columns.n_outputs
+    has_many_curves = has_components and task.data.n_groups >= policy.MANY_CURVES
+    committee, solver = committee and not (has_slopes or has_many_curves), solver and not has_slopes
+    flags = committee, solver, columns.has_categories, has_slopes, has_many_curves
     return policy.Freedom(True, layers, activation, *flags)
 
 

@@ -50,7 +50,7 @@ class Guard:
         n_steps = min(policy.STEPS_PER_ENTRANT, 2 * self.task.most_steps)
         costs = [n_steps * self.step_cost(each, n_rows) for each in networks]
         if self.freedom.solver and costs[0] > policy.MOST_OVERRUN * policy.RACE_BUDGETS[1]:
-            return [*everyone[: -len(networks)], policy.ITERATIVE], budget
+            return [*everyone[: -len(networks)], policy.iterative_entrant(self.task)], budget
         count = policy.affordable(costs, budget)
         return [each for each in everyone if each not in networks[count:]], sum(costs[:count])
 
@@ -61,6 +61,8 @@ class Guard:
         n_affordable = policy.race_budget(self.task.data.n_targets) / cost_of_fold
         n_affordable /= self._thrift
         count = policy.fold_count(max(n_affordable, least), self.groups_in_fold(rows))
+        if self.freedom.has_many_curves:
+            count = min(count, -(-policy.HELD_CURVES // self.groups_in_fold(rows)))
         if self.freedom.has_slopes and rows.n_groups >= policy.FEW_WITH_SLOPES:
             fraction = max(self.fraction, policy.FRACTION_WITH_SLOPES)
             return Folds.of(rows, fraction, min(count, policy.MOST_FOLDS_WITH_SLOPES))

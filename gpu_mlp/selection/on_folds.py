@@ -123,7 +123,8 @@ def _keeping_up(task: Task, networks: list[Network], constant_loss: float) -> np
 
 
 def _on_all_rows(task: Task, rival: Trial) -> Network:
-    network, steps = copy(rival.networks[0]), min(policy.RIVAL_STEPS, task.most_steps)
+    network = copy(rival.networks[0])
+    steps = min(policy.steps_of(rival.candidate, policy.RIVAL_STEPS), task.most_steps)
     task = rival.candidate.task(task.for_folds(task.data), rival.legs[-1].caution)
     train_leg(task.with_run(max_iter=steps, checkpoints=None), [network], rival.results[:1])
     return network

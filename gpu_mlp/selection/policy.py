@@ -105,6 +105,9 @@ MOST_FOLDS_WITH_SLOPES, FRACTION_WITH_SLOPES = 2, 0.25
 # Fewer rows keep the usual folds. Each says so much that none can be predicted from the rest, so a
 # plain model wins only if it leads the network by this many standard errors.
 FEW_WITH_SLOPES, LEAD_OVER_SLOPES = 13, 2.0
+# Outputs that need components make a step dear too, and each row a whole curve. From so many rows
+# there is no committee, and the folds hold only so many.
+MANY_CURVES, HELD_CURVES = 100, 50
 CLASSIFIERS = (
     Candidate((24,), "silu", Decay.PER_INPUT),
     Candidate((32,), "tanh", Decay.SHARED),
@@ -115,6 +118,8 @@ CLASSIFIERS = (
 # The one entrant where any other would cost so many times the whole budget, and its share of a leg.
 ITERATIVE = Candidate((32,), "tanh", Decay.SHARED, iterative=True)
 MOST_OVERRUN, ITERATIVE_SHARE = 2, 1 / 5
+# With under so many rows for each input, one noisy target can pin down only a few units.
+NARROW, NARROW_BELOW, NARROW_SHARE = replace(ITERATIVE, hidden=(4,)), 4, 1 / 2
 # Categories make many inputs that each say little, and one wide layer would take the whole budget.
 # Such tables are mostly noise, so more folds and more members count so many times their cost.
 FIRST_WEIGHTS, LEAST_WIDTH, THRIFT = 600, 8, 2
@@ -132,6 +137,7 @@ class Freedom:
     solver: bool = False  # With its limits.
     thrifty: bool = False  # The inputs have categories.
     has_slopes: bool = False
+    has_many_curves: bool = False
 
 
 def thrift(freedom: Freedom, n_rows: int) -> float:
@@ -141,6 +147,20 @@ def thrift(freedom: Freedom, n_rows: int) -> float:
 
 def first_caution(loss: Loss) -> float:
     return CAUTION if loss.has_noise else 1
+
+
+def steps_of(candidate: Candidate, steps: int) -> int:
+    """In a leg of so many. An iterative step makes dozens of passes."""
+    if not candidate.iterative:
+        return steps
+    return round((NARROW_SHARE if candidate == NARROW else ITERATIVE_SHARE) * steps)
+
+
+def iterative_entrant(task: Task) -> Candidate:
+    rows = task.data
+    is_one_reading = task.objective.loss.has_noise and rows.targets.shape[1] == 1
+    is_wide = rows.n_groups < NARROW_BELOW * rows.inputs.shape[1]
+    return NARROW if is_one_reading and is_wide else ITERATIVE
 
 
 def likeness(rows: Data) -> float:

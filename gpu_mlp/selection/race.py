@@ -138,9 +138,7 @@ class Race:
         return min(winner.loss / (rival.loss + 1e-300), 1) ** 2
 
     def _advanced(self, trial: Trial, steps: int, caution: float) -> Trial:
-        if trial.candidate.iterative:
-            steps = round(policy.ITERATIVE_SHARE * steps)
-        steps = min(steps, self._most_steps - trial.n_steps)
+        steps = min(policy.steps_of(trial.candidate, steps), self._most_steps - trial.n_steps)
         if steps < 1 or self._is_late:
             return trial
         later = trial.after(Leg(steps, caution))
