@@ -97,6 +97,7 @@ class Leg:
     is_conditioned: bool = False  # The solver works in the units of `Structure.conditioning`.
     accelerates: bool = False
     pull: float = 1.0  # Times alpha, it draws the shortcut to the anchor.
+    least_gain: float = 0.0  # A share of the loss. Steps that gain less end it before `steps`.
     is_trial: bool = False  # The user's callback and checkpoints do not see it.
 
 
@@ -183,7 +184,7 @@ class Trainer:
         run = run if leg.is_trial else replace(run, checkpoints=self.checkpoints)
         if isinstance(solver, LM) and (is_auto(spec.max_iter) or leg.is_trial):
             most = leg.steps if isinstance(spec.max_iter, str) else spec.max_iter
-            run = replace(run, max_iter=min(leg.steps, most))
+            run = replace(run, max_iter=min(leg.steps, most), tol=max(run.tol, leg.least_gain))
         objective = replace(
             structure.objective,
             alpha=leg.alpha if solver.takes_weight_decay or not is_auto(spec.alpha) else 0.0,

@@ -12,6 +12,8 @@ from gpu_mlp.network.network import Network
 
 STAGE_ITERATIONS = 30
 CLOSE_TO_BEST = 1.5
+# Many lags give over so many weights. A step is then dear, and must gain this share of the loss.
+MANY_WEIGHTS, LEAST_GAIN = 400, 1e-3
 
 
 class Shooting:
@@ -64,6 +66,8 @@ class Shooting:
         is_trial = self._most_rows < np.inf
         steps = STAGE_ITERATIONS
         leg = Leg(window, alpha, steps, self._most_rows, on_all_rows=on_all_rows, is_trial=is_trial)
+        if start.networks[0].n_weights > MANY_WEIGHTS:
+            leg = replace(leg, least_gain=LEAST_GAIN)
         return self._trainer.train(replace(start, states=None), leg)
 
 
