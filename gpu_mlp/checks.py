@@ -1,9 +1,19 @@
-"""Checks of users' settings, so that every layer words its refusals alike."""
+"""Checks of users' settings, so that every layer words its refusals and warnings alike."""
 
 import math
+import os
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
+
+PACKAGE = f"{Path(__file__).parent}{os.sep}"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the package the cause lies."""
+    warnings.warn(message, category, skip_file_prefixes=(PACKAGE,))
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

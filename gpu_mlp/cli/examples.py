@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpu_mlp.cli.notes import counted, listed, note
 from gpu_mlp.cli.numerals import Notation
-from gpu_mlp.cli.table import Table, typed
+from gpu_mlp.cli.table import Sheet, typed
 
 TOTAL = re.compile(r"((grand |sub)?totals?|summ?e?|mean|average|gesamt|mittelwert) ?:?", re.I)
 LEAST_SUMMED = 8  # Among fewer rows, one may be the sum of the others by chance.
@@ -40,7 +40,7 @@ class Examples:
         return Examples(self.inputs.iloc[rows], self.targets.iloc[rows], groups)
 
 
-def choose_examples(table: Table, options: Namespace) -> Examples:
+def choose_examples(table: Sheet, options: Namespace) -> Examples:
     inputs, targets, groups = _roles(table, options)
     labelled = dict.fromkeys(table.find(options.categorical), ())
     measured = table.cells[[name for name in inputs + targets if name not in labelled]]
@@ -70,7 +70,7 @@ def choose_examples(table: Table, options: Namespace) -> Examples:
     return examples
 
 
-def _roles(table: Table, options: Namespace) -> tuple[list[str], list[str], list[str]]:
+def _roles(table: Sheet, options: Namespace) -> tuple[list[str], list[str], list[str]]:
     groups = table.find([options.groups] if options.groups else [])
     ignored, asked = table.find(options.ignore) + groups, table.find(options.inputs)
     free = [name for name in table.cells.columns if name not in ignored]
@@ -95,7 +95,7 @@ def _note_near_twins(column: pd.Series) -> None:
         note(f"Column {column.name!r} has {listed(twins)}, which count as different categories.")
 
 
-def _refuse_named_total(table: Table) -> None:
+def _refuse_named_total(table: Sheet) -> None:
     """A word such as "Total" that stands once in its column, in the last row."""
     for _, column in table.cells.items():
         word = column.iloc[-1]
@@ -103,7 +103,7 @@ def _refuse_named_total(table: Table) -> None:
             raise _total(table, column.index[-1], f"says {word!r}")
 
 
-def _refuse_unnamed_total(table: Table, examples: Examples) -> None:
+def _refuse_unnamed_total(table: Sheet, examples: Examples) -> None:
     if examples.has_classes or len(examples.targets) <= LEAST_SUMMED:
         return
     for name, column in examples.targets.items():
@@ -112,7 +112,7 @@ def _refuse_unnamed_total(table: Table, examples: Examples) -> None:
             raise _total(table, column.index[-1], f"has the sum of {name!r}")
 
 
-def _total(table: Table, row: int, sign: str) -> ValueError:
+def _total(table: Sheet, row: int, sign: str) -> ValueError:
     return ValueError(
         f"Row {row} of {table.path} {sign}, so it seems to sum up the others. Delete it; or if it "
         "is a measurement, move it up."

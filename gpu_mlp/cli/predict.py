@@ -8,7 +8,7 @@ import pandas as pd
 from gpu_mlp.cli.notes import counted, listed, note
 from gpu_mlp.cli.numerals import Notation
 from gpu_mlp.cli.paths import check_outputs, open_model, require_suffix
-from gpu_mlp.cli.table import Table, read_table, typed
+from gpu_mlp.cli.table import Sheet, read_table, typed
 from gpu_mlp.cli.writing import SUFFIXES, write_table
 from gpu_mlp.data.cells import UNSEEN, Cells
 from gpu_mlp.estimators.classifier import MLPClassifier
@@ -50,7 +50,7 @@ def predict(options: Namespace) -> None:
         note(f"Saved {options.output}")
 
 
-def _inputs(model: Estimator, table: Table, decimal: str | None) -> tuple[pd.DataFrame, Notation]:
+def _inputs(model: Estimator, table: Sheet, decimal: str | None) -> tuple[pd.DataFrame, Notation]:
     """The model's columns, in its order, and each of the kind that it had in training."""
     columns, names = model.model_.columns, table.cells.columns.tolist()
     if columns.input_names is not None:

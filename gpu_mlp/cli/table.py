@@ -23,7 +23,7 @@ SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#{3,}")
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     path: Path
     cells: pd.DataFrame  # As the file has them. The index is the rows' numbers there.
     separator: str | None = None
@@ -42,7 +42,7 @@ class Table:
         return list(map(tidy_name, names))
 
 
-def read_table(options: Namespace) -> Table:
+def read_table(options: Namespace) -> Sheet:
     path, separator = options.table, None
     suffix = path.suffix.lower()
     if suffix in OTHER_WORKBOOKS:
@@ -57,7 +57,7 @@ def read_table(options: Namespace) -> Table:
     if cells.columns.has_duplicates:
         twice = listed(cells.columns[cells.columns.duplicated()].unique())
         raise ValueError(f"{path} has several columns named {twice}. Give each its own name.")
-    return Table(path, cells, separator)
+    return Sheet(path, cells, separator)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """What the regressor and the classifier share: their parameters, and one `Fitted`."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_mlp import storage
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.protocol import Backend
-from gpu_mlp.checks import check_choice
+from gpu_mlp.checks import check_choice, warn
 from gpu_mlp.estimators import saving
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.holder import ModelHolder
@@ -189,7 +188,7 @@ class BaseMLP(ModelHolder, ABC):
         matrices = coefficients(self.model_)[0][: self.n_layers_ - 1]
         if words := caveat(self._fitted):
             message = f"coefs_ alone do not reproduce predict: in this model they {words}"
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         return matrices
 
     @property

@@ -11,7 +11,7 @@ from gpu_mlp.estimators.base import as_layers
 from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.parameters import CV_PARAMETERS
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.fitting.spec import FitSpec, Search
+from gpu_mlp.fitting.spec import CrossValidation, FitSpec
 
 Candidates = int | Iterable[int | Iterable[int]]
 
@@ -68,5 +68,5 @@ def _searching(spec: FitSpec, estimator: MLPRegressorCV | MLPClassifierCV) -> Fi
         )
     layers = [as_layers(each) for each in as_layers(sizes)]
     is_one = isinstance(alphas, str) or not np.iterable(alphas)
-    search = Search(layers, [alphas] if is_one else list(alphas), estimator.cv)  # type: ignore[arg-type, list-item]
+    search = CrossValidation(layers, [alphas] if is_one else list(alphas), estimator.cv)  # type: ignore[arg-type, list-item]
     return replace(spec, hidden_layer_sizes=layers[0], alpha=search.alphas[0], search=search)

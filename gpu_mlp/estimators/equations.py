@@ -1,7 +1,6 @@
 """`EquationRegressor`."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
@@ -18,14 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_mlp import storage
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.protocol import Array
-from gpu_mlp.checks import check_count, check_number
+from gpu_mlp.checks import check_count, check_number, warn
 from gpu_mlp.data.arrays import as_table
 from gpu_mlp.data.labels import columns_by_label
 from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.estimators import saving
 from gpu_mlp.estimators.base import as_layers
 from gpu_mlp.estimators.holder import ModelHolder
-from gpu_mlp.estimators.reading import UserData, read_inputs
+from gpu_mlp.estimators.reading import UserData, read_raw_rows
 from gpu_mlp.fitting.equations.outcome import Solution
 from gpu_mlp.fitting.equations.solving import Search, SolveSpec
 from gpu_mlp.fitting.equations.statement import Equation, Statement, Symbolic
@@ -193,20 +192,18 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
         solution = self._solution
         if failures := solution.failures:
             is_cut_short = self.stop_reason_ in ("max_iter", "max_time", "callback")
-            warnings.warn(
+            warn(
                 f"The equations are not solved: {'; '.join(failures)}. "
                 + f"The fit was stopped by {self.stop_reason_}. " * is_cut_short
                 + "Check that they agree with one another and with any readings. If they do, try "
                 "a smaller box, better first guesses, or another random_state.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         elif solution.undetermined:
-            warnings.warn(
+            warn(
                 f"The equations do not decide {' or '.join(solution.undetermined)}: two starts "
                 "reached different solutions. Add the condition that is missing.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
 
     def _rows_to_predict(self, X: UserData, *, checked: bool = False) -> Array:
@@ -215,7 +212,7 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
         X = columns_by_label("X", X, columns.input_names)
         table = as_table("X", X, columns.n_inputs, "inputs")
         unnamed = replace(columns, input_names=None)
-        return read_inputs(type(self).__name__, table, unnamed, checked=checked)
+        return read_raw_rows(type(self).__name__, table, unnamed, checked=checked)
 
     def _to_record(self) -> storage.Record:
         return {"parameters": saving.storable_parameters(self), **self._fitted._asdict()}

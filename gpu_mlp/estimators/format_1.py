@@ -15,7 +15,7 @@ from gpu_mlp.estimators.dynamic.lags import Lags
 from gpu_mlp.estimators.dynamic.series import Channels
 from gpu_mlp.estimators.narx.online import Stream
 from gpu_mlp.estimators.narx.regressor import NARXRegressor
-from gpu_mlp.estimators.narx.system import System
+from gpu_mlp.estimators.narx.system import NARXSystem
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.model.columns import Classes, Columns
 from gpu_mlp.model.fitted import Continuation, History, assemble
@@ -86,7 +86,7 @@ def _settings(parameters: Record, old: Record) -> dict[str, object]:
 
 def _narx(record: Record, supplied: Supplied) -> NARXRegressor:
     old = record["fitted"]
-    system = System(
+    system = NARXSystem(
         estimator=old["estimator_"],
         lags=Lags(old["output_lags_"], old["input_lags_"]),
         inputs=Channels(old["n_inputs_"], old["input_names_"]),

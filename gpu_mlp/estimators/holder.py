@@ -10,7 +10,7 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.estimators.attributes import FittedAttribute
-from gpu_mlp.estimators.reading import UserData, read_inputs
+from gpu_mlp.estimators.reading import UserData, read_raw_rows
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.function import ModelFunction
 from gpu_mlp.model.hessians import input_hessian
@@ -87,7 +87,7 @@ class ModelHolder(BaseEstimator):
 
     def _rows_to_predict(self, X: UserData, *, checked: bool = False) -> Array:
         """Unless they are `checked` here, the model finds any bad entry as it goes."""
-        return read_inputs(type(self).__name__, X, self.model_.columns, checked=checked)
+        return read_raw_rows(type(self).__name__, X, self.model_.columns, checked=checked)
 
     def _holding(self, fitted: tuple[object, ...]) -> Self:
         """A copy of the estimator, with that fit."""

@@ -149,7 +149,7 @@ def matched(
     return y, sample_weight
 
 
-def read_inputs(owner: str, X: UserData, like: Columns, *, checked: bool = True) -> Array:
+def read_raw_rows(owner: str, X: UserData, like: Columns, *, checked: bool = True) -> Array:
     """X as the rows that a `Model` takes. Unless they are `checked`, it finds any bad entry."""
     home = select_backend("auto", data=X)
     inputs = _read(owner, X, like, home).table

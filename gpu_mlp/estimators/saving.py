@@ -1,21 +1,19 @@
 """What saving is for every estimator: its parameters, less any that are code."""
 
-import warnings
-
 from sklearn.base import BaseEstimator
 
 from gpu_mlp import storage
 from gpu_mlp.backends.dispatch import is_usable
+from gpu_mlp.checks import warn
 
 
 def save(estimator: BaseEstimator, path: storage.FilePath) -> None:
     given = estimator.get_params()
     code = {name for name, value in given.items() if not storage.can_store(value)}
     if left_out := sorted(name for name in code if name.rpartition("__")[0] not in code):
-        warnings.warn(
+        warn(
             f"A file holds no code, so it leaves out {' and '.join(left_out)}. The loaded "
             "model predicts the same; set them again before it trains on.",
-            stacklevel=3,
         )
     storage.write(path, "model", estimator)
 

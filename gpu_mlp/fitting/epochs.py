@@ -1,11 +1,11 @@
 """`partial_fit` as one epoch on the rows as they come, with no hold-out and no error bars."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.checks import warn
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.fit import after_training
@@ -57,10 +57,9 @@ def _warn_of_idle_settings(spec: FitSpec) -> None:
         "combine='best'": spec.combine == "best" and spec.n_networks > 1,
     }
     if names := [name for name, is_set in idle.items() if is_set]:
-        warnings.warn(
+        warn(
             f"One epoch of partial_fit cannot act on {' and '.join(names)}. Call fit for that, "
             "with warm_start=True to keep the weights.",
-            stacklevel=5,
         )
 
 

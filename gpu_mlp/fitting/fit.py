@@ -1,12 +1,12 @@
 """`fit_model`: one fit, from its start to its error bars."""
 
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpu_mlp.checks import warn
 from gpu_mlp.data.arrays import namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.fitting.assessment import assessed
@@ -139,7 +139,7 @@ def after_training(start: Fitted, fit: Fit) -> Fitted:
         message = (
             f"{first.solver!r} diverged; its best weights were kept. Lower learning_rate_init."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     states = [None if each.state.spent else each.state for each in fit.results]
     continuation = with_decay_of(fit.settled, replace(start.continuation, solver_states=states))
     history = replace(

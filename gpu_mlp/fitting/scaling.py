@@ -1,12 +1,12 @@
 """Choosing the transforms that suit the training rows."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.checks import warn
 from gpu_mlp.data.arrays import move, sum_rows
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.moments import column_moments
@@ -146,12 +146,11 @@ def _without_outliers(
     swamped = (spread > 0) & (MOST_SWELLING * spread < scaling.scale)
     if swamped.any() and loss.outlier_pull == "bounded" and loss.fits_centre:
         output = swamped.argmax()
-        warnings.warn(
+        warn(
             f"A few targets of output {output} make its standard deviation "
             f"{scaling.scale[output]:.3g}, where that of the rest is {spread[output]:.3g}. "
             f"The {loss.name!r} loss counts them as noise in all the rows. If they are errors, "
             "use loss='cauchy'.",
-            stacklevel=2,
         )
     offset, scale = np.where(swamped, [median, spread], [scaling.offset, scaling.scale])
     return Standardisation(offset, scale)

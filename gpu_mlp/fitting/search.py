@@ -14,7 +14,7 @@ from gpu_mlp.data.arrays import move, namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.memory import require_memory
 from gpu_mlp.data.placement import Placement
-from gpu_mlp.fitting.spec import FitSpec, Search, TrainingSet
+from gpu_mlp.fitting.spec import CrossValidation, FitSpec, TrainingSet
 from gpu_mlp.fitting.starting import start_afresh
 from gpu_mlp.fitting.tasks import new_task, placed
 from gpu_mlp.model.fitted import Fitted, History, Layers
@@ -26,7 +26,7 @@ from gpu_mlp.training.choice import find_solver
 from gpu_mlp.training.optimise import choose_device
 
 
-class Folds(NamedTuple):
+class FoldWeights(NamedTuple):
     """Raw rows; and how often each fold trains on each, and validates on it."""
 
     rows: Data
@@ -79,7 +79,7 @@ def _device_for(spec: FitSpec, starts: list[Fitted], n_networks: int, rows: Data
     return choose_device([largest] * n_networks, rows.inputs, spec.run_spec(solver, 0))
 
 
-def _alpha_batches(search: Search) -> list[list[float | str]]:
+def _alpha_batches(search: CrossValidation) -> list[list[float | str]]:
     """The fixed ones train in one call; "auto" may need evidence, and so has its own."""
     fixed = [alpha for alpha in search.alphas if alpha != "auto"]
     automatic: list[float | str] = ["auto"] * ("auto" in search.alphas)
@@ -87,7 +87,7 @@ def _alpha_batches(search: Search) -> list[list[float | str]]:
 
 
 def _scores(
-    task: Task, placement: Placement, start: Fitted, alphas: list[float | str], folds: Folds
+    task: Task, placement: Placement, start: Fitted, alphas: list[float | str], folds: FoldWeights
 ) -> list[Score]:
     if alphas[0] != "auto":
         task = task.with_objective(alpha=np.array(alphas, float))
@@ -105,7 +105,7 @@ def _scores(
     ]
 
 
-def _folds(search: Search, data: TrainingSet, rows: Data) -> Folds:
+def _folds(search: CrossValidation, data: TrainingSet, rows: Data) -> FoldWeights:
     xp, cv = namespace(rows.inputs), search.cv
     if isinstance(cv, Integral) or (isinstance(cv, str) and cv == "loo"):
         n_folds = rows.n_groups if cv == "loo" else min(int(cv), rows.n_groups)
@@ -116,7 +116,7 @@ def _folds(search: Search, data: TrainingSet, rows: Data) -> Folds:
             )
         _check_room(n_folds * len(search.alphas), rows)
         held = xp.arange(n_folds)[:, None] == _dealt(rows) % n_folds
-        return Folds(rows, ~held, held)
+        return FoldWeights(rows, ~held, held)
     given, n_rows = data.rows, len(data.rows)
     labels = move(given.targets if given.classes is None else given.classes, CPU)
     groups = None if given.groups is None else move(given.groups, CPU)
@@ -130,7 +130,7 @@ def _folds(search: Search, data: TrainingSet, rows: Data) -> Folds:
     ).reshape(-1, 2, n_rows)
     if not splits or not (counts @ move(given.weights, CPU)).all():
         raise ValueError("cv must give folds that each have rows of positive weight on both sides.")
-    return Folds(given, xp.asarray(counts[:, 0].copy()), xp.asarray(counts[:, 1].copy()))
+    return FoldWeights(given, xp.asarray(counts[:, 0].copy()), xp.asarray(counts[:, 1].copy()))
 
 
 def _check_room(n_networks: int, rows: Data) -> None:

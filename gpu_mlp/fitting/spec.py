@@ -37,7 +37,7 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
-class Search:
+class CrossValidation:
     """The candidates of a cross-validation, and its folds."""
 
     layers: list[Layers]
@@ -97,7 +97,7 @@ class FitSpec:
     validation_fraction: float | str
     combine: str
     error_bars: bool | str = False
-    search: Search | None = None
+    search: CrossValidation | None = None
 
     publish: Callable[[Fitted], object]  # What a callback or a checkpoint gives for a fit so far.
     started: float = field(default_factory=time.perf_counter)  # `max_time` counts from here.

@@ -4,7 +4,6 @@ A heavy tail thins out by steady ratios. A wild value lies past a gap that those
 explain, and its row is left out of the fit.
 """
 
-import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
+from gpu_mlp.checks import warn
 from gpu_mlp.data.arrays import distinct, extremes, move, namespace
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.streaming.table import each_block, evenly_spaced, rowwise
@@ -59,20 +59,19 @@ def without_wild_rows(
     found = tuple(sorted(wild))
     if not wild or len(found) > len(counted) / 2:
         return rows, ()
-    warn_of_wild_rows(wild, "set wild_values='keep'", stacklevel=7)
+    warn_of_wild_rows(wild, "set wild_values='keep'")
     kept = ~rowwise(_is_among, rows.positions, np.array(found))
     return replace(rows, row_weights=rows.weights * kept), found
 
 
-def warn_of_wild_rows(wild: dict[int, str], way_out: str, stacklevel: int) -> None:
+def warn_of_wild_rows(wild: dict[int, str], way_out: str) -> None:
     """`wild` says, for each row, which value is wild and where."""
     named = "; ".join(f"row {row} has {wild[row]}" for row in sorted(wild)[:MOST_NAMED])
-    warnings.warn(
+    warn(
         f"The fit leaves out {len(wild):,} of the rows, for values far from all the others: "
         f"{named}{'; and more' * (len(wild) > MOST_NAMED)}. discounted_rows_ lists them. If the "
         f"values are true, {way_out}.",
         WildValueWarning,
-        stacklevel=stacklevel,
     )
 
 

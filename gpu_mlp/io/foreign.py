@@ -11,7 +11,7 @@ from gpu_mlp.estimators.classifier import MLPClassifier
 from gpu_mlp.estimators.dynamic.lags import LagChoice, Lags
 from gpu_mlp.estimators.dynamic.series import Channels
 from gpu_mlp.estimators.narx import NARXRegressor
-from gpu_mlp.estimators.narx.system import System
+from gpu_mlp.estimators.narx.system import NARXSystem
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.fitting.starting import fixed_settings
 from gpu_mlp.model.columns import Classes, Columns
@@ -83,7 +83,7 @@ def as_dynamic(foreign: Foreign, lags: Lags, output_range: np.ndarray) -> NARXRe
         _as_choice(lags.outputs, n_outputs), _as_choice(lags.inputs, n_inputs), clone(regressor)
     )
     inputs, outputs = (Channels(count, flat=count == 1) for count in (n_inputs, n_outputs))
-    return model._holding(System(regressor, lags, inputs, outputs, output_range))
+    return model._holding(NARXSystem(regressor, lags, inputs, outputs, output_range))
 
 
 def _as_choice(table: np.ndarray, n_channels: int) -> LagChoice:

@@ -1,6 +1,5 @@
 """Levenberg-Marquardt, with geodesic acceleration."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
@@ -10,7 +9,7 @@ import numpy as np
 from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.backends.records import Records
-from gpu_mlp.checks import check_choice, check_number
+from gpu_mlp.checks import check_choice, check_number, warn
 from gpu_mlp.formulas.arithmetic import clip, unchanged
 from gpu_mlp.objective.objective import Objective
 from gpu_mlp.objective.problem import Problem
@@ -115,11 +114,10 @@ class LM(Solver):
         step = self.new_step(objective)
         narrow = isinstance(step, MixedStep) or problem.architecture.dtype == np.float32
         if self.precision == "mixed" and not narrow:
-            warnings.warn(
+            warn(
                 "precision='mixed' is for the matrix by weights, and this run builds none: it has "
                 "fewer residuals than weights, or is 'hessian_free'. It runs in float64; use "
                 "precision='auto' to be spared this warning.",
-                stacklevel=2,
             )
         curvatures = step.largest_curvatures(weights).tolist()
         softmax = problem.architecture.output_activation.normalised

@@ -10,7 +10,6 @@ file is left as it is, and the new attempt's progress goes beside it.
 
 import errno
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
@@ -20,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from gpu_mlp import storage
-from gpu_mlp.checks import check_number
+from gpu_mlp.checks import check_number, warn
 from gpu_mlp.files import remove_file
 from gpu_mlp.network.network import Network
 
@@ -64,10 +63,9 @@ class Checkpoints:
             return False
         for network, weights in zip(networks, cycle(suitable[-1])):
             network.weights = weights
-        warnings.warn(
+        warn(
             f"{self._given_path} is from an earlier gpu_mlp, so the fit starts again from its "
             "weights, and leaves it as it is. Delete it once the fit has ended.",
-            stacklevel=4,
         )
         return True
 
@@ -101,11 +99,10 @@ class Checkpoints:
         try:
             remove_file(self.path)
         except OSError as error:
-            warnings.warn(
+            warn(
                 f"The fit has ended, but its checkpoint could not be removed ({error}). "
                 "Delete it before another fit uses that path.",
                 RuntimeWarning,
-                stacklevel=2,
             )
 
     def _write(self, model: object, *, path_is_untried: bool = False) -> None:
@@ -116,11 +113,10 @@ class Checkpoints:
             if path_is_untried and error.errno not in DISK_FULL:
                 raise  # A mistaken path is best heard of now, while no work can be lost.
             if not self._failing:
-                warnings.warn(
+                warn(
                     f"The checkpoint could not be written ({error}). The fit goes on and keeps "
                     "trying, but until that is mended a crash would lose its progress from here.",
                     RuntimeWarning,
-                    stacklevel=2,
                 )
             self._failing = True
         self._written = time.monotonic()

@@ -24,8 +24,8 @@ from gpu_mlp.estimators.dynamic.series import (
     Experiment,
     as_samples,
     pair_up,
+    read_controls,
     read_experiment,
-    read_inputs,
     require_one_order,
     require_samples,
 )
@@ -127,7 +127,7 @@ class DynamicRegressor[System: DynamicSystem](storage.Storable, RegressorMixin, 
 
         def read(u: UserData, y: UserData, label: str) -> tuple[np.ndarray, np.ndarray]:
             past = self._read_given(u, y, "y", label)
-            inputs = read_inputs(f"u{label}", u, system.inputs, len(past) + steps)
+            inputs = read_controls(f"u{label}", u, system.inputs, len(past) + steps)
             if len(inputs) != len(past) + steps:
                 raise ValueError(
                     f"u{label} has {len(inputs):,} samples, but must span the {len(past):,} of "
@@ -157,7 +157,7 @@ class DynamicRegressor[System: DynamicSystem](storage.Storable, RegressorMixin, 
         """
         system = self.system_
         if u is not None or system.inputs.count:
-            u = read_inputs("u", as_samples("u", u, system.inputs.count), system.inputs, 1)
+            u = read_controls("u", as_samples("u", u, system.inputs.count), system.inputs, 1)
         if y is not None:
             outputs = replace(system.outputs, takes_gaps=False)
             y = outputs.read("y", as_samples("y", y, outputs.count))

@@ -13,7 +13,9 @@ TREND_OCTAVES = 3
 LEAST_GROWTH, MOST_GROWTH = 0.2, 1.5  # The last is that of a random walk's integral.
 RUNAWAY_ERROR = 1e3  # In scaled units. A run that diverges counts as this.
 
-Check = tuple[Callable[[Record], np.ndarray], Record]  # What gives runs' errors, and their rows.
+ErrorSource = tuple[
+    Callable[[Record], np.ndarray], Record
+]  # What gives runs' errors, and their rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,9 @@ class Spread(Storable):
         require_array("the error bars' widening", self.straying, (n_outputs,))
 
 
-def measure_spread(held: Check, whole: Check, linear: Check, scale: np.ndarray) -> Spread:
+def measure_spread(
+    held: ErrorSource, whole: ErrorSource, linear: ErrorSource, scale: np.ndarray
+) -> Spread:
     """The larger of a model's errors on held-out rows, which are few, and on all the rows.
 
     Where a `linear` model's errors keep growing, the plant integrates, and so these are taken to.

@@ -1,6 +1,5 @@
 """From the candidates that a fit ends with to the system that its estimator holds."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpu_mlp.checks import warn
 from gpu_mlp.estimators.dynamic.error_bars import measure_spread
 from gpu_mlp.estimators.dynamic.record import Record
 from gpu_mlp.estimators.dynamic.report import Report
@@ -48,11 +48,10 @@ def finished(trainer: Trainer, outcome: Outcome) -> DynamicSystem:
     rows, given = final.structure.rows, final.structure.measurements
     scale = given.scales.outputs.scale
     if trainer.error(final, rows.whole) > RUNAWAY * max(np.ptp(np.nan_to_num(rows.whole.Y)), 1):
-        warnings.warn(
+        warn(
             "The model diverges on its own training data, so only `predict` is sound. "
             "Try a larger alpha, other lags, or windows that grow more slowly.",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
     contests = [Contest(chosen, linear), *other_folds]

@@ -74,7 +74,7 @@ class Measurements:
         return max(map(len, self.experiments))
 
 
-class Rows(NamedTuple):
+class Split(NamedTuple):
     """A structure's records. With too few rows to hold any out, all three are the same."""
 
     whole: Record
@@ -82,7 +82,7 @@ class Rows(NamedTuple):
     held: Record
 
     @classmethod
-    def of(cls, whole: Record, n_held: int, fold: int = 0) -> "Rows":
+    def of(cls, whole: Record, n_held: int, fold: int = 0) -> "Split":
         return cls(whole, *whole.split(n_held, whole.lead, fold))
 
     @property
@@ -96,7 +96,7 @@ class Structure(ABC):
 
     measurements: Measurements
     lags: Lags
-    rows: Rows
+    rows: Split
     objective: ObjectiveSpec  # But for its decay and its windows.
 
     @abstractmethod
@@ -108,7 +108,7 @@ class Structure(ABC):
 
     def on_fold(self, fold: int) -> Self:
         """The same, with an earlier block of rows held out."""
-        return replace(self, rows=Rows.of(self.rows.whole, self.measurements.n_held, fold))
+        return replace(self, rows=Split.of(self.rows.whole, self.measurements.n_held, fold))
 
     def with_units(self, linear: Network, rng: np.random.Generator) -> Network:
         """The same function, as the shortcut beside random hidden units that feed nothing yet."""

@@ -43,7 +43,7 @@ def without_wild_values(
             discard(column, name, rows)
     if not wild:
         return list(experiments), ()
-    warn_of_wild_rows(wild, "give the estimator wild_values='keep'", stacklevel=4)
+    warn_of_wild_rows(wild, "give the estimator wild_values='keep'")
     y[np.isnan(u).any(axis=1)] = np.nan
     edges = np.cumsum([len(each) for each in experiments[:-1]], dtype=int)
     parts = np.split(joined.filled().u, edges), np.split(y, edges)

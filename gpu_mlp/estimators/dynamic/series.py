@@ -101,7 +101,7 @@ def as_samples(name: str, values: UserData, n_channels: int) -> UserData:
     return values.to_frame().T if hasattr(values, "to_frame") else series_array(name, values)[None]
 
 
-def read_inputs(name: str, u: UserData, channels: Channels, n_samples: int) -> np.ndarray:
+def read_controls(name: str, u: UserData, channels: Channels, n_samples: int) -> np.ndarray:
     """The inputs as a table, which has `n_samples` empty rows for a model with none."""
     if channels.count or np.shape(u)[1:] == (0,):
         return channels.read(name, u)
@@ -116,7 +116,7 @@ def read_experiment(
     """Messages call the series u and y, with `label` appended."""
     require_one_order(u, y, "y", label)
     y = outputs.read(f"y{label}", y)
-    u = read_inputs(f"u{label}", u, inputs, len(y))
+    u = read_controls(f"u{label}", u, inputs, len(y))
     if len(u) != len(y):
         raise ValueError(
             f"u{label} has {len(u):,} samples, but y{label} has {len(y):,}. "

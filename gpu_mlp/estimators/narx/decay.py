@@ -26,8 +26,8 @@ CLEAR_GAIN = 20
 LEAST_ROWS_PER_WEIGHT = 2
 
 
-class Decay(NamedTuple):
-    """The values of alpha."""
+class Alphas(NamedTuple):
+    """The decay of each kind of stage."""
 
     open_loop: float
     closed_loop: float
@@ -35,7 +35,7 @@ class Decay(NamedTuple):
 
 def find_decays(
     fit: Callable[[float], list[Network]], X: np.ndarray, Y: np.ndarray, n_weights: int
-) -> tuple[list[Network], list[Decay]]:
+) -> tuple[list[Network], list[Alphas]]:
     """The pilot, and the decays worth trying, lightest first. `fit` trains with an alpha.
 
     A short and noisy record has several, since it may support little more than a linear model.
@@ -56,7 +56,7 @@ def find_decays(
     alphas = [min(prior, SAFE_DECAY)]
     if prior > LEAST_RATIO * SAFE_DECAY and rows_per_weight < AMPLE_ROWS_PER_WEIGHT:
         alphas = np.geomspace(SAFE_DECAY, prior, 3).tolist()
-    return pilot, [Decay(alpha, CLOSED_LOOP_FACTOR * alpha) for alpha in alphas]
+    return pilot, [Alphas(alpha, CLOSED_LOOP_FACTOR * alpha) for alpha in alphas]
 
 
 def _linear_noise(X: np.ndarray, Y: np.ndarray) -> float:

@@ -25,7 +25,7 @@ from gpu_mlp.estimators.dynamic.template import COMMON_SETTINGS, Scales, value_r
 from gpu_mlp.estimators.dynamic.training import Trainer
 from gpu_mlp.estimators.narx.identification import identify, usual_lags
 from gpu_mlp.estimators.narx.online import Stream, learn, refuse_ambiguous_start, refuse_decay
-from gpu_mlp.estimators.narx.system import System
+from gpu_mlp.estimators.narx.system import NARXSystem
 from gpu_mlp.estimators.narx.template import start_model
 from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.estimators.regressor import MLPRegressor
@@ -35,7 +35,7 @@ from gpu_mlp.fitting.starting import choose_seed, refuse_changes
 DEFAULT_COMMITTEE = 5  # Single networks sometimes diverge on new inputs.
 
 
-class NARXRegressor(DynamicRegressor[System]):
+class NARXRegressor(DynamicRegressor[NARXSystem]):
     """A dynamic model, trained to run freely on its own outputs::
 
         y[t] = f(y[t - 1], y[t - 2], ..., u[t - 1], u[t - 2], ...)
@@ -152,13 +152,13 @@ class NARXRegressor(DynamicRegressor[System]):
 
     def _untrained(
         self, inputs: Channels, outputs: Channels, lags: Lags, experiments: Sequence[Experiment]
-    ) -> System:
+    ) -> NARXSystem:
         """The start of a stream."""
         template = self._template()
         refuse_decay(spec := template._spec())
         scales, n_samples = Scales.of(experiments, spec), sum(map(len, experiments))
         start = start_model(spec, lags, scales, n_samples, outputs.flat, choose_seed(spec))
-        return System(template._holding(start), lags, inputs, outputs, scales.output_range)
+        return NARXSystem(template._holding(start), lags, inputs, outputs, scales.output_range)
 
     def _channels_and_lags(
         self, u: UserData, y: UserData, label: str
@@ -167,7 +167,7 @@ class NARXRegressor(DynamicRegressor[System]):
         lags = usual_lags(self.output_lags, self.input_lags, inputs.count, outputs.count)
         return inputs, outputs, lags
 
-    def _carried_on(self) -> System:
+    def _carried_on(self) -> NARXSystem:
         """Take up settings that have changed since the last call, or refuse them."""
         system = self._fitted
         choices = self.output_lags, self.input_lags

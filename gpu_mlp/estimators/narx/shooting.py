@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_mlp.estimators.dynamic.record import OPEN_LOOP
 from gpu_mlp.estimators.dynamic.training import Candidate, Leg, Trainer
-from gpu_mlp.estimators.narx.decay import Decay, find_decays
+from gpu_mlp.estimators.narx.decay import Alphas, find_decays
 from gpu_mlp.network.network import Network
 
 STAGE_ITERATIONS = 30
@@ -39,11 +39,11 @@ class Shooting:
         trained = self._train(best, best.window, best.alpha, on_all_rows=True)
         return min(trained, best, key=lambda each: self._trainer.error(each, rows.whole))
 
-    def _pilot(self, start: Candidate) -> tuple[Candidate, list[Decay]]:
+    def _pilot(self, start: Candidate) -> tuple[Candidate, list[Alphas]]:
         """The starting networks, and the decays to try."""
         alpha, record = start.structure.measurements.spec.alpha, start.structure.rows.training
         if alpha != "auto":
-            return start, [Decay(float(alpha), float(alpha))]
+            return start, [Alphas(float(alpha), float(alpha))]
 
         def fit(alpha: float) -> list[Network]:
             return self._train(start, OPEN_LOOP, alpha).networks
@@ -52,7 +52,7 @@ class Shooting:
         pilot, decays = find_decays(fit, record.X[rows], record.Y[rows], n_weights)
         return replace(start, networks=pilot), decays
 
-    def _path(self, stage: Candidate, decay: Decay) -> Iterator[Candidate]:
+    def _path(self, stage: Candidate, decay: Alphas) -> Iterator[Candidate]:
         for window in dict.fromkeys([OPEN_LOOP, *self._trainer.windows]):
             alpha = decay.open_loop if window == OPEN_LOOP else decay.closed_loop
             yield (stage := self._train(stage, window, alpha))

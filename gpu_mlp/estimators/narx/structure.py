@@ -9,10 +9,10 @@ import numpy as np
 
 from gpu_mlp.estimators.dynamic.basis import whitening_of
 from gpu_mlp.estimators.dynamic.lags import Lags
-from gpu_mlp.estimators.dynamic.problem import Measurements, Rows, Structure
+from gpu_mlp.estimators.dynamic.problem import Measurements, Split, Structure
 from gpu_mlp.estimators.dynamic.template import linear_network, regress
 from gpu_mlp.estimators.dynamic.training import Candidate
-from gpu_mlp.estimators.narx.system import System
+from gpu_mlp.estimators.narx.system import NARXSystem
 from gpu_mlp.estimators.narx.template import scaled_record, start_model
 from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.network.network import Network
@@ -32,9 +32,9 @@ class Lagged(Structure):
         untrained = start_model(spec, lags, given.scales, given.n_samples, flat, given.seed)
         usable = [each for each in given.experiments if len(each) > lags.longest]
         record, objective = scaled_record(spec, untrained.model, lags, usable)
-        return cls(given, lags, Rows.of(record, given.n_held), objective, untrained, is_chosen)
+        return cls(given, lags, Split.of(record, given.n_held), objective, untrained, is_chosen)
 
-    def system(self, networks: Sequence[Network], alpha: float) -> System:
+    def system(self, networks: Sequence[Network], alpha: float) -> NARXSystem:
         given, (model, continuation, history) = self.measurements, self.untrained
         if len(networks[0].layer_sizes) < len(model.architecture.sizes):
             # It keeps the layers that were asked for, which `partial_fit` can then use.
@@ -45,7 +45,7 @@ class Lagged(Structure):
             Fitted(model, replace(continuation, alpha=alpha), history)
         )
         channels = given.inputs, given.outputs, given.scales.output_range
-        return System(estimator, self.lags, *channels, chose_lags=self.is_chosen)
+        return NARXSystem(estimator, self.lags, *channels, chose_lags=self.is_chosen)
 
     def conditioning(self) -> tuple[np.ndarray, np.ndarray]:
         return self._conditioning

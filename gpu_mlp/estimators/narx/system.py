@@ -11,7 +11,7 @@ from gpu_mlp.storage import require, require_array
 
 
 @dataclass(frozen=True, eq=False)
-class System(DynamicSystem):
+class NARXSystem(DynamicSystem):
     """Its state is the last samples themselves."""
 
     stream: Stream = field(default_factory=Stream)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from gpu_mlp.estimators.dynamic.lags import Lags
-from gpu_mlp.estimators.dynamic.problem import MOST_ENTRIES, Measurements, Rows, Structure
+from gpu_mlp.estimators.dynamic.problem import MOST_ENTRIES, Measurements, Split, Structure
 from gpu_mlp.estimators.dynamic.record import Record
 from gpu_mlp.estimators.dynamic.series import Experiment
 from gpu_mlp.estimators.dynamic.template import linear_network, static_model
@@ -133,7 +133,7 @@ def linear_starts(
         lags = Lags(
             np.column_stack([np.arange(order), np.ones(order)]).astype(np.int64), input_lags
         )
-        rows = Rows.of(Record(np.pad(U, ((0, 0), (order, 0))), Y, lengths, lead), given.n_held)
+        rows = Split.of(Record(np.pad(U, ((0, 0), (order, 0))), Y, lengths, lead), given.n_held)
         tried = []
         for subspace in subspaces:
             if subspace.states.shape[1] >= order:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from gpu_mlp.estimators.dynamic.base import DynamicRegressor
 from gpu_mlp.estimators.holder import ModelHolder
-from gpu_mlp.estimators.reading import UserData, read_inputs
+from gpu_mlp.estimators.reading import UserData, read_raw_rows
 from gpu_mlp.files import write_files
 from gpu_mlp.io.c.dynamics import Dynamics
 from gpu_mlp.io.c.interface import (
@@ -123,7 +123,7 @@ def _span_and_rows(model: Exportable, X: UserData) -> tuple[np.ndarray | None, U
         return None, X
     columns = model.model_.columns
     if X is not None and not columns.is_plain:
-        X = columns.features(read_inputs(type(model).__name__, X, columns))
+        X = columns.features(read_raw_rows(type(model).__name__, X, columns))
     return model.model_.input_range, X
 
 

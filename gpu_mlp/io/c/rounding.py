@@ -1,12 +1,11 @@
 """How far the C code's rounding moves its outputs, estimated without a compiler."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.checks import warn
 from gpu_mlp.data.arrays import as_table, place
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.formulas.tracing import Term, trace, translator
@@ -41,11 +40,10 @@ def rounding_error(chain: Chain, rows: np.ndarray, dtype: np.dtype) -> np.ndarra
         spans = np.ptp(exact, axis=0)
     if len(notable := np.flatnonzero((spans > 0) & ~(errors <= NOTABLE_ERROR * spans))):
         output = notable[0]
-        warnings.warn(
+        warn(
             f"Rounding to {dtype} moves output {output} by up to {errors[output]:.2g}, where its "
             f"whole range is {spans[output]:.2g}. The usual cause is an input or a target with a "
             "large offset, such as a timestamp. Subtract it before fitting, or use float64.",
-            stacklevel=3,
         )
     return errors.astype(np.float64)
 
