@@ -3,12 +3,20 @@
 import math
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 PACKAGE = f"{Path(__file__).parent}{os.sep}"
+MOST_LISTED = 12
+
+
+def listed(texts: Iterable[str]) -> str:
+    """The first few, for a message."""
+    texts = list(texts)
+    more = len(texts) - MOST_LISTED
+    return ", ".join(texts[:MOST_LISTED]) + f", and {more:,} more" * (more > 0)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -33,18 +33,16 @@ class FormatError(ValueError):
     """A file is not one that this version of gpu_mlp can read."""
 
 
-def register(kind: type) -> None:
-    """Let files hold objects of a class that has `_to_record` and `_from_record`, if it is ours."""
-    if kind.__module__.startswith("gpu_mlp."):
-        KINDS[kind.__name__] = kind
-
-
 class Storable:
-    """A registered class. By default it is a dataclass, whose fields are its part of the format."""
+    """A class that files can hold, if it is ours, under its bare name.
+
+    By default it is a dataclass, whose fields are its part of the format.
+    """
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        register(cls)
+        if cls.__module__.startswith("gpu_mlp."):
+            KINDS[cls.__name__] = cls
 
     def _to_record(self) -> Record:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpu_mlp.cli.notes import counted, listed, note
+from gpu_mlp.cli.notes import counted, note, quoted
 from gpu_mlp.cli.numerals import Notation
 from gpu_mlp.cli.table import Sheet, typed
 
@@ -57,7 +57,7 @@ def choose_examples(table: Sheet, options: Namespace) -> Examples:
             "--target."
         )
     if unknown := y.index[~is_known].tolist():
-        note(f"Left out {counted(len(unknown), 'row')} with no target: {listed(unknown)}.")
+        note(f"Left out {counted(len(unknown), 'row')} with no target: {quoted(unknown)}.")
     cells = table.cells[is_known]
     X = typed(cells[inputs], notation, labelled)
     labels = cells[groups[0]].astype(object).map(str) if groups else None
@@ -77,11 +77,11 @@ def _roles(table: Sheet, options: Namespace) -> tuple[list[str], list[str], list
     last = [name for name in free if name not in asked][-1:]
     targets = list(dict.fromkeys(table.find(options.target))) or last
     if both := [name for name in asked if name in targets]:
-        raise ValueError(f"{listed(both)} cannot be both an input and a target.")
+        raise ValueError(f"{quoted(both)} cannot be both an input and a target.")
     inputs = [name for name in dict.fromkeys(asked or free) if name in free and name not in targets]
     if not inputs or not targets:
         raise ValueError(
-            f"A fit needs a target and an input, and {table.path} has only {listed(free)} to use."
+            f"A fit needs a target and an input, and {table.path} has only {quoted(free)} to use."
             + " If that is several columns, pass --separator." * (table.cells.shape[1] == 1)
         )
     return inputs, targets, groups
@@ -92,7 +92,7 @@ def _note_near_twins(column: pd.Series) -> None:
     labels = column.cat.categories.astype(str)
     keys = labels.str.normalize("NFKC").str.casefold().str.replace(r"[\s.]", "", regex=True)
     if len(twins := labels[keys.duplicated(keep=False)]):
-        note(f"Column {column.name!r} has {listed(twins)}, which count as different categories.")
+        note(f"Column {column.name!r} has {quoted(twins)}, which count as different categories.")
 
 
 def _refuse_named_total(table: Sheet) -> None:

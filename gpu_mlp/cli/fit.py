@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from gpu_mlp.cli.examples import Examples, choose_examples
-from gpu_mlp.cli.notes import counted, listed, note, say
+from gpu_mlp.cli.notes import counted, note, quoted, say
 from gpu_mlp.cli.paths import check_outputs, require_suffix
 from gpu_mlp.cli.table import read_table
 from gpu_mlp.estimators.classifier import MLPClassifier
@@ -29,7 +29,7 @@ def fit(options: Namespace) -> None:
         page = import_module("gpu_mlp.cli.report.page")
     examples = choose_examples(read_table(options), options)
     rows = counted(len(examples.inputs), "row")
-    say(f"Predicting {listed(examples.targets)} from {listed(examples.inputs)}, on {rows}.")
+    say(f"Predicting {quoted(examples.targets)} from {quoted(examples.inputs)}, on {rows}.")
 
     model = _estimator(examples, options)
     with warnings.catch_warnings(action="ignore", category=WildValueWarning):

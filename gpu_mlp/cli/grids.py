@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpu_mlp.cli.notes import listed
+from gpu_mlp.cli.notes import quoted
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
@@ -62,7 +62,7 @@ def read_workbook(path: Path, name: str | None) -> list[Row]:
     ]
     filled = [each for each in sheets if any(map(any, each.values))]
     if not sheets or len(filled) > 1:
-        raise ValueError(f"{path} has the sheets {listed(book.sheetnames)}. Pass one as --sheet.")
+        raise ValueError(f"{path} has the sheets {quoted(book.sheetnames)}. Pass one as --sheet.")
     sheet = (filled or sheets)[0]
     _refuse_uncomputed(path, sheet)
     rows = [Row(number, list(map(_tidy, values))) for number, values in enumerate(sheet.values, 1)]

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-MOST_LISTED = 12
+from gpu_mlp.checks import listed
 
 
 def note(text: str) -> None:
@@ -16,10 +16,8 @@ def say(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
-def listed(items: Iterable[object]) -> str:
-    texts = list(map(repr, items))
-    more = len(texts) - MOST_LISTED
-    return ", ".join(texts[:MOST_LISTED]) + f", and {more:,} more" * (more > 0)
+def quoted(items: Iterable[object]) -> str:
+    return listed(map(repr, items))
 
 
 def counted(count: int, noun: str) -> str:

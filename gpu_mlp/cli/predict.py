@@ -5,7 +5,7 @@ from argparse import Namespace
 import numpy as np
 import pandas as pd
 
-from gpu_mlp.cli.notes import counted, listed, note
+from gpu_mlp.cli.notes import counted, note, quoted
 from gpu_mlp.cli.numerals import Notation
 from gpu_mlp.cli.paths import check_outputs, open_model, require_suffix
 from gpu_mlp.cli.table import Sheet, read_table, typed
@@ -71,7 +71,7 @@ def _inputs(model: Estimator, table: Sheet, decimal: str | None) -> tuple[pd.Dat
     for name, known in labels.items():
         cells = Cells(f"Column {name!r}", inputs[name].to_numpy(), True, inputs.index.to_numpy())
         if len(unseen := inputs[name][cells.indices(np.array(known, object)) == UNSEEN].unique()):
-            note(f"Column {name!r} has {listed(unseen)}, which training did not.")
+            note(f"Column {name!r} has {quoted(unseen)}, which training did not.")
     return inputs, notation
 
 
@@ -83,20 +83,13 @@ def _values(model: MLPRegressor, X: pd.DataFrame, level: float) -> Results:
         parts["low"], parts["high"] = model.predict_interval(X, level)
     return {
         f"{name}_{part}": values.reshape(len(X), -1)[:, output]
-        for output, name in enumerate(_output_names(model))
+        for output, name in enumerate(model.model_.columns.output_labels)
         for part, values in parts.items()
     }
 
 
 def _classes(model: MLPClassifier, X: pd.DataFrame) -> Results:
-    labels = _output_names(model) if model.multilabel_ else model.classes_
+    labels = model.model_.columns.output_labels if model.multilabel_ else model.classes_
     chances = dict(zip(labels, model.predict_proba(X).T, strict=True))
     results = {} if model.multilabel_ else {"predicted": model.predict(X)}
     return results | {f"probability_{label}": values for label, values in chances.items()}
-
-
-def _output_names(model: Estimator) -> list[str]:
-    columns = model.model_.columns
-    if columns.output_names is not None:
-        return columns.output_names.tolist()
-    return ["y"] if columns.n_outputs == 1 else [f"y{k}" for k in range(columns.n_outputs)]

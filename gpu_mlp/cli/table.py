@@ -13,7 +13,7 @@ import pandas as pd
 
 from gpu_mlp.cli.grids import read_text, read_workbook
 from gpu_mlp.cli.header import as_frame, tidy_name
-from gpu_mlp.cli.notes import listed
+from gpu_mlp.cli.notes import quoted
 from gpu_mlp.cli.numerals import GAPS, Notation
 from gpu_mlp.data.cells import Cells
 
@@ -36,7 +36,7 @@ class Sheet:
             close = get_close_matches(missing[0].casefold(), alike, 1)
             hint = f" Is {alike[close[0]]!r} meant?" if close else ""
             raise ValueError(
-                f"{self.path} has no column {listed(missing)}.{hint} It has {listed(columns)}."
+                f"{self.path} has no column {quoted(missing)}.{hint} It has {quoted(columns)}."
                 + " If those are not its names, pass --header-row or --separator." * (not close)
             )
         return list(map(tidy_name, names))
@@ -55,7 +55,7 @@ def read_table(options: Namespace) -> Sheet:
         rows, separator = read_text(path, options.encoding, options.separator)
         cells = as_frame(path, rows, options.header_row)
     if cells.columns.has_duplicates:
-        twice = listed(cells.columns[cells.columns.duplicated()].unique())
+        twice = quoted(cells.columns[cells.columns.duplicated()].unique())
         raise ValueError(f"{path} has several columns named {twice}. Give each its own name.")
     return Sheet(path, cells, separator)
 

@@ -48,6 +48,11 @@ def distinct(labels: Array) -> np.ndarray:
     return map_reduce(lambda block: np.unique(move(block, CPU)), np.union1d, labels)
 
 
+def row_numbers(table: Array) -> Array:
+    """Each row's place in the user's data, stored as the table is."""
+    return table.positions if isinstance(table, Table) else namespace(table).arange(len(table))
+
+
 def namespace(array: object) -> ModuleType:
     """CuPy for an array on a GPU, and NumPy for anything else."""
     return np if type(array) is np.ndarray else select_backend("auto", data=array).xp

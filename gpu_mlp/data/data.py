@@ -12,7 +12,6 @@ from gpu_mlp.backends.architecture import Architecture
 from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.data.arrays import as_table, as_weights, move, namespace, place
-from gpu_mlp.data.moments import Moments, column_moments
 from gpu_mlp.data.placement import MOST_SHARE, ON_HOST, Placement
 from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import alongside
@@ -204,13 +203,6 @@ class Data:
         else:
             some = self[::step]
         return replace(some, row_weights=some.weights / (some.weights.sum() / self.weights.sum()))
-
-    def moments(self) -> tuple[Moments, Moments]:
-        """The weighted moments of the inputs, and of the targets."""
-        by_target = weights = self.weights
-        if self.target_weights is not None:
-            by_target = weights[:, None] * self.target_weights
-        return column_moments(self.inputs, weights), column_moments(self.targets, by_target)
 
     def scaled(self, inputs: ColumnMap, targets: ColumnMap, dtype: np.dtype) -> Self:
         return replace(

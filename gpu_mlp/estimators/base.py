@@ -1,6 +1,6 @@
 """What the regressor and the classifier share: their parameters, and one `Fitted`."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -12,27 +12,21 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import is_regressor
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp import storage
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.protocol import Backend
 from gpu_mlp.checks import check_choice, warn
-from gpu_mlp.estimators import saving
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.holder import ModelHolder
+from gpu_mlp.estimators.inputs import opened
 from gpu_mlp.estimators.parameters import ATTRIBUTES, PARAMETERS
-from gpu_mlp.estimators.reading import (
-    TargetReader,
-    Targets,
-    UserData,
-    opened,
-    read_rows,
-)
+from gpu_mlp.estimators.reading import TargetReader, Targets, read_rows
 from gpu_mlp.estimators.slopes import check_takes_slopes
 from gpu_mlp.fitting.continuing import continue_fit
 from gpu_mlp.fitting.epochs import fit_one_epoch, goes_by_epochs
-from gpu_mlp.fitting.fit import fit_model
+from gpu_mlp.fitting.fit import fit_model, screened
 from gpu_mlp.fitting.remembering import without_curvature
 from gpu_mlp.fitting.spec import FitSpec, Penalties, RandomState, TrainingSet, is_auto
 from gpu_mlp.fitting.unfinished import Interrupted
@@ -41,6 +35,7 @@ from gpu_mlp.formulas.losses import LOSSES, Loss, find_loss
 from gpu_mlp.model.coefficients import caveat, coefficients
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Fitted, Layers
+from gpu_mlp.model.stencils import with_ordered_points
 from gpu_mlp.model.summary import summary
 from gpu_mlp.solvers import Solver
 from gpu_mlp.training.history import Iteration
@@ -56,7 +51,7 @@ SPEC_FIELDS = [each.name for each in fields(FitSpec)]
 
 
 @dataclass(eq=False, repr=False)
-class BaseMLP(ModelHolder, ABC):
+class BaseMLP(ModelHolder):
     """It reads the user's data, and leaves the rest to `fit_model` and the `Model`."""
 
     hidden_layer_sizes: int | Iterable[int] | str = "auto"
@@ -97,9 +92,6 @@ class BaseMLP(ModelHolder, ABC):
 
     _natural_output: ClassVar[str]  # The activation whose usual loss is "auto".
 
-    networks_ = FittedAttribute("model.networks", list)
-    input_scaling_ = FittedAttribute("model.inputs")
-    target_scaling_ = FittedAttribute("model.outputs")
     n_layers_ = FittedAttribute("model.architecture.sizes", len)
     out_activation_ = FittedAttribute("model.architecture.output_activation.name")
     input_relevance_ = FittedAttribute("history.assessment", attrgetter("relevance"), optional=True)
@@ -107,13 +99,11 @@ class BaseMLP(ModelHolder, ABC):
     alpha_ = FittedAttribute("continuation.alpha")
     mask_ = FittedAttribute("continuation.mask")
     validation_curve_ = FittedAttribute("history.validation_curve")
-    solver_ = FittedAttribute("history.solver", optional=True)
     pruning_path_ = FittedAttribute("history.pruning_path", optional=True)
     growth_path_ = FittedAttribute("history.growth_path", optional=True)
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        storage.register(cls)
         cls.__doc__ = (cls.__doc__ or "").replace("{parameters}", PARAMETERS.strip())
         cls.__doc__ = cls.__doc__.replace("{attributes}", ATTRIBUTES.strip())
 
@@ -166,21 +156,6 @@ class BaseMLP(ModelHolder, ABC):
                 raise KeyboardInterrupt from None
             bar.stop_reason = self.stop_reason_
         return self
-
-    def summary(self) -> str:
-        """What the fit chose, which inputs matter, and the errors on held-out rows."""
-        check_is_fitted(self)
-        return summary(self._fitted)
-
-    def save(self, path: storage.FilePath, *, error_bars: bool = True) -> None:
-        """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole.
-
-        Without `error_bars`, the curvature is left out: 8 W^2 bytes for W weights, and up to half
-        as much for each further network. A warm start then remembers the earlier rows less exactly.
-        """
-        check_is_fitted(self)
-        fitted = self._fitted if error_bars else without_curvature(self._fitted)
-        saving.save(self._holding(fitted), path)
 
     @property
     def coefs_(self) -> list[np.ndarray]:
@@ -268,6 +243,28 @@ class BaseMLP(ModelHolder, ABC):
         held = None if X_val is None else read(columns, X_val, y_val, are_held=True)[0]
         return TrainingSet(rows, columns, held)
 
+    def _reread(
+        self,
+        home: Backend,
+        X: UserData,
+        y: UserData,
+        sample_weight: UserData,
+        slopes: UserData,
+        X_val: UserData = None,
+        y_val: UserData = None,
+    ) -> tuple[TrainingSet, tuple[int, ...]]:
+        """Its training rows as its fit took them, and the wild ones, which get no weight."""
+        spec, (model, continuation, history) = self._spec(), self._fitted
+        if slopes is not None:
+            check_takes_slopes(spec.loss, is_regressor=is_regressor(self), is_warm=False)
+        elif continuation.slope_weight is not None:
+            raise ValueError(
+                "The model was fitted to slopes too, and the values alone would not hold it. "
+                "Pass those again, as slopes=."
+            )
+        data = self._read(home, model.columns, X, y, sample_weight, None, X_val, y_val, slopes)
+        return screened(spec, data) if history.discounted_rows else (data, ())
+
     def _fit_partly(
         self, X: UserData, y: UserData, sample_weight: UserData, read_targets: TargetReader
     ) -> Self:
@@ -282,17 +279,21 @@ class BaseMLP(ModelHolder, ABC):
                 self._fitted = continue_fit(spec, data, earlier, partial=True)
         return self
 
-    def _to_record(self) -> storage.Record:
-        fitted = self._fitted._asdict() if self.__sklearn_is_fitted__() else {}
-        return {"parameters": saving.storable_parameters(self), **fitted}
+    def _summary(self) -> str:
+        return summary(self._fitted)
 
-    @classmethod
-    def _from_record(cls, record: storage.Record, supplied: storage.Supplied) -> Self:
-        estimator = cls(**saving.usable_parameters(record.pop("parameters")))
-        if record:
-            estimator._fitted = Fitted(**record)
-            estimator._fitted.check_loaded()
-        return estimator
+    def _for_file(self, *, error_bars: bool) -> Self:
+        """A file keeps no labels on a parameter, so those are put in the model's order."""
+        fitted = self._fitted if error_bars else without_curvature(self._fitted)
+        saved, columns = self._holding(fitted), fitted.model.columns
+        saved.output_weight = columns.by_output("output_weight", self.output_weight)
+        saved.hints = with_ordered_points(self.hints, columns)
+        saved.penalty = with_ordered_points(self.penalty, columns)
+        return saved
+
+    @staticmethod
+    def _fit_from_record(record: storage.Record) -> Fitted:
+        return Fitted(**record)
 
 
 def as_layers(sizes: Any) -> Layers:

@@ -15,11 +15,12 @@ from gpu_mlp.backends.dispatch import CPU, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.data.arrays import as_array, distinct, move, namespace
 from gpu_mlp.data.memory import require_memory
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import by_blocks
-from gpu_mlp.data.streaming.table import Table, each_block, rowwise, stored
+from gpu_mlp.data.streaming.table import Table, converted, each_block, rowwise, stored
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.reading import Targets, UserData, matched
+from gpu_mlp.estimators.reading import Targets, matched
 from gpu_mlp.estimators.scoring import accuracy, off_gpu
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Classes, Columns
@@ -54,7 +55,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
         `classes` lists every label that will ever come. The first call needs it.
         """
-        fitted = self.__sklearn_is_fitted__()
+        fitted, classes = self.__sklearn_is_fitted__(), off_gpu("classes", classes)
         if classes is None and not fitted:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None and fitted and not np.array_equal(np.unique(classes), self.classes_):
@@ -113,21 +114,19 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _read_targets(
         self, y: UserData, home: Backend, like: Columns | None, declared: np.ndarray | None = None
     ) -> Targets:
-        labels = off_gpu("y", y)
-        if not isinstance(labels, Table):
-            labels = check_array(
-                labels,
-                ensure_2d=False,
-                dtype=None,
-                ensure_all_finite=False,
-                input_name="y",
-            )
-            if labels.dtype == object and all(isinstance(each, Real) for each in labels.flat):
-                labels = np.array(labels.tolist())
+        labels = converted(_as_labels, y)
         classes = like.classes if like else None
         if classes.multilabel if classes else labels.ndim == 2 and labels.shape[1] > 1:
             return _read_label_table(labels, home, classes, allow_missing=self.allow_missing)
         return _read_classes(labels, home, classes if declared is None else Classes(declared))
+
+
+def _as_labels(y: UserData) -> np.ndarray:
+    labels = check_array(
+        off_gpu("y", y), ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y"
+    )
+    is_numbers = labels.dtype == object and all(isinstance(each, Real) for each in labels.flat)
+    return np.array(labels.tolist()) if is_numbers else labels
 
 
 def _read_classes(labels: Array, home: Backend, classes: Classes | None) -> Targets:

@@ -8,8 +8,8 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.checks import check_kind
 from gpu_mlp.data.arrays import move
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.fitting.tasks import revision_task, scaled_rows, settled_task
 from gpu_mlp.selection.criteria import rows_needed
 from gpu_mlp.selection.curvature import criteria_of, curvature_of
@@ -30,7 +30,7 @@ class Diagnosis:
     leverage : ndarray, shaped like y
         How far each prediction follows its own target, from 0 to 1.
     loo_residuals : ndarray, shaped like y
-        Each target minus what a fit without its row would predict.
+        Each target minus what a fit without its row would predict; NaN if it is missing or wild.
         Both are None for a classifier, and under a Poisson or quantile loss.
     """
 
@@ -52,7 +52,14 @@ class Diagnosis:
         return rows_needed(self.n_weights, error)
 
 
-def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData = None) -> Diagnosis:
+def diagnose(
+    model: BaseMLP,
+    X: UserData,
+    y: UserData,
+    sample_weight: UserData = None,
+    *,
+    slopes: UserData = None,
+) -> Diagnosis:
     """Diagnose a fitted estimator of one network on its training rows.
 
     Where the fit chose a committee by itself, the first member stands for it.
@@ -63,7 +70,7 @@ def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData =
         raise ValueError("diagnose takes one network. Use n_networks=1, or combine='best'.")
     spec, fitted, columns = model._spec(), model._fitted, model.model_.columns
     with model._beside(X, y) as home:
-        data = model._read(home, columns, X, y, sample_weight)
+        data, wild = model._reread(home, X, y, sample_weight, slopes)
         task = settled_task(revision_task(spec, data, fitted), fitted)
         curvature = curvature_of(network, task)[0]
         gamma = curvature.effective_weights
@@ -80,6 +87,7 @@ def diagnose(model: BaseMLP, X: UserData, y: UserData, sample_weight: UserData =
         residuals = move(data.rows.targets, CPU) - fitted.model.outputs.invert(left_out)
         mixed = partial(fitted.model.output_parts.variances, include_noise=False)
         leverage = mixed(leverage) / mixed(np.ones(leverage.shape[1]))
+        residuals[list(wild)] = np.nan
         if rows.target_weights is not None:
             residuals[~move(rows.target_weights, CPU)] = np.nan
     return replace(

@@ -20,16 +20,20 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_count, check_number, warn
 from gpu_mlp.data.arrays import as_table
 from gpu_mlp.data.labels import columns_by_label
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import by_blocks
-from gpu_mlp.estimators import saving
+from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import as_layers
 from gpu_mlp.estimators.holder import ModelHolder
-from gpu_mlp.estimators.reading import UserData, read_raw_rows
+from gpu_mlp.estimators.inputs import read_raw_rows
+from gpu_mlp.estimators.reading import matched
+from gpu_mlp.estimators.scoring import r_squared
 from gpu_mlp.fitting.equations.outcome import Solution
 from gpu_mlp.fitting.equations.solving import Search, SolveSpec
 from gpu_mlp.fitting.equations.statement import Equation, Statement, Symbolic
 from gpu_mlp.fitting.spec import RandomState, is_auto
 from gpu_mlp.formulas.activations import HiddenActivations
+from gpu_mlp.model.summary import describe_networks, describe_training, labelled
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.history import Iteration
 from gpu_mlp.training.progress_bar import ProgressBar
@@ -49,7 +53,7 @@ class BySymbol(dict[Symbolic, float]):
 
 
 @dataclass(eq=False, repr=False)
-class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
+class EquationRegressor(RegressorMixin, ModelHolder):
     """A network that solves equations, differential or not, and can find their parameters.
 
     Parameters
@@ -104,6 +108,8 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
     random_state: RandomState = None
     verbose: bool | str = "auto"
 
+    n_outputs_ = FittedAttribute("model.columns.n_outputs")
+
     def fit(self, X: UserData = None, y: UserData = None) -> Self:
         """Solve the equations, beside any readings. After Ctrl-C, it has the best network so far.
 
@@ -133,6 +139,11 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
         with select_backend("auto", data=X).activate():
             return self.model_.columns.shaped(self.model_.predict(self._rows_to_predict(X)))
 
+    def score(self, X: UserData, y: UserData, sample_weight: UserData = None) -> float:
+        """R², as a mean over the unknowns. A NaN in y is left out."""
+        y, sample_weight = matched(self.model_.columns, X, y, sample_weight)
+        return r_squared(y, self.predict(X), sample_weight, allow_missing=True)
+
     @property
     def solved_(self) -> bool:
         return not self._solution.failures
@@ -148,16 +159,6 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
     @property
     def parameter_std_(self) -> dict[Symbolic, float]:
         return self._by_symbol(self._solution.standard_errors)
-
-    def summary(self) -> str:
-        """Whether it is solved, each equation's residual, and the parameters."""
-        return self._solution.summary()
-
-    def save(self, path: storage.FilePath) -> None:
-        """Write one .npz file for `gpu_mlp.load`, with the equations as inert data."""
-        check_is_fitted(self)
-        inert = _with_sympy("writing").written({name: getattr(self, name) for name in STATED})
-        saving.save(copy(self).set_params(**inert), path)
 
     @property
     def _solution(self) -> Solution:
@@ -214,15 +215,31 @@ class EquationRegressor(RegressorMixin, ModelHolder, storage.Storable):
         unnamed = replace(columns, input_names=None)
         return read_raw_rows(type(self).__name__, table, unnamed, checked=checked)
 
-    def _to_record(self) -> storage.Record:
-        return {"parameters": saving.storable_parameters(self), **self._fitted._asdict()}
+    def _summary(self) -> str:
+        solution, verdict = self._solution, "solved" if self.solved_ else "not solved"
+        if solution.undetermined:
+            verdict += f", but {' and '.join(solution.undetermined)} could be otherwise"
+        estimates = zip(
+            solution.parameter_names, solution.estimates, solution.standard_errors, strict=True
+        )
+        lines = {
+            "Model": describe_networks(solution.model),
+            "Training": describe_training(solution.history),
+            "Equations": verdict,
+            "Parameters": ", ".join(f"{name} = {x:.6g} +- {dx:.2g}" for name, x, dx in estimates),
+        }
+        residuals = zip(solution.residuals, solution.names, strict=True)
+        table = [f"  {residual:.1e}  {name}" for residual, name in residuals]
+        return "\n".join([*labelled(lines), "Residuals, beside the size of the terms:", *table])
 
-    @classmethod
-    def _from_record(cls, record: storage.Record, supplied: storage.Supplied) -> Self:
-        estimator = cls(**saving.usable_parameters(record.pop("parameters")))
-        estimator._fitted = Solution(**record)
-        estimator._fitted.check_loaded()
-        return estimator
+    def _for_file(self, *, error_bars: bool) -> Self:
+        """With the equations as inert data."""
+        inert = _with_sympy("writing").written({name: getattr(self, name) for name in STATED})
+        return copy(self).set_params(**inert)
+
+    @staticmethod
+    def _fit_from_record(record: storage.Record) -> Solution:
+        return Solution(**record)
 
 
 def _with_sympy(module: str) -> ModuleType:

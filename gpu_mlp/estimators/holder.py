@@ -1,19 +1,19 @@
 """What every estimator that holds one `Model` can do with it."""
 
-from copy import copy
 from typing import Any, Self
-
-from sklearn.base import BaseEstimator
 
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import move
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import by_blocks
 from gpu_mlp.estimators.attributes import FittedAttribute
-from gpu_mlp.estimators.reading import UserData, read_raw_rows
+from gpu_mlp.estimators.estimator import FitHolder
+from gpu_mlp.estimators.inputs import read_raw_rows
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.model.function import ModelFunction
 from gpu_mlp.model.hessians import input_hessian
+from gpu_mlp.storage import Record
 
 
 def _activation_names(activations: tuple[Activation, ...]) -> str | tuple[str, ...]:
@@ -21,13 +21,14 @@ def _activation_names(activations: tuple[Activation, ...]) -> str | tuple[str, .
     return names[0] if len(set(names)) == 1 else names
 
 
-class ModelHolder(BaseEstimator):
+class ModelHolder(FitHolder):
     """A fit leaves it a named tuple, `_fitted`, which has a `model` and a `history`."""
-
-    _fitted: Any
 
     model_ = FittedAttribute("model")
     network_ = FittedAttribute("model.network")
+    networks_ = FittedAttribute("model.networks", list)
+    input_scaling_ = FittedAttribute("model.inputs")
+    target_scaling_ = FittedAttribute("model.outputs")
     input_range_ = FittedAttribute("model.column_range")
     hidden_layer_sizes_ = FittedAttribute("model.architecture.sizes", lambda sizes: sizes[1:-1])
     activation_ = FittedAttribute("model.architecture.activations", _activation_names)
@@ -36,6 +37,7 @@ class ModelHolder(BaseEstimator):
     loss_curve_ = FittedAttribute("history.loss_curve")
     n_iter_ = FittedAttribute("history.n_iter")
     stop_reason_ = FittedAttribute("history.stop_reason", optional=True)
+    solver_ = FittedAttribute("history.solver", optional=True)
     device_ = FittedAttribute("history.device", optional=True)
 
     @by_blocks
@@ -82,15 +84,9 @@ class ModelHolder(BaseEstimator):
             self._fitted = self._fitted._replace(model=moved)
         return super().set_params(**parameters)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
-
     def _rows_to_predict(self, X: UserData, *, checked: bool = False) -> Array:
         """Unless they are `checked` here, the model finds any bad entry as it goes."""
         return read_raw_rows(type(self).__name__, X, self.model_.columns, checked=checked)
 
-    def _holding(self, fitted: tuple[object, ...]) -> Self:
-        """A copy of the estimator, with that fit."""
-        twin = copy(self)
-        twin._fitted = fitted
-        return twin
+    def _fit_to_record(self) -> Record:
+        return self._fitted._asdict()

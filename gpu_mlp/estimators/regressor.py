@@ -12,11 +12,13 @@ from gpu_mlp.backends.dispatch import gpu_holding, select_backend
 from gpu_mlp.backends.protocol import Array, Backend
 from gpu_mlp.checks import check_count, check_fraction, check_number
 from gpu_mlp.data.arrays import as_array, as_table, move, place, unwrapped
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
-from gpu_mlp.data.streaming.table import Table, rowwise
+from gpu_mlp.data.streaming.table import converted, rowwise
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.reading import Targets, UserData, is_plain, matched
+from gpu_mlp.estimators.inputs import is_plain
+from gpu_mlp.estimators.reading import Targets, matched
 from gpu_mlp.estimators.scoring import r_squared
 from gpu_mlp.formulas.losses import Loss
 from gpu_mlp.model.columns import Columns
@@ -132,19 +134,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return loss.link != "logit"
 
     def _read_targets(self, y: UserData, home: Backend, like: Columns | None) -> Targets:
-        if (
-            gpu_holding(y) is None
-            and not isinstance(y, Table)
-            and not (is_plain(y) and y.ndim in (1, 2))
-        ):
-            y = check_array(
-                unwrapped("y", y),
-                ensure_2d=False,
-                dtype=np.float64,
-                ensure_all_finite=False,
-                input_name="y",
-            )
-        targets, xp = as_array("y", y), home.xp
+        targets, xp = as_array("y", converted(_as_numbers, y)), home.xp
         flat = targets.ndim == 1
         n_outputs = like.n_outputs if like else 1 if flat else targets.shape[-1]
         targets = move(as_table("y", targets, n_outputs, "outputs"), home)
@@ -166,3 +156,15 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
                 f"{float(targets.min()):g}. Drop the transform, or those rows."
             )
         return Targets(targets, known, flat)
+
+
+def _as_numbers(y: UserData) -> UserData:
+    if gpu_holding(y) is not None or (is_plain(y) and y.ndim in (1, 2)):
+        return y
+    return check_array(
+        unwrapped("y", y),
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_all_finite=False,
+        input_name="y",
+    )

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpu_mlp.checks import check_choice, check_count, check_kind, check_number
 from gpu_mlp.data.data import Data
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.fitting.assessment import assessed
 from gpu_mlp.fitting.scaling import transforms_for_loss
 from gpu_mlp.fitting.starting import fixed_settings
@@ -38,6 +38,7 @@ def prune[Estimator: BaseMLP](
     n_weights: int | None = None,
     max_error: float | None = None,
     sample_weight: UserData = None,
+    slopes: UserData = None,
     X_val: UserData = None,
     y_val: UserData = None,
 ) -> Estimator:
@@ -50,7 +51,7 @@ def prune[Estimator: BaseMLP](
     Parameters
     ----------
     model : a fitted MLPRegressor or MLPClassifier
-    X, y, sample_weight : its training rows
+    X, y, sample_weight, slopes : its training rows
     method : {"obs", "obd"}, default="obs"
         Optimal Brain Surgeon, or Optimal Brain Damage, which reads only the curvature's diagonal.
     n_weights : int, optional
@@ -69,7 +70,7 @@ def prune[Estimator: BaseMLP](
     if max_error is not None:
         check_number("max_error", max_error)
     _check_estimator(model)
-    with _job(model, X, y, sample_weight, X_val, y_val) as (task, held, error):
+    with _job(model, X, y, sample_weight, slopes, X_val, y_val) as (task, held, error):
         task = settled_task(task, model._fitted)
         # Merged, a committee that the fit chose can have tens of thousands of weights.
         start = model.network_ if model._fitted.is_requested_committee else model.networks_[0]
@@ -87,6 +88,7 @@ def grow[Estimator: BaseMLP](
     max_layers: int | None = None,
     goal: float | None = None,
     sample_weight: UserData = None,
+    slopes: UserData = None,
     X_val: UserData = None,
     y_val: UserData = None,
 ) -> Estimator:
@@ -99,7 +101,7 @@ def grow[Estimator: BaseMLP](
     model : a fitted MLPRegressor or MLPClassifier, with one network and at least one hidden layer
         Where the fit chose a committee by itself, the first member grows. Where it chose a line,
         one new unit takes its place.
-    X, y, sample_weight : its training rows
+    X, y, sample_weight, slopes : its training rows
     max_units : int, default=64
         In each hidden layer.
     max_layers : int, optional
@@ -126,7 +128,7 @@ def grow[Estimator: BaseMLP](
                 "grow starts from a network with a hidden layer. Pass, say, hidden_layer_sizes=1."
             )
         network = Starter([network], seed).network(Candidate((1,), spec.activation, Decay.GIVEN), 0)
-    with _job(model, X, y, sample_weight, X_val, y_val) as (task, held, error):
+    with _job(model, X, y, sample_weight, slopes, X_val, y_val) as (task, held, error):
         # Evidence starts afresh at each size: too small a network mistakes signal for noise.
         if (evidence := task.objective.evidence) is not None:
             task = task.with_objective(alpha=0, evidence=replace(evidence, per_input=False))
@@ -148,13 +150,14 @@ def _job(
     X: UserData,
     y: UserData,
     sample_weight: UserData,
+    slopes: UserData,
     X_val: UserData,
     y_val: UserData,
 ) -> Iterator[tuple[Task, Data | None, Callable[[Network], float]]]:
     """The task with its device active, any validation rows, and the error that goals speak of."""
     spec, model = estimator._spec(), estimator.model_
     with estimator._beside(X, y) as home:
-        data = estimator._read(home, model.columns, X, y, sample_weight, None, X_val, y_val)
+        data, _ = estimator._reread(home, X, y, sample_weight, slopes, X_val, y_val)
         task, held = revision_task(spec, data, estimator._fitted), None
         if data.held is not None:
             held = scaled_rows(spec, model, data.held).to(task.data.placement)

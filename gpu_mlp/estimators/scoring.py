@@ -9,7 +9,7 @@ from sklearn.utils import check_consistent_length
 from gpu_mlp.backends.dispatch import CPU, gpu_holding
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import as_array, as_table, move, unwrapped
-from gpu_mlp.estimators.reading import UserData
+from gpu_mlp.data.streaming.layout import UserData
 
 
 def off_gpu(name: str, data: UserData) -> UserData:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from gpu_mlp.backends.dispatch import CPU
-from gpu_mlp.backends.protocol import Array, Backend
+from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import as_array, move
+from gpu_mlp.data.data import Data
 from gpu_mlp.data.labels import columns_by_label
 from gpu_mlp.data.streaming.layout import UserData
-from gpu_mlp.data.streaming.table import Table
 from gpu_mlp.formulas.losses import Loss
 
 
@@ -19,12 +19,12 @@ def check_takes_slopes(loss: Loss, *, is_regressor: bool, is_warm: bool) -> None
 
 
 def read_slopes(
-    slopes: UserData, inputs: Array, names: np.ndarray | None, categories: list[int],
-    n_outputs: int, home: Backend,
-) -> Array | None:  # fmt: skip
+    slopes: UserData, rows: Data, names: np.ndarray | None, categories: list[int]
+) -> Array | None:
     """(n_rows, n_outputs, n_features), or None if all are NaN. None is by a category or a gap."""
-    if isinstance(inputs, Table):
+    if rows.is_streamed:
         raise ValueError("slopes need X in memory. Pass arrays, or fewer rows.")
+    inputs, n_outputs = rows.inputs, rows.targets.shape[1]
     given = move(as_array("slopes", columns_by_label("slopes", slopes, names)), CPU)
     shape = n_rows, _, n_features = len(inputs), n_outputs, inputs.shape[1]
     shorter = [(n_rows, n_features)] + [(n_rows,)] * (n_features == 1) if n_outputs == 1 else []
@@ -39,4 +39,4 @@ def read_slopes(
     is_fixed = np.isnan(move(inputs, CPU))
     is_fixed[:, categories] = True
     table = np.where(is_fixed[:, None], np.nan, table)
-    return None if np.isnan(table).all() else move(table, home)
+    return None if np.isnan(table).all() else move(table, rows.backend)

@@ -21,6 +21,7 @@ from gpu_mlp.fitting.replay import imagined_rows, together
 from gpu_mlp.fitting.spec import FitSpec, TrainingSet, is_auto
 from gpu_mlp.fitting.starting import carry_on, is_free, refuse_changes
 from gpu_mlp.fitting.tasks import new_task, placed, scaled_rows, settled_task
+from gpu_mlp.fitting.unfinished import Interrupted
 from gpu_mlp.fitting.updating import STRENGTHS, TRIAL_ROWS, Update, is_clearly_less, trial_rows
 from gpu_mlp.formulas.losses import Quantile
 from gpu_mlp.model.fitted import Fitted
@@ -199,7 +200,12 @@ def _afresh(
         data = replace(data, rows=together(data.rows, imagined, share))
     if spec.search and not news.overlap.is_whole and not isinstance(spec.search.cv, int | str):
         spec = replace(spec, search=replace(spec.search, cv=N_FOLDS))  # Theirs is for other rows.
-    fitted = fit_model(replace(spec, random_state=earlier.continuation.seed), data)
+    try:
+        fitted = fit_model(replace(spec, random_state=earlier.continuation.seed), data)
+    except Interrupted:
+        if not is_imagining:
+            raise
+        raise KeyboardInterrupt from None  # Only the earlier model knows the rows that are gone.
     model, continuation, history = fitted
     curve = np.concatenate([earlier.history.loss_curve, history.loss_curve])
     history = replace(history, loss_curve=curve)

@@ -162,8 +162,12 @@ def _square_root(matrix: np.ndarray) -> np.ndarray:
 
 
 def _hashes(rows: Data) -> np.ndarray:
-    """Of streamed rows a sample serves, which is the same for the same rows."""
-    return move(row_hashes(sample_of(rows, N_HASHES) if rows.is_streamed else rows, 0), CPU)
+    """Of streamed rows a sample serves, which is the same for the same rows.
+
+    A row that comes again without its slopes must not pass for all that the model had of it.
+    """
+    seed = int(rows.slopes is not None)
+    return move(row_hashes(sample_of(rows, N_HASHES) if rows.is_streamed else rows, seed), CPU)
 
 
 def _least(hashes: np.ndarray) -> np.ndarray:

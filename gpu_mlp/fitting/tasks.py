@@ -82,7 +82,8 @@ def new_task(spec: FitSpec, start: Fitted, rows: Data, solver: str | Solver) -> 
     output_weights = None
     if spec.output_weight is not None:
         shapes: list[tuple[int, ...]] = [(architecture.n_outputs,)]
-        (output_weights,) = as_weights("output_weight", spec.output_weight, shapes, CPU, float)
+        given = model.columns.by_output("output_weight", spec.output_weight)
+        (output_weights,) = as_weights("output_weight", given, shapes, CPU, float)
     objective = ObjectiveSpec(
         spec.loss,
         float(alpha),
@@ -131,6 +132,7 @@ def settled_task(task: Task, fitted: Fitted) -> Task:
         evidence=None,
         output_weights=last.output_weight,
         decay_biases=last.decay_biases,
+        slope_weight=last.slope_weight or task.objective.slope_weight,
     )
 
 
@@ -143,6 +145,7 @@ def with_decay_of(settled: Task, continuation: Continuation) -> Continuation:
         decay_shares=objective.decay_shares,
         decay_biases=objective.decay_biases,
         output_weight=objective.output_weights,
+        slope_weight=objective.slope_weight if settled.data.n_slopes else continuation.slope_weight,
     )
 
 

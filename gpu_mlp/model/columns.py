@@ -11,7 +11,8 @@ import numpy as np
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import all_finite, namespace
 from gpu_mlp.data.cells import Cells, Kind, as_rows
-from gpu_mlp.data.labels import column_title
+from gpu_mlp.data.labels import column_title, entries_by_label
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.formulas.activations import Activation, Derivatives
 from gpu_mlp.formulas.arithmetic import clip
 from gpu_mlp.model.encoding import Encoding
@@ -116,8 +117,22 @@ class Columns(Storable):
     encoding: Encoding | None = None  # Imports, and older files, take only finite numbers.
 
     @property
+    def input_labels(self) -> list[str]:
+        """The inputs' names, or else x0, x1, ..."""
+        if self.input_names is not None:
+            return list(map(str, self.input_names))
+        return [f"x{k}" for k in range(self.n_inputs)]
+
+    @property
+    def output_labels(self) -> list[str]:
+        """The outputs' names, or else y0, y1, ...; or just y."""
+        if self.output_names is not None:
+            return list(map(str, self.output_names))
+        return ["y"] if self.n_outputs == 1 else [f"y{k}" for k in range(self.n_outputs)]
+
+    @property
     def inputs(self) -> list[InputColumn]:
-        return [self._input(k, name) for k, name in enumerate(self._names)]
+        return [self._input(k, name) for k, name in enumerate(self.input_labels)]
 
     @property
     def is_plain(self) -> bool:
@@ -135,7 +150,11 @@ class Columns(Storable):
 
     @property
     def feature_names(self) -> list[str]:
-        return self._names if self.encoding is None else self.encoding.feature_names(self._names)
+        return (
+            self.input_labels
+            if self.encoding is None
+            else self.encoding.feature_names(self.input_labels)
+        )
 
     @property
     def measured(self) -> np.ndarray:
@@ -154,6 +173,10 @@ class Columns(Storable):
         """None if these raw rows are their own features."""
         is_idle = self.encoding is None or (self.encoding.is_plain and all_finite(rows))
         return None if is_idle else self.encoding
+
+    def by_output(self, name: str, values: UserData) -> UserData:
+        """A pandas Series in the order of the outputs; anything else as it is."""
+        return entries_by_label(name, values, self.output_names)
 
     def input_title(self, column: int) -> str:
         """How a message speaks of it."""
@@ -179,12 +202,6 @@ class Columns(Storable):
             require_array("the classes", self.classes.labels, (None,), np.generic)
             require(self.classes.n_outputs == n_outputs, "the classes do not fit the network")
         require(n_outputs == 1 or not self.flat, "several outputs cannot be flat")
-
-    @property
-    def _names(self) -> list[str]:
-        if self.input_names is not None:
-            return list(map(str, self.input_names))
-        return [f"x{k}" for k in range(self.n_inputs)]
 
     def _input(self, column: int, name: str) -> InputColumn:
         if (encoding := self.encoding) is None:

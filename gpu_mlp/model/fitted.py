@@ -33,6 +33,7 @@ class Continuation(Storable):
     decay_shares: np.ndarray | None = None  # Of `alpha`, for each group of weights.
     searched_alpha: float | str | None = None  # The candidate that cross-validation chose.
     memory: Memory | None = None  # Imports, format 1 and training by epochs leave none.
+    slope_weight: float | None = None  # Beside the targets, if the fit had measured slopes.
 
     def check_sizes(self, model: Model) -> None:
         architecture, states = model.architecture, self.solver_states

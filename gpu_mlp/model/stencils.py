@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpu_mlp.backends.dispatch import CPU, gpu_holding
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_choice
+from gpu_mlp.data.arrays import as_array, move
 from gpu_mlp.data.cells import cells_by_column
 from gpu_mlp.data.labels import columns_by_label
 from gpu_mlp.data.streaming.layout import UserData
@@ -23,8 +25,18 @@ from gpu_mlp.objective.penalties import (
 )
 
 
+def with_ordered_points[Given](given: Given, columns: Columns) -> Given:
+    """One penalty or several, with any frame of points in the order of the model's inputs."""
+    if isinstance(given, list | tuple):
+        return type(given)(with_ordered_points(each, columns) for each in given)
+    if isinstance(given, OutputPenalty):
+        return replace(given, points=columns_by_label("points", given.points, columns.input_names))
+    return given
+
+
 def on_features(penalty: OutputPenalty, columns: Columns, features: Array) -> OutputPenalty:
     """A penalty that speaks of the user's columns, as one for these training rows' features."""
+    penalty = with_ordered_points(penalty, columns)
     if isinstance(penalty, Monotonic):
         penalty = replace(penalty, feature=_numeric_column(penalty.feature, columns))
     if columns.is_plain:
@@ -59,7 +71,8 @@ def _numeric_column(feature: int | str, columns: Columns) -> int:
 
 
 def _read_points(points: UserData, columns: Columns) -> np.ndarray:
-    points = columns_by_label("points", points, columns.input_names)
+    if gpu_holding(points) is not None:
+        points = move(as_array("points", points), CPU)
     if np.shape(points)[1:] != (columns.n_inputs,):
         raise ValueError(
             f"points has shape {np.shape(points)}. Pass rows of {columns.n_inputs} inputs, like X."

@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from gpu_mlp.model.fitted import Assessment, Fitted
+from gpu_mlp.checks import MOST_LISTED, listed
+from gpu_mlp.model.fitted import Assessment, Fitted, History
 from gpu_mlp.model.model import Model
 
-MOST_LISTED = 12
 SHOWN_RELEVANCE = 1e-3  # Inputs with less are counted, and not named.
 
 
 def summary(fitted: Fitted) -> str:
     model, _, history = fitted
     columns = model.columns
-    inputs = _names(columns.input_names, "x", columns.n_inputs)
-    outputs = _names(columns.output_names, "y", columns.n_outputs)
+    inputs, outputs = np.array(columns.input_labels), np.array(columns.output_labels)
     logged = [*inputs[model.inputs.logged[: len(inputs)]], *outputs[model.outputs.logged]]
     described = list(zip(inputs, columns.inputs, strict=True))
     lines = {
@@ -23,13 +22,9 @@ def summary(fitted: Fitted) -> str:
         ),
         "Gaps": listed([name for name, each in described if each.has_gaps]),
         "Logarithms": listed(logged),
+        "Training": describe_training(history),
+        "Rows left out": listed(map(str, history.discounted_rows)),
     }
-    if history.stop_reason is not None:
-        decay = f", with {history.decay}" if history.decay else ""
-        steps = f"{history.n_iter} steps of {history.solver} on {history.device}"
-        lines["Training"] = f"{steps}{decay}; stopped by {history.stop_reason}"
-    if len(history.discounted_rows):
-        lines["Rows left out"] = listed(list(map(str, history.discounted_rows)))
     if history.assessment is not None:
         lines["Relevance"] = _relevance(history.assessment.relevance, inputs)
     return "\n".join(labelled(lines) + _errors(model, history.assessment, outputs))
@@ -37,17 +32,6 @@ def summary(fitted: Fitted) -> str:
 
 def labelled(lines: dict[str, str]) -> list[str]:
     return [f"{name + ':':<15}{line}" for name, line in lines.items() if line]
-
-
-def _names(given: np.ndarray | None, letter: str, count: int) -> np.ndarray:
-    if given is not None:
-        return np.array(list(map(str, given)))
-    return np.array([letter] if count == 1 else [f"{letter}{k}" for k in range(count)])
-
-
-def listed(items: list[str]) -> str:
-    more = len(items) - MOST_LISTED
-    return ", ".join(items[:MOST_LISTED]) + f", and {more:,} more" * (more > 0)
 
 
 def describe_networks(model: Model) -> str:
@@ -59,6 +43,14 @@ def describe_networks(model: Model) -> str:
     networks = "one network" if count == 1 else f"a committee of {count:,} networks"
     shortcut = " and a shortcut" * architecture.shortcut
     return f"{networks}, {sizes}, with {' and '.join(kinds)} units{shortcut}"
+
+
+def describe_training(history: History) -> str:
+    if history.stop_reason is None:
+        return ""
+    decay = f", with {history.decay}" if history.decay else ""
+    steps = f"{history.n_iter:,} steps of {history.solver} on {history.device}"
+    return f"{steps}{decay}; stopped by {history.stop_reason}"
 
 
 def _relevance(relevance: np.ndarray, names: np.ndarray) -> str:

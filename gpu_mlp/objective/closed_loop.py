@@ -66,15 +66,22 @@ class RebasedSweeper:
         self._sweeper.run(inner)
         if sweep.vector is None:
             return
-        where = np.ones(n_networks) if sweep.where is None else self._backend.download(sweep.where)
-        for k in np.flatnonzero(where).tolist():
+        for k in range(n_networks):
+            is_wanted = True if sweep.where is None else sweep.where[k] != 0
+            if xp is np and not is_wanted:  # A GPU would have to wait to find that out.
+                continue
             if sweep.gradient is not None:
-                sweep.gradient[k] = sweep.gradient[k] @ basis
+                self._write(sweep.gradient[k] @ basis, sweep.gradient[k], is_wanted)
             if inner.matrix is not None:
                 lower = xp.tril(inner.matrix[k])
-                inner.matrix[k] = basis.T @ (lower + xp.tril(lower, -1).T) @ basis
+                matrix = basis.T @ (lower + xp.tril(lower, -1).T) @ basis
+                self._write(matrix, inner.matrix[k], is_wanted)
                 if sweep.diagonal is not None:
-                    sweep.diagonal[k] = inner.matrix[k].diagonal()
+                    self._write(matrix.diagonal(), sweep.diagonal[k], is_wanted)
+
+    def _write(self, values: Array, out: Array, is_wanted: Array) -> None:
+        is_sure = isinstance(is_wanted, bool | np.bool_)
+        out[...] = values if is_sure else self._backend.xp.where(is_wanted, values, out)
 
 
 class ClosedLoopSweeper:

@@ -12,8 +12,8 @@ from gpu_mlp.backends.dispatch import CPU, gpu_holding
 from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_array, as_table, move
 from gpu_mlp.data.labels import columns_by_label, rows_by_label
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.base import BaseMLP
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.network.network import Network
 from gpu_mlp.plot.canvas import (

@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 from scipy.signal import correlate
 
 from gpu_mlp.checks import check_count, check_kind
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.dynamic.base import DynamicRegressor
 from gpu_mlp.estimators.dynamic.simulation import DivergenceError
 from gpu_mlp.estimators.dynamic.system import DynamicSystem
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.plot.canvas import VERBATIM
 
 NORMAL_95 = 1.96

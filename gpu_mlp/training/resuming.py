@@ -65,9 +65,9 @@ def save_memories(run: Run, n_networks: int) -> list[Memory]:
 
 
 def restore_memory(run: Run, network: int, memory: Memory, backend: Backend) -> None:
+    """What a run has no place for is dropped, such as the weight of slopes that it lacks."""
     for name, value in memory.items():
-        if run.stacked:
-            place = run.memory[name]
-            place[network] = value if gpu_holding(place) is None else move(value, backend)
-        else:
+        if not run.stacked:
             run.memory[name] = move(value, backend) if isinstance(value, np.ndarray) else value
+        elif (place := run.memory.get(name)) is not None:
+            place[network] = value if gpu_holding(place) is None else move(value, backend)

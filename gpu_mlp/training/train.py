@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from gpu_mlp.checks import check_choice, check_count
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import read_inputs
-from gpu_mlp.data.streaming.layout import UserData
-from gpu_mlp.data.streaming.table import Table
+from gpu_mlp.data.streaming.layout import UserData, is_dask
 from gpu_mlp.network.initial_weights import Seed
 from gpu_mlp.network.network import Network
 from gpu_mlp.objective.keywords import LossKeywords, read_objective
@@ -133,7 +132,7 @@ def train_together(
     inputs = read_inputs("X", X, architecture.n_inputs, memory_limit)
     choose_solver = partial(find_solver, solver, architecture, len(inputs), batch_size)
     run = RunSpec(
-        choose_solver(streamed=isinstance(inputs, Table)), max_iter=max_iter, tol=tol,
+        choose_solver(streamed=is_dask(X)), max_iter=max_iter, tol=tol,
         absolute_tol=absolute_tol, gradient_tol=gradient_tol, loss_goal=loss_goal,
         n_iter_no_change=n_iter_no_change, batch_size=batch_size, shuffle=shuffle,
         seed=random_state, deadline=deadline_after(started, max_time), started=started,

@@ -9,6 +9,7 @@ from gpu_mlp import EvidenceSettings, Network, SquaredError, train
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
 from gpu_mlp.data.data import Data
+from gpu_mlp.data.moments import column_moments
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.data.streaming.opening import alongside, open_table
 from gpu_mlp.objective.evaluation import mean_loss
@@ -36,7 +37,9 @@ def data(request, columns, backend):
 
 def test_moments(data, columns):
     X, Y, weights, known = columns
-    for moments, table, shares in zip(data.moments(), (X, Y), (1 + 0 * X, known), strict=True):
+    by_target = data.weights[:, None] * data.target_weights
+    found = column_moments(data.inputs, data.weights), column_moments(data.targets, by_target)
+    for moments, table, shares in zip(found, (X, Y), (1 + 0 * X, known), strict=True):
         shares = shares * weights[:, None]
         mean = np.average(table, 0, shares)
         assert_close(moments.mean, mean, 1e-13)

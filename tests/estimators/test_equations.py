@@ -200,7 +200,7 @@ def test_contradictions_are_not_presented_as_solved():
     with pytest.warns(ConvergenceWarning, match="not solved.*u\\(t\\) - 5 at t = 1 is off"):
         model = solve([u], UNIT, [*DECAY, Equation(u - 5, at={t: 1})], hidden_layer_sizes=4)
     assert not model.solved_
-    assert model.summary().startswith("Not solved")
+    assert "Equations:     not solved" in model.summary()
 
 
 def test_a_fit_that_is_cut_short_says_so():

@@ -158,6 +158,11 @@ def rowwise(function: Callable[..., Array], *operands: Array) -> Array:
     return Table(Step(function, recipes), empty, _shared_rows(tables), _stores_of(tables), width)
 
 
+def converted(convert: Callable[[UserData], Array], data: UserData) -> Array:
+    """convert(data), for data as a user passed it. A table's blocks are arrays already."""
+    return data if isinstance(data, Table) else convert(data)
+
+
 def map_reduce[Result](
     function: Callable[..., Result], join: Callable[[Result, Result], Result], *tables: Array
 ) -> Result:

@@ -1,18 +1,17 @@
 """What the estimators of dynamic models share: reading series, the course of a fit, and runs."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Set
-from copy import copy
-from dataclasses import replace
-from typing import ClassVar, Self, cast
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_mlp import storage
 from gpu_mlp.checks import check_count, check_fraction
-from gpu_mlp.estimators import saving
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.dynamic.linearisation import Linearisation, linearise
 from gpu_mlp.estimators.dynamic.outcome import Outcome, finished, so_far
@@ -33,26 +32,33 @@ from gpu_mlp.estimators.dynamic.simulation import DivergenceError
 from gpu_mlp.estimators.dynamic.system import DynamicSystem
 from gpu_mlp.estimators.dynamic.template import new_template
 from gpu_mlp.estimators.dynamic.training import Trainer
-from gpu_mlp.estimators.reading import UserData
+from gpu_mlp.estimators.estimator import FitHolder
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.scoring import r_squared
-from gpu_mlp.fitting.spec import RandomState
+from gpu_mlp.fitting.spec import RandomState, is_auto
 from gpu_mlp.fitting.starting import choose_seed
 from gpu_mlp.training.checkpoints import checkpointing
 from gpu_mlp.training.progress_bar import ProgressBar
+
+OWN_SETTINGS = "device", "max_time", "random_state", "verbose"
 
 Series = np.ndarray | list[np.ndarray]  # A list, for several experiments.
 Pairs = list[tuple[UserData, UserData, str]]  # As `pair_up` gives them.
 
 
-class DynamicRegressor[System: DynamicSystem](storage.Storable, RegressorMixin, BaseEstimator, ABC):
+@dataclass(eq=False, repr=False, kw_only=True)
+class DynamicRegressor[System: DynamicSystem](RegressorMixin, FitHolder):
     """Its parameters, and one `DynamicSystem`."""
 
-    estimator: MLPRegressor | None
-    windows: Windows
-    validation_fraction: float
-    random_state: RandomState
-    _fitted: System
+    windows: Windows = "auto"
+    validation_fraction: float = 0.2
+    device: str = "auto"
+    max_time: float | None = None
+    random_state: RandomState = None
+    verbose: bool | str = "auto"
+    if TYPE_CHECKING:  # Neither is a field here.
+        estimator: MLPRegressor | None = field(init=False)
+        _fitted: System = field(init=False)
     _settings: ClassVar[Set[str]]  # Those that it takes from its estimator.
 
     estimator_ = FittedAttribute("estimator")
@@ -184,25 +190,10 @@ class DynamicRegressor[System: DynamicSystem](storage.Storable, RegressorMixin, 
         measured = np.concatenate([each.y[start:] for each in experiments])
         return r_squared(measured, np.concatenate(runs), None, allow_missing=True)
 
-    def summary(self) -> str:
-        """What the fit chose, and its held-out errors beside a linear model's and the mean's."""
-        return self.system_.summary()
-
-    def save(self, path: storage.FilePath, *, error_bars: bool = True) -> None:
-        """Write one .npz file for `gpu_mlp.load`. If that fails, an earlier file is left whole.
-
-        The error bars are a few numbers, and are kept whatever `error_bars` says.
-        """
-        check_is_fitted(self)
-        saving.save(self, path)
-
     @property
     def system_(self) -> System:
         check_is_fitted(self)
         return self._fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
 
     @abstractmethod
     def _default_estimator(self) -> MLPRegressor: ...
@@ -216,22 +207,23 @@ class DynamicRegressor[System: DynamicSystem](storage.Storable, RegressorMixin, 
 
     def _template(self) -> MLPRegressor:
         estimator = self._default_estimator() if self.estimator is None else self.estimator
-        return new_template(type(self).__name__, estimator, self.random_state, self._settings)
+        return new_template(type(self).__name__, estimator, self._overrides, self._settings)
 
-    def _holding(self, system: DynamicSystem) -> Self:
-        twin = copy(self)
-        twin._fitted = cast(System, system)
-        return twin
+    @property
+    def _overrides(self) -> dict[str, object]:
+        """Those of its own settings that are set, and so take the place of its estimator's."""
+        own = {name: getattr(self, name) for name in OWN_SETTINGS}
+        return {name: each for name, each in own.items() if each is not None and not is_auto(each)}
 
-    def _to_record(self) -> storage.Record:
-        return {"parameters": saving.storable_parameters(self), "system": self._fitted}
+    def _summary(self) -> str:
+        return self._fitted.summary()
 
-    @classmethod
-    def _from_record(cls, record: storage.Record, supplied: storage.Supplied) -> Self:
-        loaded = cls(**record["parameters"])
-        loaded._fitted = record["system"]
-        loaded._fitted.check_loaded()
-        return loaded
+    def _fit_to_record(self) -> storage.Record:
+        return {"system": self._fitted}
+
+    @staticmethod
+    def _fit_from_record(record: storage.Record) -> DynamicSystem:
+        return record["system"]
 
     def _require_inputs(self) -> None:
         if self.n_inputs_ == 0:

@@ -9,8 +9,8 @@ from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import as_array, move
 from gpu_mlp.data.labels import is_reordered
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.data.streaming.opening import refuse_dask
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.storage import Storable
 
 TAKERS = "StateSpaceRegressor or NARXRegressor"

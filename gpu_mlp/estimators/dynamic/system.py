@@ -9,16 +9,17 @@ from typing import Self
 
 import numpy as np
 
+from gpu_mlp.checks import listed
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.dynamic.lags import Lags
 from gpu_mlp.estimators.dynamic.record import OPEN_LOOP
 from gpu_mlp.estimators.dynamic.report import Report
 from gpu_mlp.estimators.dynamic.series import Channels, Experiment, held_back, read_long_enough
 from gpu_mlp.estimators.dynamic.simulation import DivergenceError, free_run, run_jacobian
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.model.model import Model
-from gpu_mlp.model.summary import describe_networks, labelled, listed
+from gpu_mlp.model.summary import describe_networks, labelled
 from gpu_mlp.storage import Storable, require, require_array
 
 
@@ -112,7 +113,7 @@ class DynamicSystem(Storable, ABC):
         lines = {
             "Model": "linear, since nothing beat that" if is_linear else describe_networks(model),
             **self.structure(),
-            "Rows left out": listed(list(map(str, self.discounted_rows))),
+            "Rows left out": listed(map(str, self.discounted_rows)),
         }
         errors = ["Its errors in free runs are not known, since only a whole fit measures them."]
         if report is not None:

@@ -1,6 +1,6 @@
 """The `MLPRegressor` inside: first a template of settings, then the holder of the networks."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from gpu_mlp.estimators.dynamic.lags import Lags
 from gpu_mlp.estimators.dynamic.series import Experiment
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.fitting.scaling import input_transforms
-from gpu_mlp.fitting.spec import FitSpec, RandomState, is_auto
+from gpu_mlp.fitting.spec import FitSpec, is_auto
 from gpu_mlp.fitting.starting import fixed_settings
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import Continuation, Fitted, Layers, assemble
@@ -64,7 +64,7 @@ class Scales:
 
 
 def new_template(
-    owner: str, estimator: object, random_state: RandomState, supported: Set[str]
+    owner: str, estimator: object, overrides: Mapping[str, object], supported: Set[str]
 ) -> MLPRegressor:
     """A checked, unfitted copy. A setting that would have no effect is refused, not ignored."""
     if not isinstance(estimator, MLPRegressor) or isinstance(estimator, MLPRegressorCV):
@@ -75,10 +75,8 @@ def new_template(
                 f"{owner} cannot use its estimator's {name}: leave that at {default!r}. "
                 f"It takes {', '.join(sorted(supported))}."
             )
-    template = clone(estimator)
+    template = clone(estimator).set_params(**overrides)
     template.callback = estimator.callback  # Not a copy, which would keep its findings to itself.
-    if random_state is not None:
-        template.random_state = random_state
     check_choice(f"scaling for {owner}", template.scaling, (True, False))
     # No stage stops early: the hold-out only chooses among them.
     check_choice(f"early_stopping for {owner}", template.early_stopping, ("auto", False))

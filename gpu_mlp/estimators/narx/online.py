@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from gpu_mlp.data.data import Data
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.dynamic.lags import Lags
 from gpu_mlp.estimators.dynamic.series import Experiment, series_array
 from gpu_mlp.estimators.narx.template import scaled_record
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.fitting.spec import FitSpec, is_auto
 from gpu_mlp.model.fitted import Fitted
 from gpu_mlp.model.model import Model

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.dynamic.base import DynamicRegressor, Pairs
 from gpu_mlp.estimators.dynamic.lags import LagChoice, Lags
 from gpu_mlp.estimators.dynamic.outcome import Outcome
 from gpu_mlp.estimators.dynamic.problem import Measurements
-from gpu_mlp.estimators.dynamic.record import Windows
 from gpu_mlp.estimators.dynamic.series import (
     Channels,
     Experiment,
@@ -27,14 +27,14 @@ from gpu_mlp.estimators.narx.identification import identify, usual_lags
 from gpu_mlp.estimators.narx.online import Stream, learn, refuse_ambiguous_start, refuse_decay
 from gpu_mlp.estimators.narx.system import NARXSystem
 from gpu_mlp.estimators.narx.template import start_model
-from gpu_mlp.estimators.reading import UserData
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.fitting.spec import RandomState, is_auto
+from gpu_mlp.fitting.spec import is_auto
 from gpu_mlp.fitting.starting import choose_seed, refuse_changes
 
 DEFAULT_COMMITTEE = 5  # Single networks sometimes diverge on new inputs.
 
 
+@dataclass(eq=False, repr=False)
 class NARXRegressor(DynamicRegressor[NARXSystem]):
     """A dynamic model, trained to run freely on its own outputs::
 
@@ -60,8 +60,8 @@ class NARXRegressor(DynamicRegressor[NARXSystem]):
     validation_fraction : float, default=0.2
         The last samples are held out, and the model that simulates them best is kept, even a
         linear one. It then trains on them too. With 0, all are judged on the training samples.
-    random_state : int or RandomState, optional
-        Seeds the starting weights, in place of the estimator's own.
+    device, max_time, random_state, verbose
+        As for `MLPRegressor`. Any that is set takes the place of the estimator's own.
 
     Attributes
     ----------
@@ -82,27 +82,14 @@ class NARXRegressor(DynamicRegressor[NARXSystem]):
     n_iter_ : int
     """
 
+    output_lags: LagChoice = "auto"
+    input_lags: LagChoice = "auto"
+    estimator: MLPRegressor | None = None
+
     _settings = COMMON_SETTINGS | {"n_networks", "shuffle", "hints"}
 
     output_lags_ = FittedAttribute("lags.outputs")
     input_lags_ = FittedAttribute("lags.inputs")
-
-    def __init__(
-        self,
-        output_lags: LagChoice = "auto",
-        input_lags: LagChoice = "auto",
-        estimator: MLPRegressor | None = None,
-        *,
-        windows: Windows = "auto",
-        validation_fraction: float = 0.2,
-        random_state: RandomState = None,
-    ) -> None:
-        self.output_lags = output_lags
-        self.input_lags = input_lags
-        self.estimator = estimator
-        self.windows = windows
-        self.validation_fraction = validation_fraction
-        self.random_state = random_state
 
     def partial_fit(self, u: UserData, y: UserData = None, *, new_experiment: bool = False) -> Self:
         """Learn from the next samples of a stream, one step ahead, by recursive least squares.
@@ -176,7 +163,8 @@ class NARXRegressor(DynamicRegressor[NARXSystem]):
         if not all(is_auto(choice) or np.array_equal(*both) for choice, *both in tables):
             raise ValueError("The lags changed after the last fit. Undo that, or call fit.")
         # This runs for every sample of a stream, which `get_params` would be too slow for.
-        given, held = vars(self.estimator or self._default_estimator()), vars(system.estimator)
+        given = vars(self.estimator or self._default_estimator()) | self._overrides
+        held = vars(system.estimator)
         names = self._settings - {"random_state"}
         if not (changed := {name: given[name] for name in names if given[name] is not held[name]}):
             return system

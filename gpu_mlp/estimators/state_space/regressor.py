@@ -1,7 +1,7 @@
 """`StateSpaceRegressor`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from gpu_mlp.estimators.dynamic.base import DynamicRegressor, Pairs
 from gpu_mlp.estimators.dynamic.dead_time import dead_time_choices
 from gpu_mlp.estimators.dynamic.outcome import Outcome
 from gpu_mlp.estimators.dynamic.problem import Measurements
-from gpu_mlp.estimators.dynamic.record import Windows, plan_windows
+from gpu_mlp.estimators.dynamic.record import plan_windows
 from gpu_mlp.estimators.dynamic.search import Search
 from gpu_mlp.estimators.dynamic.series import Channels, Experiment, read_experiment
 from gpu_mlp.estimators.dynamic.template import COMMON_SETTINGS
@@ -19,10 +19,11 @@ from gpu_mlp.estimators.dynamic.training import Trainer
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.estimators.state_space.structure import linear_starts
 from gpu_mlp.estimators.state_space.system import StateSpace
-from gpu_mlp.fitting.spec import RandomState, is_auto
+from gpu_mlp.fitting.spec import is_auto
 from gpu_mlp.solvers import LM
 
 
+@dataclass(eq=False, repr=False)
 class StateSpaceRegressor(DynamicRegressor[StateSpace]):
     """A dynamic model with hidden states x, trained to run freely::
 
@@ -45,8 +46,8 @@ class StateSpaceRegressor(DynamicRegressor[StateSpace]):
     validation_fraction : float, default=0.2
         The last samples are held out to make all choices. The model then trains on them too.
         With 0, the training samples make them.
-    random_state : int or RandomState, optional
-        Seeds the starting weights, in place of the estimator's own.
+    device, max_time, random_state, verbose
+        As for `MLPRegressor`. Any that is set takes the place of the estimator's own.
 
     Attributes
     ----------
@@ -60,27 +61,15 @@ class StateSpaceRegressor(DynamicRegressor[StateSpace]):
         As for `NARXRegressor`.
     """
 
+    n_states: int | str = "auto"
+    estimator: MLPRegressor | None = None
+    _: KW_ONLY
+    dead_time: int | Sequence[int] | str = "auto"
+
     _settings = COMMON_SETTINGS
 
     n_states_ = FittedAttribute("n_hidden")
     dead_time_ = FittedAttribute("lags.inputs", lambda table: table[:, 1])
-
-    def __init__(
-        self,
-        n_states: int | str = "auto",
-        estimator: MLPRegressor | None = None,
-        *,
-        dead_time: int | Sequence[int] | str = "auto",
-        windows: Windows = "auto",
-        validation_fraction: float = 0.2,
-        random_state: RandomState = None,
-    ) -> None:
-        self.n_states = n_states
-        self.estimator = estimator
-        self.dead_time = dead_time
-        self.windows = windows
-        self.validation_fraction = validation_fraction
-        self.random_state = random_state
 
     def _default_estimator(self) -> MLPRegressor:
         return MLPRegressor(shortcut=True)

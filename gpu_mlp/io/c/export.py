@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.estimators.dynamic.base import DynamicRegressor
 from gpu_mlp.estimators.holder import ModelHolder
-from gpu_mlp.estimators.reading import UserData, read_raw_rows
+from gpu_mlp.estimators.inputs import read_raw_rows
 from gpu_mlp.files import write_files
 from gpu_mlp.io.c.dynamics import Dynamics
 from gpu_mlp.io.c.interface import (
