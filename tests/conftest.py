@@ -81,6 +81,12 @@ def pytest_collection_modifyitems(items):
             item.fixturenames.insert(0, "fence")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before fixtures of any scope.
+def pytest_runtest_setup():
+    """An estimator with no `random_state` draws its seed from NumPy's global generator."""
+    np.random.seed(0)  # noqa: NPY002
+
+
 @pytest.fixture
 def fence():
     require_compiler("the fence")

@@ -107,7 +107,7 @@ def test_a_few_rows_more_do_not_make_it_forget(model, table, method, tmp_path):
 
 def test_a_pruned_model_keeps_its_score_and_exports(model, table, tmp_path):
     X, n_weights = table.typed(), model.networks_[0].n_weights - 5
-    small = prune(model, X, table.y, n_weights=n_weights)
+    small = prune(model, X, table.y, n_weights=n_weights, slopes=table.slopes)
     assert small.mask_.sum() <= n_weights
     assert small.score(X, table.y) > model.score(X, table.y) - 0.03
     assert_close(Compiled(to_c(small, tmp_path)).predict(table.numbers), outputs(small, X), 1e-10)

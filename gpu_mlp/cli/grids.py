@@ -8,8 +8,10 @@ from io import BytesIO, StringIO
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from zipfile import ZipFile
 
 from gpu_mlp.cli.notes import quoted
+from gpu_mlp.cli.room import BYTES_PER_LETTER, require_room
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
@@ -26,6 +28,7 @@ class Row(NamedTuple):
 
 def read_text(path: Path, encoding: str, separator: str | None) -> tuple[list[Row], str]:
     """The rows that hold anything, and their separator."""
+    require_room(path, BYTES_PER_LETTER * path.stat().st_size)
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")
     except LookupError:
@@ -78,8 +81,12 @@ def _load(path: Path, *, data_only: bool) -> "Workbook":
 
     content = BytesIO(path.read_bytes())
     try:
+        unpacked = sum(each.file_size for each in ZipFile(content).infolist())
+        require_room(path, BYTES_PER_LETTER * unpacked)
         with warnings.catch_warnings(action="ignore"):  # They are of styles and extensions.
             return load_workbook(content, data_only=data_only)
+    except MemoryError:
+        raise
     except Exception as error:  # The type depends on where the damage lies.
         raise ValueError(
             f"{path} is not a sound workbook ({error}). Save it again as .xlsx, with no password."

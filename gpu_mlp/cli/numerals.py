@@ -44,7 +44,8 @@ class Notation:
     def of(cls, cells: pd.DataFrame, decimal: str | None, separator: str | None) -> "Notation":
         if decimal is not None:
             return cls(MARKS[decimal], is_given=True)
-        texts = [each for each in cells.to_numpy(object).ravel().tolist() if isinstance(each, str)]
+        untyped = cells.select_dtypes(exclude=["number", "bool"]).to_numpy(object)
+        texts = [each for each in untyped.ravel().tolist() if isinstance(each, str)]
         marks = [mark for mark in NUMERALS if next(_telling(texts, mark), None)]
         if not marks and separator != ";":  # Semicolons come from where commas are decimal.
             return cls(".")

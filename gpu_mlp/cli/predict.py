@@ -10,11 +10,13 @@ from gpu_mlp.cli.numerals import Notation
 from gpu_mlp.cli.paths import check_outputs, open_model, require_suffix
 from gpu_mlp.cli.table import Sheet, read_table, typed
 from gpu_mlp.cli.writing import SUFFIXES, write_table
-from gpu_mlp.data.cells import UNSEEN, Cells
+from gpu_mlp.data.cells import UNSEEN, Cells, Lookup
 from gpu_mlp.estimators.classifier import MLPClassifier
+from gpu_mlp.estimators.equations import EquationRegressor
+from gpu_mlp.estimators.holder import ModelHolder
 from gpu_mlp.estimators.regressor import MLPRegressor
-from gpu_mlp.io.foreign import Estimator
 
+Regressor = MLPRegressor | EquationRegressor
 Results = dict[str, np.ndarray]  # New columns, by name.
 
 
@@ -24,7 +26,7 @@ def predict(options: Namespace) -> None:
         check_outputs([options.model, options.table], [options.output])
         require_suffix("--output", options.output, *SUFFIXES)
     model = open_model(options.model)
-    if not isinstance(model, Estimator):
+    if not isinstance(model, MLPClassifier | Regressor):
         raise TypeError(
             f"{options.model} holds a {type(model).__name__}, which predicts only from Python."
         )
@@ -50,7 +52,7 @@ def predict(options: Namespace) -> None:
         note(f"Saved {options.output}")
 
 
-def _inputs(model: Estimator, table: Sheet, decimal: str | None) -> tuple[pd.DataFrame, Notation]:
+def _inputs(model: ModelHolder, table: Sheet, decimal: str | None) -> tuple[pd.DataFrame, Notation]:
     """The model's columns, in its order, and each of the kind that it had in training."""
     columns, names = model.model_.columns, table.cells.columns.tolist()
     if columns.input_names is not None:
@@ -70,14 +72,14 @@ def _inputs(model: Estimator, table: Sheet, decimal: str | None) -> tuple[pd.Dat
     inputs = typed(table.cells[names], notation, labels, numeric)
     for name, known in labels.items():
         cells = Cells(f"Column {name!r}", inputs[name].to_numpy(), True, inputs.index.to_numpy())
-        if len(unseen := inputs[name][cells.indices(np.array(known, object)) == UNSEEN].unique()):
+        if len(unseen := inputs[name][cells.indices(Lookup(known)) == UNSEEN].unique()):
             note(f"Column {name!r} has {quoted(unseen)}, which training did not.")
     return inputs, notation
 
 
-def _values(model: MLPRegressor, X: pd.DataFrame, level: float) -> Results:
+def _values(model: Regressor, X: pd.DataFrame, level: float) -> Results:
     parts = {"predicted": model.predict(X)}
-    if model.model_.uncertainty is None:
+    if isinstance(model, EquationRegressor) or model.model_.uncertainty is None:
         note("The model has no error bars, so there are no intervals.")
     else:
         parts["low"], parts["high"] = model.predict_interval(X, level)

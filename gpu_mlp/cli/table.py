@@ -15,6 +15,7 @@ from gpu_mlp.cli.grids import read_text, read_workbook
 from gpu_mlp.cli.header import as_frame, tidy_name
 from gpu_mlp.cli.notes import quoted
 from gpu_mlp.cli.numerals import GAPS, Notation
+from gpu_mlp.cli.room import BYTES_PER_PARQUET_CELL, require_room
 from gpu_mlp.data.cells import Cells
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
@@ -61,10 +62,12 @@ def read_table(options: Namespace) -> Sheet:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    from pyarrow import ArrowException
+    from pyarrow import ArrowException, parquet
 
     with path.open("rb") as file:
         try:
+            outline = parquet.read_metadata(file)
+            require_room(path, BYTES_PER_PARQUET_CELL * outline.num_rows * outline.num_columns)
             frame = pd.read_parquet(file, engine="pyarrow")
         except (ArrowException, OSError) as error:
             raise ValueError(f"{path} is not a sound Parquet file ({error}).") from None

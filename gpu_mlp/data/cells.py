@@ -55,7 +55,29 @@ def cells_by_column(name: str, table: UserData) -> Iterator["Cells"]:
         yield Cells(f"Column {label!r} of {name}", series.to_numpy(), is_declared)
 
 
-def as_rows(columns: Iterable["Cells"], labels: Mapping[int, np.ndarray]) -> np.ndarray:
+class Lookup:
+    """A column's categories, by their text. Making one outlasts a row's prediction by far."""
+
+    def __init__(self, labels: Iterable[str]) -> None:
+        self.labels = list(labels)
+        self.places: dict[str, float] = {"": np.nan} | {x: k for k, x in enumerate(self.labels)}
+
+    def place_of(self, text: str) -> float:
+        """A file that is read back may have turned "007" into 7, or "true" into True."""
+        if text in self.places:
+            return self.places[text]
+        return self._aliases.get(_text(_value(text)), UNSEEN)
+
+    @cached_property
+    def is_all_words(self) -> bool:
+        return bool(self.labels) and all(_number(each) is None for each in self.labels)
+
+    @cached_property
+    def _aliases(self) -> dict[str, int]:
+        return {_text(_value(each)): k for k, each in enumerate(self.labels)}
+
+
+def as_rows(columns: Iterable["Cells"], labels: Mapping[int, Lookup]) -> np.ndarray:
     """A table of floats. Each column that has `labels` gives its cells' indices among them."""
     numbered = enumerate(columns)
     return np.column_stack(
@@ -101,15 +123,11 @@ class Cells:
         """The categories as text, in order."""
         return np.array(sorted(set(self._texts) - {""}), object)
 
-    def indices(self, labels: np.ndarray) -> np.ndarray:
-        """Each cell's place among `labels`, or `UNSEEN`; NaN for a gap."""
-        places: dict[str, float] = {"": np.nan} | {each: k for k, each in enumerate(labels)}
-        if strangers := [each for each in self._texts if each not in places]:
-            self._refuse_indices(strangers, labels)
-            # A file that is read back may have turned "007" into 7, or "true" into True.
-            aliases = {_text(_value(each)): k for k, each in enumerate(labels)}
-            places |= {each: aliases.get(_text(_value(each)), UNSEEN) for each in strangers}
-        return np.array([places[each] for each in self._texts], np.float64)[self._distinct[1]]
+    def indices(self, lookup: Lookup) -> np.ndarray:
+        """Each cell's place among the categories, or `UNSEEN`; NaN for a gap."""
+        if strangers := [each for each in self._texts if each not in lookup.places]:
+            self._refuse_indices(strangers, lookup)
+        return np.array(list(map(lookup.place_of, self._texts)), np.float64)[self._distinct[1]]
 
     @cached_property
     def _distinct(self) -> tuple[list[Hashable], np.ndarray]:
@@ -170,12 +188,12 @@ class Cells:
                 "give the column a categorical type."
             )
 
-    def _refuse_indices(self, strangers: list[str], labels: np.ndarray) -> None:
+    def _refuse_indices(self, strangers: list[str], lookup: Lookup) -> None:
         is_all_numbers = all(_number(each or "nan") is not None for each in self._texts)
-        if is_all_numbers and len(labels) and all(_number(each) is None for each in labels):
+        if is_all_numbers and lookup.is_all_words:
             raise ValueError(
                 f"{self.title} holds numbers, such as {strangers[0]}, where training had "
-                f"categories, such as {labels[0]!r}. Pass the categories themselves."
+                f"categories, such as {lookup.labels[0]!r}. Pass the categories themselves."
             )
 
     def _dates(self, place: int) -> ValueError:

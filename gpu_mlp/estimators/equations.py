@@ -18,10 +18,10 @@ from gpu_mlp import storage
 from gpu_mlp.backends.dispatch import select_backend
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.checks import check_count, check_number, warn
-from gpu_mlp.data.arrays import as_table
+from gpu_mlp.data.arrays import as_array, as_table
 from gpu_mlp.data.labels import columns_by_label
 from gpu_mlp.data.streaming.layout import UserData
-from gpu_mlp.data.streaming.opening import by_blocks
+from gpu_mlp.data.streaming.opening import by_blocks, refuse_dask
 from gpu_mlp.estimators.attributes import FittedAttribute
 from gpu_mlp.estimators.base import as_layers
 from gpu_mlp.estimators.holder import ModelHolder
@@ -40,6 +40,8 @@ from gpu_mlp.training.progress_bar import ProgressBar
 from gpu_mlp.training.spec import RunSpec, deadline_after
 
 STATED = "unknowns", "box", "equations", "parameters"
+MOST_COLUMNS = 100  # Unknowns and variables. 32 units then have more weights than a fit widens to.
+MOST_READINGS = 10**6  # Every step takes them all, so more would spend the budget in a few legs.
 
 
 class BySymbol(dict[Symbolic, float]):
@@ -121,7 +123,9 @@ class EquationRegressor(RegressorMixin, ModelHolder):
         """
         started = time.perf_counter()
         statement = Statement(self.unknowns, self.box, self.equations, self.parameters or {})
-        system = _with_sympy("reading").SystemReader(statement).system(X, y)
+        reader = _with_sympy("reading").SystemReader(statement)
+        _check_size(len(reader.unknowns) + len(reader.variables), X, y)
+        system = reader.system(X, y)
         with ProgressBar(type(self).__name__, self.verbose) as bar:
             search = Search(system, self._spec(started, bar))
             try:
@@ -240,6 +244,21 @@ class EquationRegressor(RegressorMixin, ModelHolder):
     @staticmethod
     def _fit_from_record(record: storage.Record) -> Solution:
         return Solution(**record)
+
+
+def _check_size(n_columns: int, X: UserData, y: UserData) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise ValueError(
+            f"{n_columns:,} unknowns and variables are over the limit of {MOST_COLUMNS}. Solve "
+            "smaller systems in turn; for values on a grid, state the equation of their field."
+        )
+    for each in (X, y):
+        refuse_dask(each, "EquationRegressor.fit")
+    if y is not None and (n_readings := as_array("y", y).size) > MOST_READINGS:
+        raise ValueError(
+            f"{n_readings:,} readings are over the limit of {MOST_READINGS:,}. Pass a random "
+            "sample of them, or means of neighbours."
+        )
 
 
 def _with_sympy(module: str) -> ModuleType:

@@ -16,7 +16,7 @@ from gpu_mlp.data.arrays import (
     check_finite,
     unwrapped,
 )
-from gpu_mlp.data.cells import as_rows, boolean_columns, cells_by_column, holds_only_numbers
+from gpu_mlp.data.cells import Lookup, as_rows, boolean_columns, cells_by_column, holds_only_numbers
 from gpu_mlp.data.streaming.layout import UserData, is_dask
 from gpu_mlp.data.streaming.opening import open_table, outgrows, refuse_dask
 from gpu_mlp.data.streaming.table import Table, each_block
@@ -103,7 +103,8 @@ def _read_cells(keeper: BaseEstimator, X: UserData, like: Columns | None) -> Inp
         return Inputs(like.read(columns))
     kinds = np.array([each.kind() for each in columns])
     labels = {k: columns[k].labels() for k in np.flatnonzero(kinds == "category").tolist()}
-    return Inputs(as_rows(columns, labels), _names_on(keeper), labels, kinds == "boolean")
+    table = as_rows(columns, {k: Lookup(each) for k, each in labels.items()})
+    return Inputs(table, _names_on(keeper), labels, kinds == "boolean")
 
 
 def _read_on_gpu(keeper: BaseEstimator, X: UserData, like: Columns | None) -> Inputs:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import csc_matrix
 
 from gpu_mlp.formulas.activations import Activation
 from gpu_mlp.formulas.tracing import Term, trace, translator
@@ -50,7 +51,7 @@ def to_casadi(model: Exportable, name: str = "model") -> "Function":
     for layer in chain.layers:
         v = casadi.MX(casadi.DM(layer.biases))
         for source, matrix in layer.matrices.items():
-            v += casadi.sparsify(casadi.DM(matrix)) @ sources[source]
+            v += casadi.DM(csc_matrix(matrix)) @ sources[source]
         sources.append(_activated(layer.activation, v))
     return casadi.Function(name, [x], [sources[-1]], ["x"], ["y"])
 

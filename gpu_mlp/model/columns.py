@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import all_finite, namespace
-from gpu_mlp.data.cells import Cells, Kind, as_rows
+from gpu_mlp.data.cells import Cells, Kind, Lookup, as_rows
 from gpu_mlp.data.labels import column_title, entries_by_label
 from gpu_mlp.data.streaming.layout import UserData
 from gpu_mlp.formulas.activations import Activation, Derivatives
@@ -163,8 +163,7 @@ class Columns(Storable):
 
     def read(self, cells: Iterable[Cells]) -> np.ndarray:
         """The user's columns as a model's raw rows."""
-        categories = () if self.encoding is None else self.encoding.categories
-        return as_rows(cells, {each.column: each.labels for each in categories})
+        return as_rows(cells, self._lookups)
 
     def features(self, rows: Array) -> Array:
         return rows if (encoding := self.encoding_for(rows)) is None else encoding.apply(rows)
@@ -202,6 +201,11 @@ class Columns(Storable):
             require_array("the classes", self.classes.labels, (None,), np.generic)
             require(self.classes.n_outputs == n_outputs, "the classes do not fit the network")
         require(n_outputs == 1 or not self.flat, "several outputs cannot be flat")
+
+    @cached_property
+    def _lookups(self) -> dict[int, Lookup]:
+        categories = () if self.encoding is None else self.encoding.categories
+        return {each.column: Lookup(each.labels) for each in categories}
 
     def _input(self, column: int, name: str) -> InputColumn:
         if (encoding := self.encoding) is None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import log
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation, Derivatives, exponential
 
@@ -16,16 +17,24 @@ IDENTITY, RELU, SOFTMAX = ACTIVATIONS["identity"], ACTIVATIONS["relu"], ACTIVATI
 EXP, LOG = Activation("exp", exponential), Activation("log", logarithm)
 
 
+type Matrix = np.ndarray | csr_array
+
+
+def diagonal(factors: np.ndarray) -> csr_array:
+    """Dense, it would take gigabytes for the points of a long curve."""
+    return diags_array(factors.astype(np.float64), format="csr")
+
+
 @dataclass(frozen=True)
 class Layer:
     """activation(biases + the sum of matrix @ source).
 
     `matrices` maps each source to its matrix, (n_out, n_in). Source 0 is the inputs, and source i
-    the outputs of the i-th layer.
+    the outputs of the i-th layer. A sparse matrix has at most one entry in each row.
     """
 
     role: str
-    matrices: dict[int, np.ndarray]
+    matrices: dict[int, Matrix]
     biases: np.ndarray
     activation: Activation = IDENTITY
     n_blocks: int = 1  # Each matrix is zero but for so many equal blocks along its diagonal.

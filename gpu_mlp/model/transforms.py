@@ -15,7 +15,7 @@ from gpu_mlp.backends.protocol import Array
 from gpu_mlp.data.arrays import bands, move, namespace
 from gpu_mlp.data.moments import rescaled
 from gpu_mlp.data.streaming.table import rowwise
-from gpu_mlp.model.layers import EXP, LOG, RELU, Layer
+from gpu_mlp.model.layers import EXP, LOG, RELU, Layer, Matrix, diagonal
 from gpu_mlp.storage import Storable, require, require_array
 
 
@@ -101,10 +101,10 @@ class Standardisation(Columnwise):
         return namespace(inverted).asarray(self.scale)
 
     def layers(self, source: int) -> list[Layer]:
-        return [Layer("scaling", {source: np.diag(1 / self.scale)}, -self.offset / self.scale)]
+        return [Layer("scaling", {source: diagonal(1 / self.scale)}, -self.offset / self.scale)]
 
     def inverse_layers(self, source: int) -> list[Layer]:
-        return [Layer("unscaling", {source: np.diag(self.scale)}, self.offset)]
+        return [Layer("unscaling", {source: diagonal(self.scale)}, self.offset)]
 
     def check_loaded(self) -> None:
         require_array("an offset", self.offset, (None,))
@@ -154,7 +154,7 @@ class Logarithm(Columnwise):
             return self._among_others([Layer("logarithm", {source: picking}, zeros, LOG)], source)
         floors = self.floors[self.columns]
         excess = Layer("excess over the floors", {source: picking}, -floors, RELU)
-        logarithm = Layer("logarithm", {source + 1: np.eye(len(floors))}, floors, LOG)
+        logarithm = Layer("logarithm", {source + 1: diagonal(np.ones(len(floors)))}, floors, LOG)
         return self._among_others([excess, logarithm], source)
 
     def inverse_layers(self, source: int) -> list[Layer]:
@@ -177,14 +177,14 @@ class Logarithm(Columnwise):
         return bool(self.columns.all())
 
     @property
-    def _picking(self) -> np.ndarray:
-        return np.eye(self.n_in)[self.columns]
+    def _picking(self) -> Matrix:
+        return diagonal(np.ones(self.n_in))[np.flatnonzero(self.columns)]
 
     def _among_others(self, chosen: list[Layer], source: int) -> list[Layer]:
         """Layers for the chosen columns, and one that puts their results back among the rest."""
         if self._takes_all:
             return chosen
-        parts = {source: np.diag(1.0 - self.columns), source + len(chosen): self._picking.T}
+        parts = {source: diagonal(1.0 - self.columns), source + len(chosen): self._picking.T}
         return [*chosen, Layer("all columns", parts, np.zeros(self.n_in))]
 
 

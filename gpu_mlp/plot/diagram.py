@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from gpu_mlp.checks import check_kind
-from gpu_mlp.estimators.base import BaseMLP
+from gpu_mlp.estimators.holder import ModelHolder
 from gpu_mlp.network.network import Network
 from gpu_mlp.plot.canvas import VERBATIM, axes_or_new, input_names
 
@@ -28,13 +28,15 @@ KINDS = {
 MOST_NAMES = 30  # More would overlap.
 
 
-def network(model: BaseMLP | Network, *, ax: "Axes | None" = None) -> "Axes":
+def network(model: ModelHolder | Network, *, ax: "Axes | None" = None) -> "Axes":
     """The units and weights of an estimator or a `Network`, with the inputs on the left.
 
     A line's width shows the size of its weight, in scaled units. Weights of zero are dotted, a
     shortcut arches over the rest, and a unit that feeds nothing is hollow. Biases are not drawn.
     """
-    check_kind("This plot", model, BaseMLP | Network, "an MLPRegressor, MLPClassifier or Network")
+    check_kind(
+        "This plot", model, ModelHolder | Network, "an MLPRegressor, MLPClassifier or Network"
+    )
     drawn = model if isinstance(model, Network) else model.network_
     sizes = drawn.layer_sizes
     places = np.array([(i, -(j + 0.5) / n) for i, n in enumerate(sizes) for j in range(n)])
@@ -106,7 +108,7 @@ def _name_units(ax: "Axes", places: np.ndarray, names: list[str], side: int) -> 
         )  # fmt: skip
 
 
-def _network_input_names(model: BaseMLP | Network, n_inputs: int) -> list[str]:
+def _network_input_names(model: ModelHolder | Network, n_inputs: int) -> list[str]:
     if isinstance(model, Network):
         return input_names(model, n_inputs)
     if model.input_scaling_.rotation is None:
@@ -114,10 +116,10 @@ def _network_input_names(model: BaseMLP | Network, n_inputs: int) -> list[str]:
     return [f"Direction {i}" for i in range(n_inputs)]
 
 
-def _output_names(model: BaseMLP | Network, n_outputs: int) -> list[str]:
-    if isinstance(model, BaseMLP) and model.model_.output_parts.components is not None:
+def _output_names(model: ModelHolder | Network, n_outputs: int) -> list[str]:
+    if isinstance(model, ModelHolder) and model.model_.output_parts.components is not None:
         return [f"Component {i}" for i in range(n_outputs)]
-    if isinstance(model, BaseMLP) and (given := model.model_.columns.output_names) is not None:
+    if isinstance(model, ModelHolder) and (given := model.model_.columns.output_names) is not None:
         return list(map(str, given))
     # Two classes have one output, which is the second's.
     names = getattr(model, "classes_", [f"y{i}" for i in range(n_outputs)])

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 
 from gpu_mlp.checks import check_choice
 from gpu_mlp.estimators.base import BaseMLP
+from gpu_mlp.estimators.dynamic.base import DynamicRegressor
 from gpu_mlp.plot.canvas import VERBATIM, axes_or_new
 from gpu_mlp.training.history import TrainingResult
 
@@ -67,6 +68,8 @@ def solver_comparison(
 def _curves(fit: BaseEstimator | TrainingResult) -> tuple[np.ndarray, np.ndarray | None]:
     if isinstance(fit, TrainingResult):
         return fit.loss_curve, fit.validation_curve
+    if isinstance(fit, DynamicRegressor):
+        raise TypeError("A dynamic model keeps no loss curve. See its validation_errors_.")
     if len(getattr(fit, "loss_curve_", ())) == 0:
         raise ValueError(
             f"This {type(fit).__name__} has no training history. Fit it first, or for a Network "

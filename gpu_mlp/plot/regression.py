@@ -13,7 +13,7 @@ from gpu_mlp.checks import check_choice
 from gpu_mlp.data.arrays import as_array, as_table, move
 from gpu_mlp.data.labels import columns_by_label, rows_by_label
 from gpu_mlp.data.streaming.layout import UserData
-from gpu_mlp.estimators.base import BaseMLP
+from gpu_mlp.estimators.holder import ModelHolder
 from gpu_mlp.estimators.regressor import MLPRegressor
 from gpu_mlp.network.network import Network
 from gpu_mlp.plot.canvas import (
@@ -95,6 +95,8 @@ def error_bars(
     a bar, in order of prediction.
     """
     _refuse_classifier(model)
+    if isinstance(model, ModelHolder) and not isinstance(model, MLPRegressor):
+        raise TypeError(f"An {type(model).__name__} has no error bars to draw. See its summary().")
     y = _by_label(model, X, y)
     means = _on_host(model.predict(X))
     mean, reading = _column(means, output), _band(model, X, output, include_noise=True)
@@ -122,7 +124,7 @@ def error_bars(
 
 def is_logarithmic(model: Predictor, output: int, values: np.ndarray) -> bool:
     """Whether the model fits that output's logarithm, and these values have one."""
-    is_fitted_so = isinstance(model, BaseMLP) and model.target_scaling_.logged[output]
+    is_fitted_so = isinstance(model, ModelHolder) and model.target_scaling_.logged[output]
     return bool(is_fitted_so) and not (values <= 0).any()
 
 
@@ -163,7 +165,7 @@ def _columns_of(X: UserData, n_rows: int) -> np.ndarray:
 
 
 def _is_quantity(model: Predictor, column: int, values: np.ndarray) -> bool:
-    if isinstance(model, BaseMLP):
+    if isinstance(model, ModelHolder):
         return model.model_.columns.inputs[column].kind == "number"
     return all(isinstance(each, Real) for each in values)
 
@@ -205,7 +207,7 @@ def _by_label(model: Predictor, X: UserData, y: UserData) -> UserData:
 
 
 def _output_names(model: Predictor) -> np.ndarray | None:
-    return model.model_.columns.output_names if isinstance(model, BaseMLP) else None
+    return model.model_.columns.output_names if isinstance(model, ModelHolder) else None
 
 
 def _predicted_and_measured(

@@ -17,6 +17,7 @@ from openpyxl import load_workbook
 from simulate_pump import simulate
 
 from gpu_mlp import MLPRegressor, load
+from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.cli.main import main
 
 ROOT = Path(__file__).parents[2]
@@ -215,3 +216,11 @@ def test_the_readmes_first_command():
     new = simulate(2000, seed=1)
     errors = load("pump.npz").predict(new.drop(columns="head")) - new["head"]
     assert np.sqrt(np.mean(errors**2)) < 0.005
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.xlsx", "table.parquet"])
+def test_a_table_too_large_for_the_memory_is_refused_unread(run, table, name, monkeypatch):
+    table.to_excel("table.xlsx", index=False)
+    table.to_parquet("table.parquet")
+    monkeypatch.setattr(CPU, "free_bytes", lambda: 5000)
+    assert re.search(f"Reading {name} needs .* Pass fewer rows", run(f"fit {name}", 1).err)

@@ -203,3 +203,22 @@ def test_divergence_is_announced(data):
 def test_a_rate_for_a_solver_without_one_is_refused(data):
     with pytest.raises(ValueError, match="'lm' solver has no learning rate"):
         MLPRegressor(learning_rate_init=0.1).fit(*data)
+
+
+def test_ctrl_c_in_a_fresh_fit_keeps_the_model_that_knows_the_earlier_rows(rng):
+    def interrupt(step):
+        raise KeyboardInterrupt
+
+    X = rng.uniform(-1, 1, (40, 1))
+    model = MLPRegressor(2, max_iter=10, warm_start=True, random_state=0).fit(X, np.sin(X[:, 0]))
+    before, far = model.predict(X), X + 4
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(callback=interrupt).fit(far, np.sin(far[:, 0]))
+    assert np.array_equal(model.predict(X), before)
+
+
+def test_the_classes_of_a_first_batch_may_be_on_a_gpu(cuda, rng):
+    with (backend := select_backend(cuda)).activate():
+        X, y, classes = map(backend.xp.asarray, (rng.normal(size=(4, 1)), [0, 1, 1, 0], [0, 1, 2]))
+        model = MLPClassifier(1, random_state=0).partial_fit(X, y, classes)
+        assert model.partial_fit(X, y, classes).classes_.tolist() == [0, 1, 2]

@@ -11,9 +11,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from bench.equation_cases import CASES
-from gpu_mlp import Activation, Equation, EquationRegressor, FormatError, load
+from gpu_mlp import Activation, Equation, EquationRegressor, FormatError, load, plot, prune
+from gpu_mlp.cli.main import main
 from gpu_mlp.formulas.activations import hyperbolic_tangent
-from gpu_mlp.io import to_c
+from gpu_mlp.io import to_c, to_casadi, to_onnx
 from tests.io.compiled import Compiled
 from tests.reference import assert_close
 from tests.tiers import slow_except
@@ -347,3 +348,63 @@ def test_what_it_cannot_take_is_refused_by_name(changes, message):
 def test_an_activation_without_a_third_derivative_serves_the_first_order():
     model = solve([u], UNIT, DECAY, activation=Activation("own", hyperbolic_tangent), tol=1e-4)
     assert error(model, 3 * exp(-2 * t)) < 1e-3
+
+
+@pytest.fixture(scope="module")
+def pair():
+    """u = 3 exp(-2 t), and v = t."""
+    return solve([u, v], UNIT, [*DECAY, Equation(v - t)], hidden_layer_sizes=8, tol=1e-5)
+
+
+PAIR = np.column_stack([3 * np.exp(-2 * TIMES), TIMES])
+
+
+def test_its_score_goes_by_label_and_leaves_out_what_was_not_read(pair):
+    readings = pd.DataFrame(PAIR, columns=["u", "v"]).mask(np.eye(50, 2, dtype=bool))
+    assert pair.score(TIMES, readings[["v", "u"]]) > 0.9999
+
+
+def test_it_has_the_attributes_and_the_summary_of_the_other_estimators(pair, tmp_path):
+    assert (pair.n_outputs_, pair.solver_, len(pair.networks_)) == (2, "lm", 1)
+    scaled = pair.network_.predict(pair.input_scaling_.apply(TIMES[:, None]))
+    assert_close(pair.target_scaling_.invert(scaled), PAIR, 1e-3)
+    assert pair.summary().startswith(
+        "Model:         one network, 1-8-2, with tanh units\nTraining:"
+    )
+    pair.save(tmp_path / "pair.npz", error_bars=False)
+    assert load(tmp_path / "pair.npz").summary() == pair.summary()
+    assert {"t", "u", "v"} <= {each.get_text() for each in plot.network(pair).texts}
+    with pytest.raises(TypeError, match="no error bars"):
+        plot.error_bars(pair, TIMES)
+    with pytest.raises(TypeError, match="takes a fitted MLPRegressor"):
+        prune(pair, TIMES, PAIR)
+
+
+def test_the_command_line_predicts_with_it(pair, tmp_path):
+    model, table, output = (str(tmp_path / name) for name in ("m.npz", "in.csv", "out.csv"))
+    pair.save(model)
+    pd.DataFrame({"note": "a", "t": [*TIMES, 2]}).to_csv(table, index=False)
+    assert main(["predict", model, table, "--output", output]) == 0
+    found = pd.read_csv(output)
+    assert_close(found[["u_predicted", "v_predicted"]][:-1].to_numpy(), PAIR, 1e-3)
+    assert found["extrapolating"].tolist() == [False] * 50 + [True]
+
+
+@pytest.mark.slow
+def test_it_goes_to_onnx_and_casadi_and_predicts_on_dask(pair, tmp_path):
+    onnxruntime, da = map(pytest.importorskip, ("onnxruntime", "dask.array"))
+    to_onnx(pair, tmp_path / "pair.onnx")
+    session, X = onnxruntime.InferenceSession(tmp_path / "pair.onnx"), TIMES[:, None]
+    assert_close(session.run(None, {"X": X})[0], PAIR, 1e-3)
+    assert_close(np.array(to_casadi(pair)(X.T)).T, PAIR, 1e-3)
+    assert_close(pair.predict(da.from_array(X, 20)).compute(scheduler="sync"), PAIR, 1e-3)
+    with pytest.raises(TypeError, match="cannot take Dask data"):
+        clone(pair).fit(da.from_array(X), PAIR)
+
+
+def test_its_limits_of_size():
+    with pytest.raises(ValueError, match="1,000,001 readings are over the limit.*sample"):
+        solve([u], UNIT, DECAY, None, *np.zeros((2, 10**6 + 1)))
+    many = [sympy.Function(f"u{i}")(t) for i in range(100)]
+    with pytest.raises(ValueError, match="101 unknowns and variables are over the limit"):
+        solve(many, UNIT, list(map(Equation, many)))

@@ -6,7 +6,18 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import cross_val_score
 
-from gpu_mlp import MLPClassifier, MLPRegressor, NARXRegressor, diagnose, grow, load, plot, prune
+from gpu_mlp import (
+    MLPClassifier,
+    MLPRegressor,
+    NARXRegressor,
+    Range,
+    Smoothness,
+    diagnose,
+    grow,
+    load,
+    plot,
+    prune,
+)
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(40, 3)), [f"run {k}" for k in range(40)], list("abc"))
@@ -114,3 +125,33 @@ def test_narx_refuses_series_in_two_orders():
     with pytest.raises(ValueError, match="another order"):
         model.forecast(y[29::-1], 10, u)
     assert_array_equal(model.simulate(u, y[:2]), model.simulate(u.values, y.values[:2]))
+
+
+@pytest.mark.parametrize("setting", ["output_weight", "hints", "penalty"])
+def test_settings_that_are_pandas_objects_go_by_label_in_a_file_too(setting, rng, tmp_path):
+    X = pd.DataFrame(rng.normal(size=(20, 2)) * [1, 9], columns=["a", "b"])
+    Y = pd.DataFrame({"p": np.sin(X.a), "q": X.a * X.b})
+
+    def fitted(form):
+        value = {
+            "output_weight": form(pd.Series({"p": 1.0, "q": 0.01})),
+            "hints": [Range(0, 0.1, points=form(X[:5]))],
+            "penalty": Smoothness(strength=1.0, points=form(X[:5])),
+        }[setting]
+        options = {"max_iter": 2, "early_stopping": False, "random_state": 0, setting: value}
+        return MLPRegressor(2, **options).fit(X, Y)
+
+    expected = fitted(np.asarray).predict(X)
+    model = fitted(lambda given: given[given.keys()[::-1]])
+    assert np.array_equal(model.predict(X), expected)
+    model.save(tmp_path / "model.npz")
+    assert np.array_equal(load(tmp_path / "model.npz").fit(X, Y).predict(X), expected)
+
+
+def test_dates_can_be_groups(rng):
+    X, days = rng.normal(size=(30, 1)), np.arange(30) // 3
+    by_number, by_date = (
+        MLPRegressor(1, max_iter=2, random_state=0).fit(X, X[:, 0], groups=each).predict(X)
+        for each in (days, pd.Series(pd.to_datetime(days, unit="D")))
+    )
+    assert np.array_equal(by_number, by_date)

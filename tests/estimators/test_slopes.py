@@ -1,10 +1,22 @@
 """`fit(X, y, slopes=G)`."""
 
+from copy import deepcopy
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from gpu_mlp import MLPClassifier, MLPRegressor, MLPRegressorCV, Network, load
+from gpu_mlp import (
+    MLPClassifier,
+    MLPRegressor,
+    MLPRegressorCV,
+    Network,
+    diagnose,
+    grow,
+    load,
+    prune,
+)
 from gpu_mlp.data.data import Data
 from gpu_mlp.data.placement import Placement
 from gpu_mlp.formulas.losses import SquaredError
@@ -163,6 +175,53 @@ def test_a_search_and_a_later_warm_start_take_them():
     model = MLPRegressor(8, random_state=0).fit(X, y, slopes=G)
     before = error(model)
     assert error(model.partial_fit(*rows(3, seed=1)[:2])) < 1.2 * before
+
+
+def wave(X):
+    values = np.sin(2 * X[:, 0]) * X[:, 1]
+    return values, np.column_stack([2 * np.cos(2 * X[:, 0]) * X[:, 1], np.sin(2 * X[:, 0])])
+
+
+@pytest.fixture(scope="module")
+def sloped():
+    """A model whose values alone are too few; its rows; and its error on others."""
+    X, others = np.split(np.random.default_rng(0).uniform(-1, 1, (212, 2)), [12])
+    y, slopes = wave(X)
+    model = MLPRegressor(5, max_iter=60, early_stopping=False, random_state=0).fit(
+        X, y, slopes=slopes
+    )
+    return model, X, lambda model: np.std(model.predict(others) - wave(others)[0])
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_the_same_rows_without_their_slopes_do_not_make_it_forget_those(sloped, method):
+    model, X, error = sloped
+    later = getattr(deepcopy(model).set_params(warm_start=True), method)(X, wave(X)[0])
+    assert error(later) < 1.5 * error(model) < 0.03
+
+
+def test_an_epoch_of_lm_can_follow_a_fit_to_slopes(sloped):
+    X, (y, slopes) = sloped[1], wave(sloped[1])
+    model = MLPRegressor(2, solver="lm", max_iter=3, early_stopping=False, random_state=0)
+    n_steps = len(model.fit(X, y, slopes=slopes).loss_curve_)
+    assert len(model.partial_fit(X, y).loss_curve_) == n_steps + 1
+
+
+@pytest.mark.parametrize("revise", [partial(prune, n_weights=20), partial(grow, max_units=6)])
+def test_resizing_needs_the_slopes_and_keeps_what_they_taught(sloped, revise):
+    model, X, error = sloped
+    y, slopes = wave(X)
+    with pytest.raises(ValueError, match="fitted to slopes too.*slopes="):
+        revise(model, X, y)
+    assert error(revise(model, X, y, slopes=slopes)) < 0.03
+
+
+def test_a_diagnosis_counts_what_the_slopes_determine(sloped):
+    model, X, _ = sloped
+    y, slopes = wave(X)
+    found = diagnose(model, X, y, slopes=slopes).effective_weights
+    assert found == pytest.approx(model.model_.uncertainty.curvature.effective_weights, rel=1e-6)
+    assert found > len(X)
 
 
 def test_slopes_that_are_all_missing_change_nothing():

@@ -3,6 +3,7 @@
 import ctypes
 import json
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ from gpu_mlp import (
     load,
     prune,
 )
+from gpu_mlp.data import cells
 from gpu_mlp.io import to_c, to_onnx
 from tests.io.compiled import Compiled
 
@@ -408,3 +410,12 @@ def test_noisy_rows_hold_a_logged_input_near_its_least_value(noise, floor, rng):
     targets = np.sin(np.log(x)) + noise * rng.normal(size=len(x))
     model = MLPRegressor(random_state=0).fit(x[:, None], targets)
     assert model.input_scaling_.floors == pytest.approx(floor * x.min())
+
+
+def test_a_row_is_read_without_going_through_the_categories_again(monkeypatch):
+    X = [[f"batch {k % 20}", k] for k in range(60)]
+    function = MLPRegressor(1, max_iter=1, random_state=0).fit(X, np.arange(60.0)).as_function()
+    function(["new", 1])
+    monkeypatch.setattr(cells, "_value", parse := Mock(wraps=cells._value))
+    assert function(["other", 1]) == function(["new", 1])
+    assert parse.call_count == 2

@@ -1,10 +1,12 @@
 """Wild values are left out and named; heavy tails, peaks and regimes are kept."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from gpu_mlp import MLPClassifier, MLPRegressor, WildValueWarning
+from gpu_mlp import MLPClassifier, MLPRegressor, WildValueWarning, diagnose, grow, prune
 
 pytestmark = pytest.mark.filterwarnings("error::gpu_mlp.WildValueWarning")
 QUICK = {"hidden_layer_sizes": 3, "max_iter": 4, "early_stopping": False, "random_state": 0}
@@ -75,3 +77,19 @@ def test_extreme_inputs_that_mark_a_rare_class_are_kept(table):
     X, labels = table[0], np.arange(300) % 2
     X[:3, 0], labels[:3] = [900, 1000, 1100], 2
     assert len(MLPClassifier(**QUICK).fit(X, labels).discounted_rows_) == 0
+
+
+def test_pruning_growing_and_diagnosing_leave_out_what_the_fit_did(rng):
+    X = rng.uniform(-1, 1, (60, 1))
+    truth = np.tanh(2 * X[:, 0])
+    y = np.where(np.arange(60) == 5, -9999, truth + 0.01 * rng.normal(size=60))
+    with pytest.warns(WildValueWarning) as caught:
+        model = MLPRegressor(2, max_iter=20, random_state=0).fit(X, y)
+    assert caught[0].filename == __file__
+    for revise in partial(prune, n_weights=6), partial(grow, max_units=3):
+        with pytest.warns(WildValueWarning):
+            assert abs(revise(model, X, y).predict(X) - truth).max() < 0.03
+    with pytest.warns(WildValueWarning):
+        diagnosis = diagnose(model, X, y)
+    assert np.flatnonzero(np.isnan(diagnosis.loo_residuals)).tolist() == [5]
+    assert diagnosis.loo_rmse < 0.02

@@ -68,7 +68,7 @@ def test_any_shape_and_pruning_matches_numpy(sizes, output, shortcut, kept, tmp_
 
 @given(arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.integers(-2, 2)))
 def test_packing_keeps_every_weight_and_no_zero(matrix):
-    runs, weights = pack(matrix)
+    runs, weights = pack(matrix, matrix.dtype)
     rebuilt, remaining = np.zeros_like(matrix), iter(weights)
     for row, column, length in runs:
         rebuilt[row, column : column + length] = [next(remaining) for _ in range(length)]

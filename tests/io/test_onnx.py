@@ -2,9 +2,11 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpu_mlp import MLPRegressor
 from gpu_mlp.io import to_onnx
 from tests.io import models
 from tests.io.models import ESTIMATORS, HIDDEN_ACTIVATIONS, PATCHWORK, network_of, relative_error
@@ -82,3 +84,13 @@ def test_importing_the_package_needs_no_extra():
     code = "import sys, gpu_mlp.io, gpu_mlp.plot; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"onnx", "torch", "matplotlib"} & set(modules)
+
+
+def test_a_file_grows_with_the_outputs_and_not_with_their_square(rng, tmp_path):
+    X = rng.uniform(1, 2, (12, 1))
+    Y = X ** np.linspace(1, 2, 100)
+    model = MLPRegressor(1, target_transform="log", solver="adam", error_bars=False, max_iter=1)
+    to_onnx(model.fit(X, Y), tmp_path / "curves.onnx")
+    assert (tmp_path / "curves.onnx").stat().st_size < 100 * 100  # A dense matrix takes 80,000.
+    (actual,) = onnxruntime.InferenceSession(tmp_path / "curves.onnx").run(None, {"X": X})
+    np.testing.assert_allclose(actual, model.predict(X), rtol=1e-5)

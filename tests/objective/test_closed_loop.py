@@ -134,6 +134,21 @@ def test_the_sums_with_hidden_states_and_gaps(backend, rng, tape_bytes, is_rebas
         assert_close(ours[0], theirs, 1e-7)
 
 
+def test_a_rebased_sweep_skips_networks_without_waiting(backend, rng, monkeypatch):
+    network, feedback = Network([2, 2, 1], random_state=0), feedback_of([(0, 0, 1)], [0, 9])
+    problem = closed_problem(backend, network, *reference.make_data(network, 9, rng), feedback)
+    basis = np.eye(network.n_weights) + 0.1 * rng.normal(size=(network.n_weights,) * 2)
+    problem = replace(problem, data_block=RebasedBlock(backend, problem.rows, feedback, basis))
+    expected = sums(problem, network.weights[None])
+    monkeypatch.setattr(backend, "download", download := Mock(wraps=backend.download))
+
+    done, skipped = (sums(problem, network.weights[None], where=[each]) for each in (1.0, 0.0))
+
+    assert download.call_count == 2 * len(expected)  # Those of `sums` itself.
+    assert all(map(np.array_equal, done, expected))
+    assert all(set(np.unique(each)) <= {0, 7} for each in skipped)
+
+
 @settings(max_examples=20)
 @given(
     hidden=st.lists(st.integers(1, 3), max_size=2),
@@ -202,7 +217,10 @@ def test_threads_share_the_windows(rng, monkeypatch):
 
 @pytest.mark.parametrize("edges", [[0, 700], [0, 300, 310, 500, 700]])
 def test_calls_short_enough_for_ctrl_c_change_no_bit(rng, monkeypatch, edges):
-    network, feedback = Network([6, 3, 2], shortcut=True), feedback_of(UNEVEN_TAPS, edges)
+    network, feedback = (
+        Network([6, 3, 2], shortcut=True, random_state=0),
+        feedback_of(UNEVEN_TAPS, edges),
+    )
     X, Y = reference.make_data(network, 700, rng)
     weights = 0.3 * rng.normal(size=(3, network.n_weights))
     direct, slopes = rng.normal(size=(700, 2, 5)), 0.1 * rng.normal(size=(700, 2, 6))

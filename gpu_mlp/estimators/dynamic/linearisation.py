@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from gpu_mlp.backends.dispatch import CPU
+from gpu_mlp.data.memory import require_memory
 from gpu_mlp.estimators.dynamic.lags import Lags
 from gpu_mlp.estimators.dynamic.system import DynamicSystem
 from gpu_mlp.network.network import Network
 
 MOST_DRIFT = 1e-8  # Of a steady state in one step, in scaled units.
 FARTHEST = 100  # From the training data's mean, likewise.
+MOST_POLES = 400  # The time to find them grows with the cube, and a fit asks for every candidate.
 
 
 class Linearisation(NamedTuple):
@@ -34,7 +37,9 @@ def _matrices(slopes: np.ndarray, lags: Lags, n_inputs: int, n_hidden: int) -> L
     channels, delays = np.vstack([lags.outputs, lags.inputs + np.array([n_outputs, 0])]).T
     depths = np.zeros(n_outputs + n_inputs, int)
     np.maximum.at(depths, channels, delays)
-    firsts, size = depths.cumsum() - depths, depths.sum()
+    firsts, size = depths.cumsum() - depths, int(depths.sum())
+    what, way_out = f"A state of {size:,} numbers", "Use simulate_with_jacobian, or shorter lags."
+    require_memory(8 * size**2, CPU.free_bytes(), CPU, what, way_out)
 
     # Each channel's present value, by the state and then by the present inputs.
     present = np.zeros((len(depths), size + n_inputs))
@@ -47,7 +52,13 @@ def _matrices(slopes: np.ndarray, lags: Lags, n_inputs: int, n_hidden: int) -> L
 
 
 def outer_poles(network: Network, lags: Lags) -> np.ndarray:
-    """Those of a linear network; or of a shortcut, which rules once the hidden units saturate."""
+    """Those of a linear network; or of a shortcut, which rules once the hidden units saturate.
+
+    None are given where the lags reach back too far, as a year does in hourly samples.
+    """
+    channels, delays = lags.outputs.T
+    if sum(delays[channels == each].max() for each in np.unique(channels)) > MOST_POLES:
+        return np.zeros(0)
     link, undriven = network.architecture.links[-1], Lags(lags.outputs, lags.inputs[:0])
     slopes = network.weights[link.matrix_slice].reshape(link.n_out, -1)[:, : len(lags.outputs)]
     return np.linalg.eigvals(_matrices(slopes, undriven, 0, 0).A)

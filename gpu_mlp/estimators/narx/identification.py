@@ -148,8 +148,9 @@ def _ladders(given: Measurements, outputs: LagChoice, inputs: LagChoice) -> list
         )
         return [
             lags
-            for lags in tried
-            if lags.longest <= most_lag and len(lags.outputs) + len(lags.inputs) <= most_regressors
+            for count, lags in zip(LAG_COUNTS, tried, strict=True)
+            if lags.longest <= most_lag
+            and (count <= USUAL_LAGS or len(lags.outputs) + len(lags.inputs) <= most_regressors)
         ]
 
     inputs = 0 if is_auto(inputs) else inputs

@@ -5,6 +5,10 @@ run of them. That one form is compact for dense layers, committees' blocks and p
 """
 
 import numpy as np
+from scipy.sparse import csr_array
+
+from gpu_mlp.io.chain import narrowed
+from gpu_mlp.model.layers import Matrix
 
 PRODUCTS = """\
 /* out += matrix * in. Each run of weights is a row, a first column and a length. */
@@ -29,10 +33,13 @@ static void {prefix}_multiply_transposed(size_t n_runs, const {index} *run, cons
 }}"""
 
 
-def pack(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The runs, of shape (n_runs, 3), and the weights."""
-    kept = matrix != 0
-    kept[0, 0] |= not kept.any()  # C has no empty arrays.
-    edges = np.diff(kept.astype(np.int8), axis=1, prepend=0, append=0)
-    (rows, starts), (_, stops) = np.nonzero(edges > 0), np.nonzero(edges < 0)
-    return np.column_stack([rows, starts, stops - starts]), matrix[kept]
+def pack(matrix: Matrix, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The runs, of shape (n_runs, 3), and the weights in that dtype."""
+    entries = csr_array(matrix).sorted_indices().tocoo()
+    weights = narrowed(entries.data, dtype)
+    if not (kept := weights != 0).any():  # C has no empty arrays.
+        return np.array([[0, 0, 1]]), np.zeros(1, dtype)
+    rows, columns = entries.row[kept], entries.col[kept]
+    firsts = np.flatnonzero(np.append(True, (np.diff(rows) != 0) | (np.diff(columns) != 1)))
+    lengths = np.diff(firsts, append=len(rows))
+    return np.column_stack([rows[firsts], columns[firsts], lengths]), weights[kept]

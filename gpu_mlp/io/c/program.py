@@ -37,7 +37,7 @@ class Program:
         for i, layer in self.layers.items():
             self.tables[f"biases{i}"] = narrowed(layer.biases, dtype)
             for source, matrix in layer.matrices.items():
-                runs, weights = pack(narrowed(matrix, dtype))
+                runs, weights = pack(matrix, dtype)
                 self.tables[f"runs{i}_{source}"] = runs.astype(self.index_dtype)
                 self.tables[f"weights{i}_{source}"] = weights
         self.activations = {

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from scipy.sparse import coo_array
 
 from gpu_mlp.formulas.activations import ACTIVATIONS, Activation
 from gpu_mlp.formulas.tracing import Term, trace, translator
 from gpu_mlp.io.chain import Chain, narrowed
 from gpu_mlp.io.onnx.encoding import encoded
-from gpu_mlp.model.layers import Layer
+from gpu_mlp.model.layers import Layer, Matrix
 
 OPSET = 17
 SINGLE: np.dtype = np.dtype(np.float32)
@@ -85,8 +86,20 @@ class Graph:
     def _layer(self, layer: Layer, operands: list[str], dtype: np.dtype) -> str:
         v = self.constant(narrowed(layer.biases, dtype))
         for operand, matrix in zip(operands, layer.matrices.values(), strict=True):
-            v = self._add_product(v, operand, narrowed(matrix, dtype), layer.n_blocks)
+            if isinstance(matrix, np.ndarray):
+                v = self._add_product(v, operand, narrowed(matrix, dtype), layer.n_blocks)
+            else:
+                v = self.node("Add", self._picked(operand, matrix, dtype), v)
         return self._activation(layer.activation, v, dtype)
+
+    def _picked(self, operand: str, matrix: Matrix, dtype: np.dtype) -> str:
+        """operand @ matrix.T, where each row of the matrix has at most one entry."""
+        entries, columns = coo_array(matrix), np.zeros(matrix.shape[0], np.int64)
+        columns[entries.row] = entries.col
+        factors = self.constant(narrowed(entries.sum(axis=1), dtype))
+        return self.node(
+            "Mul", self.node("Gather", operand, self.constant(columns), axis=1), factors
+        )
 
     def _add_product(self, v: str, operand: str, matrix: np.ndarray, n_blocks: int) -> str:
         """v + operand @ matrix.T, in which only the blocks of the diagonal are stored or used."""

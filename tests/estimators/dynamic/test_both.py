@@ -1,15 +1,18 @@
 """What `NARXRegressor` and `StateSpaceRegressor` both promise."""
 
 import re
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import dlti, lfilter
 
 from bench.plants import TUNED
-from gpu_mlp import MLPRegressor, NARXRegressor, StateSpaceRegressor, WildValueWarning
+from gpu_mlp import MLPRegressor, NARXRegressor, StateSpaceRegressor, WildValueWarning, plot, prune
 from gpu_mlp.estimators.dynamic import training
+from gpu_mlp.io import to_casadi, to_onnx
 from tests.estimators.dynamic.plants import (
     LINEAR,
     POLES,
@@ -17,8 +20,11 @@ from tests.estimators.dynamic.plants import (
     error_of,
     linear_plant,
     narx,
+    saturating_plant,
     state_space,
 )
+from tests.reference import assert_close
+from tests.tiers import slow_except
 
 both = pytest.mark.parametrize("make", [narx, state_space])
 SMALL = MLPRegressor(3, shortcut=True, max_iter=8)
@@ -196,3 +202,69 @@ def test_the_defaults_on_simulated_plants(kind, name):
     run, std = kind(random_state=0).fit(u, y).simulate(u_test, measured[:50], return_std=True)
     assert np.std((run - y_test)[50:]) < 0.04 * y.std()  # A linear model has over 0.2.
     assert np.mean((abs(run - measured) < 1.96 * std)[50:]) > 0.85
+
+
+@pytest.mark.parametrize("seed", slow_except([1], range(1, 5)))
+def test_a_record_of_40_samples_may_have_two_lags(seed):
+    rng = np.random.default_rng(seed)
+    u = rng.uniform(-2, 2, 400)
+    y = lfilter([0, 1], [1, -1.2, 0.5], np.tanh(u)) + 0.05 * rng.normal(size=400)
+    assert NARXRegressor(random_state=0).fit(u[:40], y[:40]).score(u[40:], y[40:]) > 0.85
+
+
+def test_a_lag_of_a_season_costs_no_eigenvalues(monkeypatch):
+    sizes, eigvals = [], np.linalg.eigvals
+    monkeypatch.setattr(np.linalg, "eigvals", lambda A: sizes.append(len(A)) or eigvals(A))
+    u, y = linear_plant(900)
+    for longest in 9, 450:
+        settings = MLPRegressor(1, shortcut=True, max_iter=1)
+        NARXRegressor([1, 2, longest], 2, settings, windows=[8], random_state=0).fit(u, y)
+    assert set(sizes) == {9}
+
+
+@pytest.mark.parametrize("make", [narx, state_space])
+def test_its_own_limits_take_the_place_of_its_estimators(make, capsys):
+    theirs = MLPRegressor((), max_time=1e3, verbose=False)
+    model = make(estimator=theirs, max_time=500, verbose=True, device="cpu").fit(*linear_plant(200))
+    assert (model.estimator_.max_time, model.estimator_.device) == (500, "cpu")
+    assert type(model).__name__ in capsys.readouterr().err
+    assert theirs.max_time == 1e3
+    with pytest.raises(TypeError, match="validation_errors_"):
+        plot.history(model)
+
+
+def test_a_stream_keeps_those_limits():
+    model, (u, y) = narx(max_time=500), linear_plant(120)
+    assert model.partial_fit(u, y).partial_fit(u, y).estimator_.max_time == 500
+
+
+@pytest.mark.parametrize("make", [narx, state_space])
+def test_text_in_a_series_is_refused_with_the_way_out(make):
+    u, y = linear_plant(200)
+    with pytest.raises(ValueError, match="encode text"):
+        make().fit(pd.DataFrame({"u": u, "gear": np.where(u > 0, "high", "low")}), y)
+
+
+@pytest.mark.parametrize("make", [narx, state_space])
+@pytest.mark.parametrize("setting", [{"target_transform": "log"}, {"warm_start": True}])
+def test_logarithms_and_warm_starts_are_refused(make, setting):
+    with pytest.raises(ValueError, match=f"cannot use its estimator's {min(setting)}: leave"):
+        make(estimator=MLPRegressor(**setting)).fit(*linear_plant(200))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [narx, state_space])
+def test_a_step_in_casadi_and_onnx_is_that_of_the_static_model(make, rng, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = make(estimator=MLPRegressor(2, shortcut=True, max_iter=2)).fit(*saturating_plant(300))
+    for refused in to_casadi, partial(to_onnx, path=tmp_path / "f.onnx"):
+        with pytest.raises(TypeError, match="a dynamic model's estimator_"):
+            refused(model)
+    with pytest.raises(TypeError, match="takes a fitted MLPRegressor"):
+        prune(model, *saturating_plant(300))
+    step = model.estimator_
+    X = rng.uniform(*step.input_range_, (5, step.n_features_in_))
+    to_onnx(step, tmp_path / "f.onnx")
+    (by_onnx,) = onnxruntime.InferenceSession(tmp_path / "f.onnx").run(None, {"X": X})
+    assert_close(by_onnx, step.predict(X), 1e-5)
+    assert_close(np.array(to_casadi(step)(X.T)).T, step.predict(X), 1e-11)
