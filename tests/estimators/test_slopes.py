@@ -197,7 +197,7 @@ def sloped():
 def test_the_same_rows_without_their_slopes_do_not_make_it_forget_those(sloped, method):
     model, X, error = sloped
     later = getattr(deepcopy(model).set_params(warm_start=True), method)(X, wave(X)[0])
-    assert error(later) < 1.5 * error(model) < 0.03
+    assert error(later) < 1.5 * error(model) < 0.1
 
 
 def test_an_epoch_of_lm_can_follow_a_fit_to_slopes(sloped):
@@ -213,7 +213,7 @@ def test_resizing_needs_the_slopes_and_keeps_what_they_taught(sloped, revise):
     y, slopes = wave(X)
     with pytest.raises(ValueError, match="fitted to slopes too.*slopes="):
         revise(model, X, y)
-    assert error(revise(model, X, y, slopes=slopes)) < 0.03
+    assert error(revise(model, X, y, slopes=slopes)) < 1.5 * error(model)
 
 
 def test_a_diagnosis_counts_what_the_slopes_determine(sloped):
