@@ -224,3 +224,12 @@ def test_a_table_too_large_for_the_memory_is_refused_unread(run, table, name, mo
     table.to_parquet("table.parquet")
     monkeypatch.setattr(CPU, "free_bytes", lambda: 5000)
     assert re.search(f"Reading {name} needs .* Pass fewer rows", run(f"fit {name}", 1).err)
+
+
+def test_groups_reach_the_fit_and_are_no_input(run, table, monkeypatch):
+    table.assign(batch=np.arange(60) // 6).to_csv("table.csv", index=False)
+    given, fit = {}, MLPRegressor.fit
+    monkeypatch.setattr(MLPRegressor, "fit", lambda *a, **k: given.update(k) or fit(*a, **k))
+    run(f"fit table.csv --target y --groups batch {QUICK}")
+    assert_array_equal(pd.factorize(given["groups"])[0], np.arange(60) // 6)
+    assert load("table.npz").feature_names_in_.tolist() == ["x", "kind"]

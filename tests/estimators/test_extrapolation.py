@@ -146,3 +146,10 @@ def test_c_flags_the_same_rows(rng, dtype, wide, tmp_path):
     assert_array_equal(
         in_c(model, np.vstack([rows, rows[0] * np.nan]), tmp_path, dtype), [*expected, True]
     )
+
+
+def test_later_rows_never_narrow_the_span_of_correlated_inputs(rng):
+    X = rng.normal(size=(200, 1)) + 0.05 * rng.normal(size=(200, 2))
+    model = MLPRegressor(1, solver="adam", random_state=0).partial_fit(X, X[:, 0])
+    assert model.is_extrapolating([[1, -1]]).all()
+    assert not model.partial_fit(np.zeros((3, 2)), np.zeros(3)).is_extrapolating(X).any()

@@ -110,3 +110,11 @@ def test_bad_requests_are_refused(line, call, message):
 def test_a_covariance_that_cannot_fit_is_refused(line):
     with pytest.raises(MemoryError, match="The covariance needs.*Pass fewer rows"):
         line[0].predict(np.zeros((10**6, 2)), return_cov=True)
+
+
+def test_a_logged_targets_covariances_are_symmetric(rng):
+    X = rng.uniform(0, 3, (30, 1))
+    model = MLPRegressor(1, target_transform="log", max_iter=5, random_state=0)
+    model.fit(X, np.exp(X[:, 0] + 0.1 * rng.normal(size=30)))
+    covariances = model.predict(X[:5], return_cov=True)[1]
+    np.testing.assert_allclose(covariances, covariances.T, rtol=1e-10)

@@ -333,3 +333,13 @@ def test_streamed_rows_are_added_as_those_in_memory_are(line, tmp_path, solver):
     for part in slice(1800), slice(1800, None), slice(1800, None):
         model.fit(mapped[part], y[part])
     assert_close(model.predict(X), Ridge(3.0).fit(X, y).predict(X), 1e-2)
+
+
+def test_the_error_bars_narrow_where_later_rows_widen_the_range(rng):
+    def rows(low, high, count):
+        X = rng.uniform(low, high, (count, 1))
+        return X, X[:, 0] + 0.02 * rng.normal(size=count)
+
+    model = MLPRegressor(2, max_iter=20, random_state=0).fit(*rows(0, 1, 80))
+    model.partial_fit(*rows(1, 1.4, 15))
+    assert model.predict([[1.35]], return_std=True)[1] < 0.05

@@ -177,6 +177,18 @@ def test_a_search_and_a_later_warm_start_take_them():
     assert error(model.partial_fit(*rows(3, seed=1)[:2])) < 1.2 * before
 
 
+def test_a_slope_at_a_gap_is_left_out(rng):
+    X, slopes = rng.normal(size=(2, 12, 2))
+    y, X[:3, 0] = X.sum(axis=1), np.nan
+    first, second = (
+        MLPRegressor(1, alpha=0.1, max_iter=2, early_stopping=False, random_state=0)
+        .fit(X, y, slopes=np.where(np.isnan(X), at_gaps, slopes))
+        .predict(X)
+        for at_gaps in (np.nan, 50)
+    )
+    assert np.array_equal(first, second)
+
+
 def wave(X):
     values = np.sin(2 * X[:, 0]) * X[:, 1]
     return values, np.column_stack([2 * np.cos(2 * X[:, 0]) * X[:, 1], np.sin(2 * X[:, 0])])

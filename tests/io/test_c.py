@@ -231,3 +231,12 @@ def test_a_full_disk_leaves_the_earlier_files_whole(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         to_c(network_of("relu", sizes=(1, 1)), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_gap_that_was_rare_in_training_counts_as_extrapolating(rng, tmp_path):
+    X = rng.uniform(size=(100, 2))
+    y, X[:2, 0], X[50:, 1] = X.sum(axis=1), np.nan, np.nan
+    model = MLPRegressor(1, max_iter=1, early_stopping=False, random_state=0).fit(X, y)
+    is_extrapolating = Compiled(to_c(model, tmp_path)).symbol("is_extrapolating")
+    rows = np.array([[np.nan, 0.5], [0.5, np.nan]])
+    assert [is_extrapolating(row.ctypes) for row in rows] == [1, 0]

@@ -12,6 +12,8 @@ from scipy.signal import dlti, lfilter
 from bench.plants import TUNED
 from gpu_mlp import MLPRegressor, NARXRegressor, StateSpaceRegressor, WildValueWarning, plot, prune
 from gpu_mlp.estimators.dynamic import training
+from gpu_mlp.estimators.dynamic.screening import without_wild_values
+from gpu_mlp.estimators.dynamic.series import Channels, Experiment
 from gpu_mlp.io import to_casadi, to_onnx
 from tests.estimators.dynamic.plants import (
     LINEAR,
@@ -268,3 +270,29 @@ def test_a_step_in_casadi_and_onnx_is_that_of_the_static_model(make, rng, tmp_pa
     (by_onnx,) = onnxruntime.InferenceSession(tmp_path / "f.onnx").run(None, {"X": X})
     assert_close(by_onnx, step.predict(X), 1e-5)
     assert_close(np.array(to_casadi(step)(X.T)).T, step.predict(X), 1e-11)
+
+
+def test_the_jacobian_of_a_run_from_one_sample_counts_the_input_that_held_before_it():
+    u, y = linear_plant(300, noise=0.01)
+    model = NARXRegressor(estimator=MLPRegressor(()), windows=[8], random_state=0).fit(u, y)
+    run, jacobian = model.simulate_with_jacobian(u[:6], y[:1])
+    changes = [model.simulate(u[:6] + unit, y[:1]) - run for unit in np.eye(6)]  # It is linear.
+    assert model.max_lag_ > 1
+    assert_close(jacobian, np.transpose(changes), 1e-9)
+
+
+def test_error_bars_widen_outside_the_outputs_training_range():
+    u, y = linear_plant(300, noise=0.05)
+    model = narx().fit(u, y)
+    inside, outside = (model.simulate(np.full(30, x), y[:2], return_std=True)[1] for x in (0, 9))
+    assert outside[-1] > 3 * inside[-1]
+
+
+def test_the_output_at_a_wild_input_is_left_out_too():
+    u, y = linear_plant(300)
+    u[100], y[100] = -9999, y[100] + 1  # The logger failed, though only one value shows it.
+    channels = Channels(1), Channels(1)
+    with pytest.warns(WildValueWarning):
+        (kept,), rows = without_wild_values([Experiment(u[:, None], y[:, None])], *channels)
+    assert rows == (100,) == tuple(np.flatnonzero(np.isnan(kept.y)))
+    assert kept.u[100] == pytest.approx((u[99] + u[101]) / 2)
