@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpu_mlp
+from tests.tiers import slow_except
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,6 +19,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def snippets_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+WITH_CODE = list(filter(snippets_of, PAGES))
+QUICK = [page for page in WITH_CODE if page.name != "first-fits.md"]
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +35,7 @@ def run_example(name):
     return runpy.run_path(ROOT / "examples" / f"{name}.py")
 
 
-@pytest.mark.parametrize("page", list(filter(snippets_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", slow_except(QUICK, WITH_CODE), ids=lambda page: page.name)
 def test_snippets(page):
     if "import torch" in snippets_of(page):
         pytest.importorskip("torch")

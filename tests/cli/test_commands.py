@@ -226,6 +226,7 @@ def test_a_table_too_large_for_the_memory_is_refused_unread(run, table, name, mo
     assert re.search(f"Reading {name} needs .* Pass fewer rows", run(f"fit {name}", 1).err)
 
 
+@pytest.mark.slow
 def test_groups_reach_the_fit_and_are_no_input(run, table, monkeypatch):
     table.assign(batch=np.arange(60) // 6).to_csv("table.csv", index=False)
     given, fit = {}, MLPRegressor.fit

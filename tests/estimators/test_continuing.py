@@ -205,6 +205,7 @@ def test_a_rate_for_a_solver_without_one_is_refused(data):
         MLPRegressor(learning_rate_init=0.1).fit(*data)
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_fresh_fit_keeps_the_model_that_knows_the_earlier_rows(rng):
     def interrupt(step):
         raise KeyboardInterrupt

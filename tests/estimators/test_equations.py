@@ -364,6 +364,7 @@ def test_its_score_goes_by_label_and_leaves_out_what_was_not_read(pair):
     assert pair.score(TIMES, readings[["v", "u"]]) > 0.9999
 
 
+@pytest.mark.slow
 def test_it_has_the_attributes_and_the_summary_of_the_other_estimators(pair, tmp_path):
     assert (pair.n_outputs_, pair.solver_, len(pair.networks_)) == (2, "lm", 1)
     scaled = pair.network_.predict(pair.input_scaling_.apply(TIMES[:, None]))

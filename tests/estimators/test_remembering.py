@@ -335,6 +335,7 @@ def test_streamed_rows_are_added_as_those_in_memory_are(line, tmp_path, solver):
     assert_close(model.predict(X), Ridge(3.0).fit(X, y).predict(X), 1e-2)
 
 
+@pytest.mark.slow
 def test_the_error_bars_narrow_where_later_rows_widen_the_range(rng):
     def rows(low, high, count):
         X = rng.uniform(low, high, (count, 1))

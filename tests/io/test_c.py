@@ -233,6 +233,7 @@ def test_a_full_disk_leaves_the_earlier_files_whole(tmp_path, monkeypatch):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_gap_that_was_rare_in_training_counts_as_extrapolating(rng, tmp_path):
     X = rng.uniform(size=(100, 2))
     y, X[:2, 0], X[50:, 1] = X.sum(axis=1), np.nan, np.nan

@@ -8,18 +8,19 @@ from numpy.testing import assert_allclose
 
 from gpu_mlp import load, storage
 from tests.saved.models import answers, rows_for
+from tests.tiers import slow_except
 
 FOLDER = Path(__file__).parent / "version_2"
 EXPECTED = dict(np.load(FOLDER / "answers.npz"))
 NAMES = sorted({key.partition(".")[0] for key in EXPECTED})
-WITH_THEIR_OWN_TEST = "network", "narx", "stream", "state_space", "equation"
+STATIC = sorted({*NAMES} - {"network", "narx", "stream", "state_space", "equation"})
 
 
 def opened(name):
     return load(FOLDER / f"{name}.npz")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", slow_except(["regressor", "table", "narx"], NAMES))
 def test_it_gives_the_answers_that_it_gave_then(name, tmp_path):
     opened(name).save(tmp_path / "again.npz")
     for model in opened(name), load(tmp_path / "again.npz"):
@@ -30,7 +31,7 @@ def test_it_gives_the_answers_that_it_gave_then(name, tmp_path):
             assert_allclose(1.0 * answer, 1.0 * EXPECTED[key], tolerance, tolerance / 100)
 
 
-@pytest.mark.parametrize("name", [each for each in NAMES if each not in WITH_THEIR_OWN_TEST])
+@pytest.mark.parametrize("name", slow_except(["regressor"], STATIC))
 def test_it_learns_a_few_rows_more_and_keeps_the_rest(name):
     model, (X, y) = opened(name), rows_for(name, first=1000)
     before, n_steps, mask = model.score(X, y), len(model.loss_curve_), model.mask_

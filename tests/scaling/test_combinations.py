@@ -78,6 +78,7 @@ def test_streamed_rows_get_the_transforms_that_they_get_in_memory(mapped, rng, k
     assert streamed.score(X, y) > max(in_memory.score(X, y) - 0.01, 0.95)
 
 
+@pytest.mark.slow
 def test_a_model_with_gaps_predicts_a_map_but_does_not_train_on_one(mapped, rng):
     X = rng.normal(size=(300, 2))
     y, whole = X.sum(axis=1), X.copy()

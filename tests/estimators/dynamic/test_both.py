@@ -224,7 +224,7 @@ def test_a_lag_of_a_season_costs_no_eigenvalues(monkeypatch):
     assert set(sizes) == {9}
 
 
-@pytest.mark.parametrize("make", [narx, state_space])
+@pytest.mark.parametrize("make", slow_except([narx], [narx, state_space]))
 def test_its_own_limits_take_the_place_of_its_estimators(make, capsys):
     theirs = MLPRegressor((), max_time=1e3, verbose=False)
     model = make(estimator=theirs, max_time=500, verbose=True, device="cpu").fit(*linear_plant(200))
