@@ -52,6 +52,7 @@ class ConditionSweeper:
         ends = list(accumulate(map(len, conditions), initial=0))
         self.spans = [slice(*pair) for pair in pairwise(ends)]
         self.n_residuals, self._one = ends[-1], backend.xp.ones(1)
+        self._is_held = False  # Whether `_piece` is the whole Jacobian of the last `linearise`.
 
     def run(self, sweep: Sweep) -> None:
         if sweep.where is not None and not float(sweep.where[0]):
@@ -70,16 +71,14 @@ class ConditionSweeper:
             sweep.loss[...] = (u * u).sum(axis=1)
         if sweep.residuals is not None:
             sweep.residuals[...] = u
-        if sweep.gradient is not None:
-            sweep.gradient[...] = 0
-            for part, span in zip(self.parts, self.spans, strict=True):
-                part.add_pull(weights, u[:, span], sweep.gradient)
         if sweep.diagonal is not None:
             sweep.diagonal[...] = sum((rows * rows).sum(axis=1) for rows in self._rows(weights))
         if sweep.matrix is not None:
             sweep.matrix[...] = 0
             for rows in self._rows(weights):
                 self._backend.add_gram(rows, self._one, sweep.matrix)
+        if sweep.gradient is not None:
+            self._pull(weights, u, sweep.gradient)
         if sweep.keep:
             self._kept = weights
 
@@ -94,7 +93,17 @@ class ConditionSweeper:
         residuals, parameters = self._residuals(weights), self._parameters(weights)
         for part in self.parts:
             part.linearise(*parameters)
+        self._is_held = False
         return residuals
+
+    def _pull(self, weights: Array, residuals: Array, out: Array) -> None:
+        """Write J^T `residuals`. Rows that are at hand cost less than a pass there and back."""
+        if self._is_held:
+            out[...] = residuals @ self._piece[0]
+            return
+        out[...] = 0
+        for part, span in zip(self.parts, self.spans, strict=True):
+            part.add_pull(weights, residuals[:, span], out)
 
     def _residuals(self, weights: Array) -> Array:
         parameters, _ = self._parameters(weights)
@@ -117,6 +126,7 @@ class ConditionSweeper:
                 if (first := max(begin, span.start)) < (last := min(end, span.stop)):
                     out = self._piece[:, first - begin : last - begin]
                     part.write_rows(weights, first - span.start, out)
+            self._is_held = length == self.n_residuals
             yield self._piece[:, : end - begin]
 
     @cached_property

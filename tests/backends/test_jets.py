@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_mlp import Network
+from gpu_mlp.backends.cpu import gram
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.backends.jets import BendTerm, Channels, JetSetup
 from gpu_mlp.backends.selftest.checks import find_fault
@@ -159,11 +160,15 @@ def test_the_first_use_check_passes_sound_kernels(backend):
 
 
 @pytest.mark.parametrize("size", [1, 191, 200, 777])
-def test_the_cpus_gram_matrix_in_tiles(size, rng):
-    tables, start = rng.normal(size=(3, 7, size)), rng.normal(size=(3, size, size))
-    matrix, factors = start.copy(), np.array([2.0, 0.0, -1.0])
+def test_the_cpus_gram_matrix_in_tiles_of_any_width(fence, size, rng, monkeypatch):
+    tables, start = rng.normal(size=(3, 67, size)), rng.normal(size=(3, size, size))
+    matrix, again, factors = start.copy(), start.copy(), np.array([2.0, 0.0, -1.0])
     with CPU.activate():
         CPU.add_gram(tables, factors, matrix)
+        for_many_threads = gram._tiles(size, 64)
+        monkeypatch.setattr(gram, "_tiles", lambda *_: for_many_threads)
+        CPU.add_gram(tables, factors, again)
+    np.testing.assert_array_equal(again, matrix)
     expected = start + factors[:, None, None] * (tables.mT @ tables)
     assert_close(np.tril(matrix), np.tril(expected), 1e-14)
 

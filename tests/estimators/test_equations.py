@@ -135,6 +135,14 @@ def test_two_cycles_of_predators_and_prey(monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_race_spends_few_steps_on_networks_that_cannot_follow_a_front():
+    case = CASES["burgers"]()
+    with pytest.warns(ConvergenceWarning):
+        model = solve(case.unknowns, case.box, case.equations, max_iter=350)
+    assert case.judge()(model.predict) < 0.03  # With equal shares of the work, it is 0.2 or more.
+
+
+@pytest.mark.slow
 def test_an_unknown_that_is_zero():
     model = solve([u, v], UNIT, [*DECAY, Equation(v.diff(t) - v), Equation(v, at={t: 0})])
     assert model.solved_

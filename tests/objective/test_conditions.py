@@ -52,10 +52,16 @@ def exact_residuals(expression):
     return lambda points, weights: function(*points.T, *weights)
 
 
-@pytest.mark.parametrize("n_points", [4, 18], ids=["dual", "primal"])
+@pytest.mark.parametrize(
+    ("n_points", "n_rows_held"),
+    [(4, 5), (18, 5), (4, 6), (18, 27)],
+    ids=["dual", "primal", "dual, held whole", "primal, held whole"],
+)
 @pytest.mark.parametrize("name", slow_except(["a flow"], EXPRESSIONS))
-def test_a_step_is_that_of_the_exact_jacobian(backend, name, n_points, rng, monkeypatch):
-    monkeypatch.setattr("gpu_mlp.objective.condition_block.JACOBIAN_ENTRIES", 5 * 14)
+def test_a_step_is_that_of_the_exact_jacobian(
+    backend, name, n_points, n_rows_held, rng, monkeypatch
+):
+    monkeypatch.setattr("gpu_mlp.objective.condition_block.JACOBIAN_ENTRIES", n_rows_held * 14)
     network, points = Network([2, 2, 2]), rng.normal(size=(n_points, 2)) * [2, 0.5] + [1, -1]
     network.architecture = replace(network.architecture, n_extra=2)
     network.weights = weights = rng.normal(size=14) / 2

@@ -39,6 +39,7 @@ MISJUDGED = 10  # An unknown whose size proves to be off by this factor gets new
 
 # Each attempt works so long; then so many go on, if within so many times the leader's residual.
 ROUNDS = (1.5e10, 2, 1000.0), (6e10, 1, 1.0)
+MOST_HANDICAP = 10  # On the work of an attempt that trails the leader, and is not catching up.
 PATIENCE, LEAST_FALL = 5, 0.6  # In so many legs the residual must fall to that share, or it widens.
 GROWTH, MOST_WEIGHTS, MOST_WIDTH = 1.8, 2400, 320  # Of the weights; and the limits of widening.
 HOPELESS = 0.8  # It stops once two widenings have left that share of the residual.
@@ -84,6 +85,17 @@ class Entrant:
         earlier, latest = self.since_widening[:-PATIENCE], self.since_widening[-PATIENCE:]
         return bool(earlier) and not min(latest) < LEAST_FALL * min(earlier)
 
+    def charge(self, leading: float) -> float:
+        """Its work, as the race counts it while the best score is `leading`.
+
+        Once that is a solution all count alike, since a second one shows whether it is unique.
+        """
+        recent = self.since_widening[-2:]
+        is_slow = recent[1] > LEAST_FALL * recent[0] if len(recent) > 1 else bool(self.at_widenings)
+        if not (is_slow and self.score > leading > SOLVED):
+            return self.work
+        return self.work * min(self.score / leading, MOST_HANDICAP**0.5) ** 2
+
 
 class Search:
     """`best` is there from the start, so an interrupted search has a result too."""
@@ -107,10 +119,8 @@ class Search:
         entrants = everyone = [Entrant(each, [], []) for each in attempts]
         self.best = attempts[0].snapshot()
         for work, count, factor in ROUNDS:
-            while self.stop_reason is None and (
-                waiting := [each for each in entrants if each.work < work and not each.ending]
-            ):
-                self._advance(min(waiting, key=lambda each: each.work))
+            while self.stop_reason is None and (entrant := _next_turn(entrants, work)):
+                self._advance(entrant)
             entrants = sorted(entrants, key=lambda each: each.score)[:count]
             entrants = [each for each in entrants if not each.score > factor * entrants[0].score]
         winner = entrants[0]
@@ -269,6 +279,12 @@ class Search:
 
     def _present(self, attempt: Attempt, networks: list[Network]) -> object:
         return self._spec.present(attempt.snapshot(networks[0]))
+
+
+def _next_turn(entrants: list[Entrant], most_work: float) -> Entrant | None:
+    leading = min(each.score for each in entrants)
+    waiting = [each for each in entrants if each.charge(leading) < most_work and not each.ending]
+    return min(waiting, key=lambda each: each.charge(leading), default=None)
 
 
 def _counted_on(step: Iteration, n_done: int) -> Iteration:
