@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpu_mlp.selection import policy
+from gpu_mlp.selection.by_evidence import fit_by_evidence, suits_evidence
 from gpu_mlp.selection.candidates import Decay
 from gpu_mlp.selection.guard import Guard
 from gpu_mlp.selection.on_folds import fit_by_race, fit_for_best_steps
@@ -21,6 +22,8 @@ def _with_held_rows(guard: Guard) -> Fit | None:
     least_rows = policy.LEAST_ROWS if rows.classes is None else policy.LEAST_LABELLED
     if len(rows) < least_rows or rows.n_groups < policy.LEAST_GROUPS:
         return None
+    if suits_evidence(guard):
+        return fit_by_evidence(guard)
     if len(rows) <= policy.RACE_ROWS or (may_choose and rows.n_groups < policy.FEW_GROUPS):
         return fit_by_race(guard) if may_choose else fit_for_best_steps(guard)
     training, held = rows.split(held_rows(rows, guard.fraction, 0))

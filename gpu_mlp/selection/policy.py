@@ -105,6 +105,17 @@ MOST_FOLDS_WITH_SLOPES, FRACTION_WITH_SLOPES = 2, 0.25
 # Fewer rows keep the usual folds. Each says so much that none can be predicted from the rest, so a
 # plain model wins only if it leads the network by this many standard errors.
 FEW_WITH_SLOPES, LEAD_OVER_SLOPES = 13, 2.0
+# Up to so many values and slopes, evidence chooses among these, with no folds. Narrow layers after
+# the first cost little, and suit a simulator's products and ratios.
+MOST_FOR_EVIDENCE, EVIDENCE_BUDGET, N_FINALISTS, CHECK_STEPS = 1000, 3e10, 3, 45
+BY_EVIDENCE = (
+    Candidate((20,), "silu", Decay.PER_INPUT),
+    Candidate((12, 6, 6, 6), "softplus", Decay.PER_INPUT),
+    Candidate((12, 5, 5), ("sine", "softplus", "softplus"), Decay.PER_INPUT),
+    Candidate((20,), "sine", Decay.PER_INPUT),
+    Candidate((12, 5, 5, 5), "silu", Decay.PER_INPUT),
+)
+LINE = Candidate((), "tanh", Decay.PER_INPUT)
 # Outputs that need components make a step dear too, and each row a whole curve. From so many rows
 # there is no committee, and the folds hold only so many.
 MANY_CURVES, HELD_CURVES = 100, 50
@@ -169,7 +180,9 @@ def likeness(rows: Data) -> float:
     return sqrt(size) if size >= LARGE_GROUP else 1.0
 
 
-def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
+def candidates(
+    starter: Starter, freedom: Freedom, with_slopes: tuple[Candidate, ...] = WITH_SLOPES
+) -> list[Candidate]:
     """The plain ones, and then the networks."""
     given, architecture = starter.given, starter.networks[0].architecture
     if not freedom.layers:
@@ -177,7 +190,7 @@ def candidates(starter: Starter, freedom: Freedom) -> list[Candidate]:
         return [replace(given, decay=each) for each in decays]
     least = min(2 * architecture.n_outputs, MOST_WIDTH)
     most = max(FIRST_WEIGHTS // architecture.n_inputs, LEAST_WIDTH) if freedom.thrifty else inf
-    usual = WITH_SLOPES if freedom.has_slopes else REGRESSORS
+    usual = with_slopes if freedom.has_slopes else REGRESSORS
     networks = (
         replace(
             each,
