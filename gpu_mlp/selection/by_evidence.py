@@ -4,8 +4,8 @@ Each such row says so much that a fold without it is another problem, and its fe
 mostly by chance. The folds then serve only the error bars.
 """
 
-from dataclasses import dataclass, replace
-from math import exp
+from dataclasses import dataclass, field, replace
+from math import exp, inf, log
 from operator import attrgetter
 
 import numpy as np
@@ -27,49 +27,54 @@ by_surprise = attrgetter("surprise")
 
 @dataclass
 class Entrant:
+    """A candidate's networks, trained in place. The first one's `surprise` stands for all."""
+
     candidate: Candidate
+    caution: float
     task: Task
     networks: list[Network]
-    results: list[TrainingResult]
-    legs: list[int]
-    surprise: float = np.inf
+    results: list[TrainingResult] = field(default_factory=list)
+    legs: list[int] = field(default_factory=list)
+    surprise: float = inf
 
-    @classmethod
-    def begin(cls, guard: Guard, task: Task, candidate: Candidate, size: int | None) -> "Entrant":
-        task = candidate.task(task, policy.CAUTION)
-        return cls(candidate, task, guard.members(candidate, size), [], [])
+    @property
+    def steps_left(self) -> int:
+        most = policy.LONG_FIT if self.task.run.max_iter == "auto" else self.task.most_steps
+        return 0 if is_over(self.results) else most - sum(self.legs)
 
     def advance(self, steps: int) -> None:
-        if (steps := min(steps, self.task.most_steps - sum(self.legs))) > 0:
-            task = self.task.with_run(max_iter=steps)
-            self.results = train_leg(task, self.networks, self.results)
+        if steps := min(steps, self.steps_left):
+            network, task = self.networks[0], self.task
+            self.results = train_leg(task.with_run(max_iter=steps), self.networks, self.results)
             self.legs.append(steps)
-            self.surprise = surprise(self.networks[0], self.task, self.results[0])
+            closeness = log(task.data_loss(network, task.data) + policy.TRUSTED_LOSS)
+            trust = policy.TRUSTED_TARGETS / 2 * closeness
+            self.surprise = surprise(network, task, self.results[0]) + trust
 
 
 def suits_evidence(guard: Guard) -> bool:
     """Evidence takes the rows for independent, and knows nothing of hints."""
     rows, freedom = guard.task.data, guard.freedom
-    is_plain = rows.n_groups == len(rows) and not guard.task.objective.penalties
-    is_small = rows.n_targets <= policy.MOST_FOR_EVIDENCE
-    return freedom.has_slopes and freedom.layers and is_plain and is_small
+    if not (freedom.has_slopes and freedom.layers) or guard.task.objective.penalties:
+        return False
+    return rows.n_groups == len(rows) and rows.n_targets <= policy.MOST_FOR_EVIDENCE
 
 
 def fit_by_evidence(guard: Guard) -> Fit:
-    task, (winner, *others) = guard.task, _ranked(guard)
-    if task.run.callback or task.run.checkpoints or len(guard.starter.networks) > 1:
-        # They follow the model from its first step, so it takes the same steps again.
-        first, winner = winner, Entrant.begin(guard, task, winner.candidate, None)
-        for steps in first.legs:
-            winner.advance(steps)
+    """A callback, checkpoints and a committee need the winner's steps again, from the first."""
+    task, run = guard.task, guard.task.run
+    if run.callback is None and run.checkpoints is None and len(guard.starter.networks) == 1:
+        winner, *others = _ranked(guard, task)
     else:
-        winner.task = winner.candidate.task(task, policy.CAUTION)
-    longest = policy.LONG_FIT if task.run.max_iter == "auto" else task.most_steps
-    winner.advance(longest - sum(winner.legs))
-
-    others = [each for each in others if not each.candidate.is_plain][: policy.N_RIVALS]
+        unseen = task.with_share_of_time(1 / 2).with_run(callback=None, checkpoints=None)
+        first, *others = _ranked(guard, unseen)
+        winner = _entrant(guard, task, first.candidate, first.caution, len(guard.starter.networks))
+        for steps in *first.legs, task.most_steps:
+            winner.advance(steps)
+    others = others[: policy.N_RIVALS]
     rivals = [(each.networks[0], _credit(each, winner) / len(others)) for each in others]
-    results = stopped_early(winner.results) if longest < task.most_steps else winner.results
+    is_cut_short = sum(winner.legs) < task.most_steps
+    results = stopped_early(winner.results) if is_cut_short else winner.results
     fit = Fit(winner.task, winner.networks, results, rivals=rivals, decay=winner.candidate.decay)
     return _checked(guard, fit, winner)
 
@@ -92,31 +97,39 @@ def surprise(network: Network, task: Task, result: TrainingResult) -> float:
     return float(misfit + occam - weighting - rows.n_slopes * np.log(objective.slope_weight)) / 2
 
 
-def _ranked(guard: Guard) -> list[Entrant]:
-    """The best first. Like a race, this takes at most half the time, and needs no checkpoints."""
-    task = guard.task.with_share_of_time(1 / 2).with_run(callback=None, checkpoints=None)
+def _entrant(guard: Guard, task: Task, candidate: Candidate, caution: float, size: int) -> Entrant:
+    networks = guard.members(candidate, size)
+    return Entrant(candidate, caution, candidate.task(task, caution), networks)
+
+
+def _ranked(guard: Guard, task: Task) -> list[Entrant]:
+    """The best first. A leg for each, another for the best few, then more for any that leads."""
     everyone = policy.candidates(guard.starter, guard.freedom, policy.BY_EVIDENCE)
     networks = [each for each in everyone if not each.is_plain]
     costs = [policy.STEPS_PER_ENTRANT * guard.step_cost(each, len(task.data)) for each in networks]
+    networks = networks[: policy.affordable(costs, policy.EVIDENCE_BUDGET)]
+    bold = [(networks[-1], policy.BOLD_CAUTION)] if task.data.n_targets < policy.BOLD_BELOW else []
     entrants: list[Entrant] = []
-    for candidate in *networks[: policy.affordable(costs, policy.EVIDENCE_BUDGET)], policy.LINE:
-        entrants.append(Entrant.begin(guard, task, candidate, 1))
-        entrants[-1].advance(policy.LINE_STEPS if candidate.is_plain else policy.LEG_STEPS)
+    for candidate, caution in *((each, policy.CAUTION) for each in networks), *bold:
+        entrants.append(_entrant(guard, task, candidate, caution, 1))
+        entrants[-1].advance(policy.LEG_STEPS)
         if is_over(entrants[-1].results):
             break
     for entrant in sorted(entrants, key=by_surprise)[: policy.N_FINALISTS]:
         entrant.advance(policy.LEG_STEPS)
+    while (leader := min(entrants, key=by_surprise)).steps_left:
+        leader.advance(policy.LEG_STEPS)
     return sorted(entrants, key=by_surprise)
 
 
 def _credit(rival: Entrant, winner: Entrant) -> float:
-    """As in a race, the square of the ratio of their losses; here of those that evidence expects."""
+    """As in a race, the square of the ratio of their losses, which evidence here estimates."""
     return exp(-4 * max(rival.surprise - winner.surprise, 0) / winner.task.data.n_targets)
 
 
 def _checked(guard: Guard, fit: Fit, winner: Entrant) -> Fit:
     """The fit, with its candidate's errors on folds."""
-    rows, leg = guard.task.data, Leg(min(policy.CHECK_STEPS, sum(winner.legs)), policy.CAUTION)
+    rows, leg = guard.task.data, Leg(min(policy.CHECK_STEPS, sum(winner.legs)), winner.caution)
     cost = leg.steps * guard.step_cost(winner.candidate, len(rows))
     if is_over(fit.results) or (folds := guard.folds(rows, cost, least=2)) is None:
         return fit

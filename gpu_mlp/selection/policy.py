@@ -112,10 +112,14 @@ BY_EVIDENCE = (
     Candidate((20,), "silu", Decay.PER_INPUT),
     Candidate((12, 6, 6, 6), "softplus", Decay.PER_INPUT),
     Candidate((12, 5, 5), ("sine", "softplus", "softplus"), Decay.PER_INPUT),
-    Candidate((20,), "sine", Decay.PER_INPUT),
     Candidate((12, 5, 5, 5), "silu", Decay.PER_INPUT),
+    Candidate((20,), "sine", Decay.PER_INPUT),
 )
-LINE = Candidate((), "tanh", Decay.PER_INPUT)
+# Slopes mostly come from simulators, yet evidence takes a handful of hard rows for noise. So a
+# closer fit gains as if by so many more targets, down to this loss; and with under so many targets,
+# the last of those enters again, with so little caution that it does fit them.
+TRUSTED_TARGETS, TRUSTED_LOSS = 3, 1e-4
+BOLD_BELOW, BOLD_CAUTION = 30, 0.5
 # Outputs that need components make a step dear too, and each row a whole curve. From so many rows
 # there is no committee, and the folds hold only so many.
 MANY_CURVES, HELD_CURVES = 100, 50

@@ -22,7 +22,11 @@ from gpu_mlp.data.placement import Placement
 from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.objective.evaluation import mean_loss, normal_equations
 from gpu_mlp.objective.spec import EvidenceSettings, ObjectiveSpec
+from gpu_mlp.selection.by_evidence import surprise
+from gpu_mlp.selection.curvature import decays_of
+from gpu_mlp.selection.recipe import settled
 from gpu_mlp.selection.splitting import canonical_rows
+from gpu_mlp.selection.task import Task
 from gpu_mlp.solvers import LM
 from gpu_mlp.training.optimise import optimise
 from gpu_mlp.training.spec import RunSpec
@@ -109,6 +113,53 @@ def test_slopes_make_few_rows_go_far_and_the_bars_hold(tmp_path):
     assert width < 0.1 * TRUTH.std()
     model.save(tmp_path / "model.npz")
     assert np.array_equal(load(tmp_path / "model.npz").predict(NEW), model.predict(NEW))
+
+
+def test_a_lines_surprise_is_its_marginal_likelihood(rng):
+    """Laplace's method is exact for a line, whose targets have a Gaussian's covariance."""
+    X, Y, G = rng.normal(size=(6, 2)), rng.normal(size=(6, 2)), rng.normal(size=(6, 2, 2)) * 3
+    G[:3, 0], Y[:, 1] = np.nan, 5 * Y[:, 1]
+    data = Data(X, Y, slopes=G, slope_axes=np.eye(2))
+    spec = ObjectiveSpec(SquaredError(), evidence=EvidenceSettings(per_input=True))
+    task, network = Task(data, spec, RunSpec(LM(), max_iter=12)), Network([2, 2], random_state=0)
+    (result,) = task.train([network])
+    fixed = settled(task, result)
+    fixed.train([network])  # To the least loss under the last estimates.
+
+    def everything(weights):
+        slopes = np.broadcast_to(weights[:4].reshape(2, 2), G.shape)
+        return np.dstack([reference.outputs(network, weights, X), slopes])[is_known]
+
+    targets, weight = np.dstack([Y, G]), fixed.objective.slope_weight
+    is_known, n = ~np.isnan(targets), data.n_targets
+    own = np.ones(targets.shape) * np.outer(fixed.objective.output_weights, [1, weight, weight])
+    jacobian = reference.derivative(everything, network.weights)
+    prior = jacobian / decays_of(network.architecture, fixed) @ jacobian.T
+    covariance, t = prior + np.diag(1 / own[is_known]), targets[is_known]
+    loss = t @ np.linalg.solve(covariance, t) / (2 * len(X))
+    expected = (n * np.log(loss) + np.linalg.slogdet(covariance)[1]) / 2
+    assert surprise(network, task, result) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_seven_runs_of_a_wave_are_not_taken_for_noise():
+    def wave(X):
+        return np.sin(3 * X[:, 0]) / (1 + X[:, 0] ** 2)
+
+    X, grid = np.c_[[-2.5, -1.8, -0.9, -0.1, 0.8, 1.7, 2.5]], np.linspace([-2.5], [2.5], 99)
+    for seed in (1, 4, 15):
+        model = MLPRegressor(random_state=seed).fit(X, wave(X), slopes=slopes_of(wave, X))
+        assert np.sqrt(np.mean((model.predict(grid) - wave(grid)) ** 2)) < 0.04
+
+
+def test_a_callback_follows_the_winner_by_evidence_and_changes_nothing():
+    (X, y, G), steps = rows(8), []
+    plain, followed = (
+        MLPRegressor(max_iter=35, callback=each, random_state=0).fit(X, y, slopes=G)
+        for each in (None, lambda step: steps.append(step.n_iter))
+    )
+    assert steps == list(range(1, 36))
+    assert np.array_equal(plain.predict(NEW), followed.predict(NEW))
 
 
 @pytest.mark.parametrize(
