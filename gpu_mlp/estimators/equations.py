@@ -29,7 +29,7 @@ from gpu_mlp.estimators.inputs import read_raw_rows
 from gpu_mlp.estimators.reading import matched
 from gpu_mlp.estimators.scoring import r_squared
 from gpu_mlp.fitting.equations.outcome import Solution
-from gpu_mlp.fitting.equations.solving import Search, SolveSpec
+from gpu_mlp.fitting.equations.solving import SolutionSearch, SolveSpec
 from gpu_mlp.fitting.equations.statement import Equation, Statement, Symbolic
 from gpu_mlp.fitting.spec import RandomState, is_auto
 from gpu_mlp.formulas.activations import HiddenActivations
@@ -127,7 +127,7 @@ class EquationRegressor(RegressorMixin, ModelHolder):
         _check_size(len(reader.unknowns) + len(reader.variables), X, y)
         system = reader.system(X, y)
         with ProgressBar(type(self).__name__, self.verbose) as bar:
-            search = Search(system, self._spec(started, bar))
+            search = SolutionSearch(system, self._spec(started, bar))
             try:
                 search.run()
             except KeyboardInterrupt:

@@ -1,13 +1,12 @@
 """Losses, each in the form of a least-squares problem."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import exp, log, log1p, sqrt
 from typing import Any, ClassVar, Literal
 
-from gpu_mlp.checks import check_choice, check_fraction, check_number
+from gpu_mlp.checks import check_choice, check_fraction, check_number, warn
 from gpu_mlp.formulas.activations import Activation, softplus
 from gpu_mlp.storage import Storable
 
@@ -205,7 +204,7 @@ def find_loss(
             return replace(loss, scale=scale)
         if scale != usual_scale:
             message = f"loss_scale does nothing under {loss.name!r}. Pass loss='huber' or 'cauchy'."
-            warnings.warn(message, stacklevel=2)
+            warn(message)
     elif scale != usual_scale:
         raise ValueError(
             f"loss_scale is for a loss given by name, and {loss!r} has its own parameters. "

@@ -55,7 +55,7 @@ class Entrant:
 def suits_evidence(guard: Guard) -> bool:
     """Evidence takes the rows for independent, and knows nothing of hints."""
     rows, freedom = guard.task.data, guard.freedom
-    if not (freedom.has_slopes and freedom.layers) or guard.task.objective.penalties:
+    if not freedom.has_slopes or guard.task.objective.penalties:
         return False
     return rows.n_groups == len(rows) and rows.n_targets <= policy.MOST_FOR_EVIDENCE
 

@@ -1,6 +1,5 @@
 """Fitting networks to a task, plainly or with a stop; and what a fit leaves."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpu_mlp.checks import warn
 from gpu_mlp.data.data import Data
 from gpu_mlp.model.uncertainty import Rivals
 from gpu_mlp.network.network import Network
@@ -117,11 +117,10 @@ def past_the_start(fit: Fit) -> Fit:
         return fit
     if not isinstance(task.run.solver, LM):
         return fit
-    warnings.warn(
+    warn(
         f"max_time ran out after {first.n_iter} steps, so the fit took {CHEAP_STEPS} cheap ones "
         "more, and is rough. Raise max_time, or use narrower layers.",
         ConvergenceWarning,
-        stacklevel=4,
     )
     task = task.for_folds(task.data)
     task.with_run(solver=LBFGS(), max_iter=CHEAP_STEPS, deadline=None, checkpoints=None).train(

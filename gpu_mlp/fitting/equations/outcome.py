@@ -8,7 +8,7 @@ import numpy as np
 from gpu_mlp.backends.dispatch import CPU
 from gpu_mlp.data.arrays import move
 from gpu_mlp.fitting.equations.attempt import Attempt
-from gpu_mlp.fitting.equations.solving import NOISE_SHARE, SOLVED, Search
+from gpu_mlp.fitting.equations.solving import NOISE_SHARE, SOLVED, SolutionSearch
 from gpu_mlp.formulas.losses import SquaredError
 from gpu_mlp.model.columns import Columns
 from gpu_mlp.model.fitted import History
@@ -66,7 +66,7 @@ class Solution(NamedTuple):
         )
 
     @classmethod
-    def of(cls, search: Search) -> "Solution":
+    def of(cls, search: SolutionSearch) -> "Solution":
         best, losses = search.best, np.array(search.losses)
         history = History(
             losses, n_iter=len(losses), stop_reason=search.stop_reason or "interrupted",
@@ -88,21 +88,6 @@ class Solution(NamedTuple):
             for name, residual, limit in zip(self.names, self.residuals, limits, strict=True)
             if not residual <= limit
         ]
-
-    def summary(self) -> str:
-        verdict = "Not solved" if self.failures else "Solved"
-        if self.undetermined:
-            verdict += f", but {' and '.join(self.undetermined)} could be otherwise"
-        architecture, history = self.model.architecture, self.history
-        lines = [
-            f"{verdict}. Network {'-'.join(map(str, architecture.sizes))}, after "
-            f"{history.n_iter:,} steps; stopped: {history.stop_reason}.",
-            "Residuals, beside the size of the terms:",
-            *(f"  {r:.1e}  {name}" for r, name in zip(self.residuals, self.names, strict=True)),
-        ]
-        estimates = zip(self.parameter_names, self.estimates, self.standard_errors, strict=True)
-        lines += (f"{name} = {value:.6g} +- {error:.2g}" for name, value, error in estimates)
-        return "\n".join(lines)
 
     def check_loaded(self) -> None:
         self.model.check_loaded()
@@ -138,7 +123,7 @@ def _parameter_std(attempt: Attempt) -> np.ndarray:
     return abs(slopes) * np.linalg.norm(columns, axis=0) / common
 
 
-def _undetermined(search: Search) -> tuple[str, ...]:
+def _undetermined(search: SolutionSearch) -> tuple[str, ...]:
     best, rival = search.best, search.rival
     if rival is None or best.misfit > 0:
         return ()

@@ -97,7 +97,7 @@ class Entrant:
         return self.work * min(self.score / leading, MOST_HANDICAP**0.5) ** 2
 
 
-class Search:
+class SolutionSearch:
     """`best` is there from the start, so an interrupted search has a result too."""
 
     def __init__(self, system: System, spec: SolveSpec) -> None:
